@@ -1,0 +1,89 @@
+"""A run's results, as Markdown and as JSON."""
+
+import json
+import os
+import platform
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field
+
+from . import disk
+from .commands import run
+from .filesystems import Peer
+from .results import Check, Result
+
+_VERDICTS = {True: "met", False: "**missed**", None: "not judged"}
+_VERSION_FLAGS = {"mergerfs": "--version", "rclone": "version"}
+
+
+@dataclass
+class RowReport:
+    name: str
+    method: str
+    results: list[Result] = field(default_factory=list)
+    error: str = ""
+
+
+@dataclass
+class Report:
+    machine: str
+    quick: bool
+    filesystems: Sequence[Peer]
+    rows: list[RowReport] = field(default_factory=list)
+
+    def as_json(self) -> str:
+        return json.dumps(asdict(self), indent=2, ensure_ascii=False) + "\n"
+
+    def as_markdown(self) -> str:
+        lines = [*self._table(), ""]
+        if self.quick:
+            lines += ["A quick run, at a tenth of the sizes: the targets are for full size.", ""]
+        lines += [f"{self.machine}. Times are medians of interleaved repeats. {disk.METHOD}", ""]
+        lines += [f"- {peer.describe()}" for peer in self.filesystems if peer.program]
+        for row in self.rows:
+            notes = "".join(f" Measured: {result.note}." for result in row.results if result.note)
+            failure = f" **Failed:** {row.error}" if row.error else ""
+            lines.append(f"- `{row.name}`: {row.method}{notes}{failure}")
+        return "\n".join(lines)
+
+    def _table(self) -> list[str]:
+        names = [peer.name for peer in self.filesystems]
+        header = ["Row", "Work", *names, "Ratio", "Target", "Result"]
+        table = [header, ["---"] * len(header)]
+        for row in self.rows:
+            if row.error:
+                table.append([row.name, *[""] * (len(header) - 2), "**failed**"])
+            for result in row.results:
+                figures = [_figure(result.figures.get(name)) for name in names]
+                work = f"{result.work} ({result.unit})"
+                table.append([row.name, work, *figures, *_judgement(result.checks)])
+        return [f"| {' | '.join(cells)} |" for cells in table]
+
+
+def _figure(value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _judgement(checks: Sequence[Check]) -> list[str]:
+    return [
+        "; ".join(f"{c.ratio:.2f} × {c.against}" for c in checks if c.ratio is not None),
+        "; ".join(check.target for check in checks),
+        "; ".join(_VERDICTS[check.met] for check in checks),
+    ]
+
+
+def describe_machine(filesystems: Iterable[Peer]) -> str:
+    ram = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    parts = [
+        f"{len(os.sched_getaffinity(0))} cores ({platform.machine()})",
+        f"{ram / 2**30:.0f} GiB of RAM",
+        f"Linux {platform.release()}",
+    ]
+    programs = {peer.program for peer in filesystems}
+    parts += [
+        run(program, flag).partition("\n")[0].replace(" version:", "")
+        for program, flag in _VERSION_FLAGS.items()
+        if program in programs
+    ]
+    return ", ".join(parts)

@@ -1,0 +1,65 @@
+"""Figures, and whether they meet their targets. None stands for "a needed side was not run"."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from statistics import median
+
+from .filesystems import FUSE_PEERS, TIERFS
+
+
+@dataclass(frozen=True)
+class Check:
+    ratio: float | None
+    against: str
+    target: str
+    met: bool | None
+
+
+@dataclass(frozen=True)
+class Result:
+    work: str
+    unit: str
+    figures: dict[str, float]
+    checks: list[Check]
+    samples: dict[str, list[float]] = field(default_factory=dict)
+    note: str = ""
+
+
+def medians(samples: Mapping[str, list[float]]) -> dict[str, float]:
+    return {name: median(values) for name, values in samples.items()}
+
+
+def times(samples: Mapping[str, list[float]], factor: float) -> dict[str, list[float]]:
+    return {name: [value * factor for value in values] for name, values in samples.items()}
+
+
+def _ratio(figures: Mapping[str, float], baseline: float | None) -> float | None:
+    return figures[TIERFS.name] / baseline if TIERFS.name in figures and baseline else None
+
+
+def at_most(limit: float, figures: Mapping[str, float], baseline: float | None, name: str) -> Check:
+    ratio = _ratio(figures, baseline)
+    return Check(ratio, name, f"≤ {limit:g}", None if ratio is None else ratio <= limit)
+
+
+def under(limit: float, figures: Mapping[str, float], baseline: float | None, name: str) -> Check:
+    ratio = _ratio(figures, baseline)
+    return Check(ratio, name, f"< {limit:g}", None if ratio is None else ratio < limit)
+
+
+def at_least(
+    limit: float, figures: Mapping[str, float], baseline: float | None, name: str
+) -> Check:
+    ratio = _ratio(figures, baseline)
+    return Check(ratio, name, f"≥ {limit:g}", None if ratio is None else ratio >= limit)
+
+
+def ahead_of_fuse_peers(figures: Mapping[str, float]) -> Check:
+    ran = [peer.name for peer in FUSE_PEERS if peer.name in figures]
+    best = min(ran, key=lambda name: figures[name], default="the best FUSE peer")
+    return under(1, figures, figures.get(best), best)
+
+
+def is_zero(figures: Mapping[str, float]) -> Check:
+    figure = figures.get(TIERFS.name)
+    return Check(None, "", "0", None if figure is None else figure == 0)

@@ -1,0 +1,19 @@
+"""The rows by short name. A row's docstring is printed as its method."""
+
+from collections.abc import Callable
+
+from ..results import Result
+from ..rig import Settings
+from . import everyday, flushing, saving, scale
+
+ROWS: dict[str, Callable[[Settings], list[Result]]] = {
+    "large": saving.large_writes,
+    "small": saving.small_writes,
+    "wear": saving.wear,
+    "busy": flushing.save_during_flush,
+    "flush": flushing.flush_speed,
+    "read": everyday.read_images,
+    "append": everyday.append_lines,
+    "files": scale.many_files,
+    "mount": scale.mount_time,
+}

@@ -1,0 +1,91 @@
+"""Very many files: creating them through the mount, and mounting over them."""
+
+import time
+from pathlib import Path
+
+from ..commands import BenchError, timed
+from ..filesystems import EXT4, MERGERFS, TIERFS, mount_peer, mount_tierfs
+from ..memory import PeakMemory
+from ..results import Result, at_most, medians, times, under
+from ..rig import MIB, Settings, new_rig
+
+DESCRIPTORS = 1024
+FILE_BYTES = 1000
+
+
+def _require_files(folder: Path, count: int) -> None:
+    found = sum(path.stat().st_size == FILE_BYTES for path in folder.glob("[0-9]*/*"))
+    if found != count:
+        raise BenchError(f"{found} of {count} files are whole on the disk")
+
+
+def many_files(settings: Settings) -> list[Result]:
+    """Files of 1,000 B, 1,000 to a folder, then `tierfs flush-now` (its wait for quiet included)
+    or `sync -f`; three rounds. The daemon's soft and hard descriptor limits are 1,024. Its memory
+    outside the RAM tier is the highest RssAnon + RssFile of any round, sampled every 20 ms."""
+    count = settings.scaled(100_000)
+    peers = {peer.name: peer for peer in settings.among(TIERFS, EXT4)}
+    peaks: list[float] = []
+    launcher = ("prlimit", f"--nofile={DESCRIPTORS}:{DESCRIPTORS}")
+    with new_rig(settings, disk_mib=4096, inodes=8 * count) as rig:
+
+        def turn(name: str) -> list[float]:
+            folder = rig.new_backing(peers[name])
+            if peers[name] == EXT4:
+                [seconds] = rig.load("create", folder, count=count, bytes=FILE_BYTES)
+                return [seconds + timed("sync", "--file-system", folder)]
+            with mount_tierfs(rig.programs, folder, launcher) as mount:
+                with PeakMemory(mount.pid) as peak:
+                    [seconds] = rig.load("create", folder, count=count, bytes=FILE_BYTES)
+                    seconds += mount.flush()
+                limits = Path(f"/proc/{mount.pid}/limits").read_text().partition("open files")[2]
+                if int(limits.split()[0]) > DESCRIPTORS:
+                    raise BenchError("the daemon raised its descriptor limit")
+            peaks.append(peak.bytes / MIB)
+            _require_files(folder, count)
+            return [seconds]
+
+        samples = rig.interleave(list(peers), 3, turn, warm_up=False)
+    figures = medians(samples)
+    speed = at_most(3, figures, figures.get(EXT4.name), "ext4 and sync")
+    memory = {TIERFS.name: max(peaks)} if peaks else {}
+    allowed = 64 + 500 * count / MIB
+    size = under(1, memory, allowed, f"{allowed:.1f} MiB")
+    return [
+        Result(f"Create and flush {count:,} small files", "s", figures, [speed], samples),
+        Result("Daemon memory meanwhile", "MiB", memory, [size]),
+    ]
+
+
+def mount_time(settings: Settings) -> list[Result]:
+    """From starting the mount command until a lookup in the mount is answered, with the disk's
+    caches cold; eleven rounds, after one of warm-up. Half of the files lie directly in the mounted
+    folder and half in subfolders. mergerfs is over the disk here. rclone is left out, since it
+    lists a whole folder to answer one lookup."""
+    count = settings.scaled(1_000_000)
+    peers = settings.among(TIERFS, MERGERFS)
+    with new_rig(settings, disk_mib=1024, inodes=count * 11 // 10) as rig:
+        folders = {"empty": rig.new_backing(EXT4), "full": rig.new_backing(EXT4)}
+        rig.load("create", folders["full"], "--flat", count=count // 2)
+        rig.load("create", folders["full"], count=count // 2)
+        cases = {f"{peer.name} {state}": (peer, state) for peer in peers for state in folders}
+
+        def turn(name: str) -> list[float]:
+            peer, state = cases[name]
+            rig.disk.drop_caches()
+            if peer == TIERFS:
+                with mount_tierfs(rig.programs, folders[state]) as mount:
+                    return [mount.seconds_to_mount + rig.load("lookup", mount.path / "absent")[0]]
+            start = time.perf_counter()
+            with mount_peer(peer, folders[state], rig.ram) as path:
+                return [time.perf_counter() - start + rig.load("lookup", path / "absent")[0]]
+
+        samples = times(rig.interleave(list(cases), 11, turn, warm_up=True), 1e3)
+    empty, full = (
+        {peer.name: samples[f"{peer.name} {state}"] for peer in peers} for state in folders
+    )
+    check = under(2, medians(full), medians(empty).get(TIERFS.name), "empty")
+    return [
+        Result("Mount over an empty folder", "ms", medians(empty), [], empty),
+        Result(f"Mount over {count:,} files", "ms", medians(full), [check], full),
+    ]

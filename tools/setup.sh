@@ -1,0 +1,85 @@
+# shellcheck shell=bash
+# Shared by the scripts beside it. For Debian 12 and Ubuntu 22.04 or later.
+
+ROOT=$(cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd)
+JOBS=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
+
+BUILD_PACKAGES=(
+  g++ cmake make pkg-config fuse3 libfuse3-dev liburing-dev libspdlog-dev libfmt-dev libcli11-dev
+  nlohmann-json3-dev libxxhash-dev libexpected-dev python3
+)
+TEST_PACKAGES=(
+  libgtest-dev librapidcheck-dev clang-format clang-tidy git rsync sqlite3 attr e2fsprogs xfsprogs
+  python3-venv
+)
+BENCHMARK_PACKAGES=(e2fsprogs mergerfs rclone)
+# Each of these has wheels for Python 3.10 to 3.12.
+PYTHON_PACKAGES=(
+  pytest==9.2.0 ruff==0.17.8 mypy==2.5.0 numpy==2.2.6 h5py==3.16.0 safetensors==0.8.0
+)
+
+die() {
+  echo "${0##*/}: $*" >&2
+  exit 1
+}
+
+as_root() {
+  if ((EUID == 0)); then
+    "$@"
+  elif command -v sudo >/dev/null; then
+    sudo -- "$@"
+  else
+    die "cannot run '$*': it needs root, and sudo is not installed. Run this script as root."
+  fi
+}
+
+install_missing() {
+  command -v dpkg-query >/dev/null ||
+    die "cannot install packages: this is not Debian or Ubuntu. The project needs: $*"
+  local package missing=()
+  for package in "$@"; do
+    [[ $(dpkg-query --show --showformat='${db:Status-Abbrev}' "$package" 2>/dev/null) == ?i* ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  echo "Installing ${missing[*]}"
+  as_root apt-get -qq update
+  # A new machine often runs its own upgrades at first boot, and holds the lock meanwhile.
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 \
+    install --no-install-recommends "${missing[@]}"
+}
+
+set_up_building() {
+  install_missing "${BUILD_PACKAGES[@]}"
+}
+
+set_up_benchmark() {
+  install_missing "${BUILD_PACKAGES[@]}" "${BENCHMARK_PACKAGES[@]}"
+}
+
+set_up_testing() {
+  install_missing "${BUILD_PACKAGES[@]}" "${TEST_PACKAGES[@]}"
+  local venv=$ROOT/.venv
+  # The system's Python, because the pins may have no wheels for whichever comes first in PATH.
+  [[ -x $venv/bin/pip ]] || /usr/bin/python3 -m venv "$venv"
+  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "${PYTHON_PACKAGES[@]}"
+  PATH=$venv/bin:$PATH
+}
+
+configure() {
+  cmake -S "$ROOT" -B "$ROOT/build" --log-level=WARNING "$@"
+}
+
+configure_with_tests() {
+  configure -DTIERFS_TESTS=ON -DTIERFS_WERROR=ON
+}
+
+build() {
+  cmake --build "$ROOT/build" --parallel "$JOBS" "$@"
+}
+
+# A build folder that is already configured keeps its options, so its tests are not switched off.
+build_programs() {
+  [[ -f $ROOT/build/Makefile || -f $ROOT/build/build.ninja ]] || configure -DTIERFS_TESTS=OFF
+  build --target "$@"
+}
