@@ -1,1 +1,54 @@
 add_subdirectory(formats)
+
+add_library(tierfs_base STATIC
+  base/clock.cc
+  base/error.cc
+  base/fd.cc
+  base/frames.cc
+  base/log.cc
+  base/text.cc)
+target_link_libraries(tierfs_base PUBLIC fmt::fmt tl::expected PRIVATE spdlog::spdlog PkgConfig::xxhash)
+
+add_library(tierfs_tiering STATIC
+  change.cc
+  disk/disk_util.cc
+  disk/file_cache.cc
+  disk/image_writer.cc
+  disk/posix_disk.cc
+  disk/posix_file.cc
+  disk/posix_metadata.cc
+  engine.cc
+  flush/apply.cc
+  flush/cut.cc
+  flush/flusher.cc
+  flush/intent.cc
+  flush/kept.cc
+  flush/plan.cc
+  flush/policy.cc
+  flush/publication.cc
+  flush/readiness.cc
+  flush/set_aside.cc
+  flush/stage.cc
+  journal/journal.cc
+  ops/attributes.cc
+  ops/drafts.cc
+  ops/files.cc
+  ops/names.cc
+  ops/side_files.cc
+  ops/writer.cc
+  ram/ram_bytes.cc
+  ram/slot_pool.cc
+  ram/spill.cc
+  ram/version.cc
+  recovery/journal_reader.cc
+  recovery/reconcile.cc
+  recovery/recovery.cc
+  recovery/workspace.cc
+  state.cc
+  tree/loader.cc
+  tree/node.cc
+  tree/tree.cc
+  tree/vetting.cc)
+target_link_libraries(tierfs_tiering
+  PUBLIC tierfs_base tierfs_formats Threads::Threads
+  PRIVATE PkgConfig::uring PkgConfig::xxhash)

@@ -1,0 +1,116 @@
+// The binary encoding of the journal and the intent record. docs/architecture.md gives the format.
+//
+// A struct takes part by listing its fields once, for both directions:
+//   static auto Fields(auto& self) { return std::tie(self.a, self.b); }
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <cstring>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <type_traits>
+#include <variant>
+#include <vector>
+
+namespace tierfs {
+
+static_assert(std::endian::native == std::endian::little, "stored numbers are little-endian");
+
+template <typename T>
+concept Scalar = std::is_arithmetic_v<T> || std::is_enum_v<T>;
+template <typename T>
+concept Record = requires(T record) {
+  T::Fields(record);
+};
+
+class Encoder {
+ public:
+  explicit Encoder(std::string& out) : out_(out) {}
+
+  void Put(const Scalar auto& value) {
+    out_.append(reinterpret_cast<const char*>(&value), sizeof(value));
+  }
+  template <Record T>
+  void Put(const T& record) {
+    std::apply([this](const auto&... fields) { (Put(fields), ...); }, T::Fields(record));
+  }
+  void Put(const std::string& bytes) {
+    Put(static_cast<uint32_t>(bytes.size()));
+    out_ += bytes;
+  }
+  template <typename T>
+  void Put(const std::optional<T>& value) {
+    Put(value.has_value());
+    if (value) Put(*value);
+  }
+  template <typename T>
+  void Put(const std::vector<T>& items) {
+    Put(static_cast<uint32_t>(items.size()));
+    for (const T& item : items) Put(item);
+  }
+  void Put(const std::map<std::string, std::string>& items) {
+    Put(static_cast<uint32_t>(items.size()));
+    for (const auto& [key, value] : items) {
+      Put(key);
+      Put(value);
+    }
+  }
+
+ private:
+  std::string& out_;
+};
+
+// Reading past the end clears ok() and yields zeros.
+class Decoder {
+ public:
+  explicit Decoder(std::string_view bytes) : rest_(bytes) {}
+
+  bool ok() const { return ok_; }
+  bool done() const { return rest_.empty(); }
+
+  template <typename T>
+  T Take() {
+    T value{};
+    Get(value);
+    return value;
+  }
+
+ private:
+  std::string_view Bytes(size_t count) {
+    ok_ = ok_ && count <= rest_.size();
+    const std::string_view bytes = rest_.substr(0, ok_ ? count : 0);
+    rest_.remove_prefix(ok_ ? count : rest_.size());
+    return bytes;
+  }
+  void Get(Scalar auto& value) {
+    const std::string_view bytes = Bytes(sizeof(value));
+    if (ok_) std::memcpy(&value, bytes.data(), sizeof(value));
+  }
+  template <Record T>
+  void Get(T& record) {
+    std::apply([this](auto&... fields) { (Get(fields), ...); }, T::Fields(record));
+  }
+  void Get(std::string& bytes) { bytes = Bytes(Take<uint32_t>()); }
+  template <typename T>
+  void Get(std::optional<T>& value) {
+    if (Take<uint8_t>() != 0) value = Take<T>();
+  }
+  template <typename T>
+  void Get(std::vector<T>& items) {
+    for (auto count = Take<uint32_t>(); count > 0 && ok_; --count) items.push_back(Take<T>());
+  }
+  void Get(std::map<std::string, std::string>& items) {
+    for (auto count = Take<uint32_t>(); count > 0 && ok_; --count) {
+      Get(items[Take<std::string>()]);
+    }
+  }
+
+  std::string_view rest_;
+  bool ok_ = true;
+};
+
+}  // namespace tierfs

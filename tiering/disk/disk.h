@@ -1,0 +1,141 @@
+// The seam through which all disk I/O passes, so that a test can fail it or cut its power.
+//
+// Paths are relative to the top of the disk's directory, which itself is "". No call follows a
+// symlink. Every call is safe from any thread. Nothing is durable until it is synced: a file's
+// bytes and metadata by syncing the file, a name by syncing its folder.
+#pragma once
+
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <vector>
+
+#include "tiering/base/clock.h"
+#include "tiering/base/error.h"
+
+namespace tierfs {
+
+using Stat = struct stat;
+using Space = struct statvfs;
+using Xattrs = std::map<std::string, std::string>;
+
+// What tells that a file on disk is still the one that tierfs recorded.
+struct Identity {
+  uint64_t inode = 0;  // 0 stands for no file.
+  uint64_t size = 0;
+  FileTime mtime = 0;
+
+  static Identity Of(const Stat& stat) {
+    return {stat.st_ino, static_cast<uint64_t>(stat.st_size), ToFileTime(stat.st_mtim)};
+  }
+  // A folder's size and time follow its entries, so only its inode counts.
+  bool Matches(const Stat& stat) const {
+    return S_ISDIR(stat.st_mode) ? inode == stat.st_ino : *this == Of(stat);
+  }
+  bool operator==(const Identity&) const = default;
+  static auto Fields(auto& self) { return std::tie(self.inode, self.size, self.mtime); }
+};
+
+struct Metadata {
+  uint32_t mode = 0;  // With the file's type.
+  uint32_t uid = 0;
+  uint32_t gid = 0;
+  bool set_times = false;
+  FileTime atime = 0;
+  FileTime mtime = 0;
+  std::optional<Xattrs> xattrs;  // The whole set; absent leaves them alone.
+
+  static auto Fields(auto& self) {
+    return std::tie(self.mode, self.uid, self.gid, self.set_times, self.atime, self.mtime,
+                    self.xattrs);
+  }
+};
+
+struct DirEntry {
+  std::string name;
+  uint64_t inode = 0;
+  mode_t type = 0;  // S_IFREG and so on; 0 if the disk does not say.
+};
+
+struct Piece {
+  uint64_t offset = 0;
+  std::string_view bytes;
+};
+
+// A file's bytes in memory: pieces in order of offset, and holes between them.
+struct Image {
+  uint64_t size = 0;
+  std::vector<Piece> pieces;
+};
+
+// Called with each further count of bytes written.
+using OnWritten = std::function<void(uint64_t)>;
+
+struct DiskTraits {
+  uint64_t device = 0;
+  bool hard_links = true;
+  bool xattrs = true;
+  bool sync_all = true;  // Whether SyncAll() really reaches stable storage.
+  uint64_t max_file_size = INT64_MAX;
+  size_t max_xattr_bytes = 65536;  // Of all names and values of one file.
+  size_t max_name = 255;
+};
+
+class DiskFile {
+ public:
+  virtual ~DiskFile() = default;
+  virtual Result<size_t> Read(uint64_t offset, std::span<char> out) = 0;  // Short only at the end.
+  virtual Status Write(uint64_t offset, std::string_view bytes) = 0;
+  virtual Status Append(std::string_view bytes) = 0;
+  virtual Status Resize(uint64_t size) = 0;
+  virtual Status Allocate(int mode, uint64_t offset, uint64_t length) = 0;  // As fallocate(2).
+  virtual Result<uint64_t> Seek(uint64_t offset, int whence) = 0;  // SEEK_DATA or SEEK_HOLE.
+  virtual Result<Stat> GetStat() = 0;
+  virtual Status Sync() = 0;
+};
+
+enum class OpenMode { kRead, kReadWrite, kCreate };  // kCreate: exclusive, mode 0600, read-write.
+
+class Disk {
+ public:
+  virtual ~Disk() = default;
+
+  // Completes traits() by trial in a scratch folder. Call it before other threads use the disk.
+  virtual Status Probe(const std::string& folder) = 0;
+  virtual const DiskTraits& traits() const = 0;
+  virtual Result<Space> GetSpace() = 0;
+
+  virtual Result<Stat> GetStat(const std::string& path) = 0;
+  virtual Result<std::vector<DirEntry>> List(const std::string& path) = 0;  // Without . and ..
+  virtual Result<std::string> ReadLink(const std::string& path) = 0;
+  virtual Result<Xattrs> ReadXattrs(const std::string& path) = 0;
+  virtual Result<std::shared_ptr<DiskFile>> Open(const std::string& path, OpenMode mode) = 0;
+
+  // These create `path`, and fail with EEXIST if it is taken.
+  virtual Result<Stat> WriteFile(const std::string& path, const Image& image,
+                                 const Metadata& metadata, const OnWritten& on_written) = 0;
+  // A folder, symlink, FIFO, socket or device, by the type in `mode`.
+  virtual Status MakeNode(const std::string& path, mode_t mode, dev_t device,
+                          const std::string& target) = 0;
+  virtual Status Link(const std::string& from, const std::string& path) = 0;
+
+  // Sets as much as the disk and the daemon's rights allow. Only a fault of the disk is an error.
+  virtual Result<Stat> SetMetadata(const std::string& path, const Metadata& metadata) = 0;
+  virtual Status Rename(const std::string& from, const std::string& to) = 0;  // Replaces `to`.
+  virtual Status Unlink(const std::string& path) = 0;
+  virtual Status RemoveFolder(const std::string& path) = 0;
+
+  virtual Status Sync(const std::string& path) = 0;
+  virtual Status SyncAll() = 0;
+};
+
+}  // namespace tierfs

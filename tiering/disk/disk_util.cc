@@ -1,0 +1,136 @@
+#include "tiering/disk/disk_util.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "tiering/base/text.h"
+
+namespace tierfs {
+namespace {
+
+// Each fsync costs a cache flush, while syncing the disk also waits for other programs' data.
+constexpr size_t kMostSingleSyncs = 48;
+
+}  // namespace
+
+void SyncBatch::Add(std::string_view path) {
+  if (everything_ && disk_.traits().sync_all) return;
+  if (!paths_.contains(path)) paths_.emplace(path);
+  if (paths_.size() > kMostSingleSyncs && disk_.traits().sync_all) {
+    everything_ = true;
+    paths_.clear();
+  }
+}
+
+void SyncBatch::AddFolderOf(std::string_view path) { Add(FolderOf(path)); }
+
+Status SyncBatch::Commit() {
+  if (everything_) TRY(disk_.SyncAll());
+  for (const std::string& path : paths_) {
+    if (Status synced = disk_.Sync(path); !synced && !IsMissing(synced)) return synced;
+  }
+  paths_.clear();
+  everything_ = false;
+  return {};
+}
+
+Result<std::optional<Stat>> StatIfPresent(Disk& disk, const std::string& path) {
+  Result<Stat> stat = disk.GetStat(path);
+  if (IsMissing(stat)) return std::nullopt;
+  if (!stat) return Fail(stat.error());
+  return *stat;
+}
+
+Status MakeFolders(Disk& disk, const std::string& path, SyncBatch& batch) {
+  std::vector<std::string> missing = {path};
+  while (!missing.empty()) {
+    Status made = disk.MakeNode(missing.back(), S_IFDIR | 0700, 0, {});
+    if (FailedWith(made, ENOENT) && !missing.back().empty()) {
+      std::string parent(FolderOf(missing.back()));
+      missing.push_back(std::move(parent));
+      continue;
+    }
+    if (!made && !FailedWith(made, EEXIST)) return made;
+    batch.AddFolderOf(missing.back());
+    missing.pop_back();
+  }
+  return {};
+}
+
+Status Walk(Disk& disk, const std::string& path,
+            const std::function<bool(const std::string& path, const DirEntry& entry)>& visit) {
+  for (std::vector<std::string> folders = {path}; !folders.empty();) {
+    const std::string folder = std::move(folders.back());
+    folders.pop_back();
+    auto entries = disk.List(folder);
+    if (IsMissing(entries) || (FailedWith(entries, EACCES) && folder != path)) continue;
+    if (!entries) return Fail(entries.error());
+    for (DirEntry& entry : *entries) {
+      std::string child = JoinPath(folder, entry.name);
+      if (entry.type == 0) {
+        TRY_VALUE(stat, StatIfPresent(disk, child));
+        if (!stat) continue;
+        entry.type = stat->st_mode & S_IFMT;
+      }
+      if (visit(child, entry) && S_ISDIR(entry.type)) folders.push_back(std::move(child));
+    }
+  }
+  return {};
+}
+
+Status EmptyFolder(Disk& disk, const std::string& path) {
+  std::vector<std::string> folders;
+  Status status;
+  TRY(Walk(disk, path, [&](const std::string& child, const DirEntry& entry) {
+    if (S_ISDIR(entry.type)) {
+      folders.push_back(child);
+    } else if (status) {
+      status = disk.Unlink(child);
+    }
+    return true;
+  }));
+  for (; status && !folders.empty(); folders.pop_back()) status = disk.RemoveFolder(folders.back());
+  return status;
+}
+
+Status RemoveTree(Disk& disk, const std::string& path) {
+  TRY_VALUE(stat, StatIfPresent(disk, path));
+  if (!stat) return {};
+  if (!S_ISDIR(stat->st_mode)) return disk.Unlink(path);
+  TRY(EmptyFolder(disk, path));
+  return disk.RemoveFolder(path);
+}
+
+Result<std::string> ReadSmallFile(Disk& disk, const std::string& path) {
+  TRY_VALUE(file, disk.Open(path, OpenMode::kRead));
+  TRY_VALUE(stat, file->GetStat());
+  std::string bytes(stat.st_size, '\0');
+  TRY_VALUE(count, file->Read(0, bytes));
+  bytes.resize(count);
+  return bytes;
+}
+
+Status WriteSmallFile(Disk& disk, const std::string& path, std::string_view bytes) {
+  TRY_VALUE(file, disk.Open(path, OpenMode::kCreate));
+  TRY(file->Write(0, bytes));
+  return file->Sync();
+}
+
+Status ReadPieces(DiskFile& file, const std::function<Status(const Piece&)>& take) {
+  std::string buffer;
+  for (uint64_t offset = 0;;) {
+    const Result<uint64_t> data = file.Seek(offset, SEEK_DATA);
+    if (FailedWith(data, ENXIO)) return {};
+    if (!data) return Fail(data.error());
+    TRY_VALUE(hole, file.Seek(*data, SEEK_HOLE));
+    for (offset = *data; offset < hole; offset += buffer.size()) {
+      buffer.resize(std::min(hole - offset, kMiB));
+      TRY_VALUE(count, file.Read(offset, buffer));
+      if (count < buffer.size()) return Fail(EIO, "read");
+      TRY(take({offset, buffer}));
+    }
+  }
+}
+
+}  // namespace tierfs

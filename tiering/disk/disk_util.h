@@ -1,0 +1,45 @@
+// Small jobs made of several calls on a Disk.
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "tiering/disk/disk.h"
+
+namespace tierfs {
+
+// Collects what must be synced. A few paths are synced one by one, many by syncing the whole disk.
+class SyncBatch {
+ public:
+  explicit SyncBatch(Disk& disk) : disk_(disk) {}
+
+  void Add(std::string_view path);
+  void AddFolderOf(std::string_view path);
+  void AddEverything() { everything_ = true; }
+  Status Commit();  // Passes over paths that no longer exist.
+
+ private:
+  Disk& disk_;
+  std::set<std::string, std::less<>> paths_;
+  bool everything_ = false;
+};
+
+// Empty if there is no such file.
+Result<std::optional<Stat>> StatIfPresent(Disk& disk, const std::string& path);
+// Creates `path` and the folders above it, for the daemon's user alone.
+Status MakeFolders(Disk& disk, const std::string& path, SyncBatch& batch);
+// Removes all that is in a folder; with RemoveTree, the folder or file itself too.
+Status EmptyFolder(Disk& disk, const std::string& path);
+Status RemoveTree(Disk& disk, const std::string& path);
+// Calls `visit` for everything below `path`, each folder before its contents. It enters a folder
+// only if `visit` returns true. It passes over what vanishes and folders that it may not read.
+Status Walk(Disk& disk, const std::string& path,
+            const std::function<bool(const std::string& path, const DirEntry& entry)>& visit);
+
+Result<std::string> ReadSmallFile(Disk& disk, const std::string& path);
+// Creates a private file with these bytes, and syncs it.
+Status WriteSmallFile(Disk& disk, const std::string& path, std::string_view bytes);
+// Calls `take` for each run of data in `file`, at most a MiB at a time. Holes are passed over.
+Status ReadPieces(DiskFile& file, const std::function<Status(const Piece&)>& take);
+
+}  // namespace tierfs

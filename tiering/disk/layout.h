@@ -1,0 +1,18 @@
+// What tierfs keeps in its own folder on the disk. docs/architecture.md describes each part.
+#pragma once
+
+#include <string>
+
+namespace tierfs::layout {
+
+inline const std::string kOwn = ".tierfs";
+inline const std::string kFormat = ".tierfs/format";    // Its version, and where the RAM tier is.
+inline const std::string kIntent = ".tierfs/intent";    // The steps of a flush that has committed.
+inline const std::string kStage = ".tierfs/stage";      // New copies, disposable without an intent.
+inline const std::string kParked = ".tierfs/parked";    // The user's files, between two renames.
+inline const std::string kSpill = ".tierfs/spill";      // Versions that did not fit in RAM.
+inline const std::string kKept = ".tierfs/kept";        // Replaced versions.
+inline const std::string kHeld = ".tierfs/held";        // What an unmount could not publish.
+inline const std::string kRescued = ".tierfs/rescued";  // What recovery could not place.
+
+}  // namespace tierfs::layout

@@ -1,0 +1,286 @@
+#include "tiering/disk/posix_disk.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <linux/limits.h>
+#include <linux/magic.h>
+#include <sys/statfs.h>
+#include <sys/xattr.h>
+
+#include "tiering/base/text.h"
+#include "tiering/disk/image_writer.h"
+#include "tiering/disk/posix_file.h"
+#include "tiering/disk/posix_metadata.h"
+
+namespace tierfs {
+namespace {
+
+constexpr int64_t kFuseMagic = 0x65735546;  // Not in linux/magic.h before Linux 5.17.
+
+Status Check(int outcome) {
+  if (outcome != 0) return FailErrno("");
+  return {};
+}
+
+// Reading must not write to the disk, but only a file's owner may ask for O_NOATIME.
+Result<Fd> OpenQuietly(int folder, const std::string& name, int flags) {
+  flags |= O_NOFOLLOW | O_NONBLOCK;
+  Result<Fd> fd = OpenAt(folder, name, flags | O_NOATIME, 0600);
+  return FailedWith(fd, EPERM) ? OpenAt(folder, name, flags, 0600) : std::move(fd);
+}
+
+}  // namespace
+
+struct PosixDisk::Location {
+  Fd owned;
+  int folder;
+  std::string name;
+};
+
+// The kernel checks a program's rights against the modes that the mount shows, but the disk still
+// has the modes of the last flush. A daemon that is not root can so be locked out of its own
+// files. It then lends itself the owner's bits for one call.
+class PosixDisk::Loan {
+ public:
+  explicit Loan(std::mutex& mutex) : lock_(mutex) {}
+  ~Loan() {
+    for (const auto& [fd, mode] : lent_) Change(fd, mode);
+  }
+  Loan(const Loan&) = delete;
+  Loan& operator=(const Loan&) = delete;
+
+  void Cover(int folder, const std::string& name) {
+    Result<Fd> fd = name == "." ? Fd(fcntl(folder, F_DUPFD_CLOEXEC, 0))
+                                : OpenAt(folder, name, O_PATH | O_NOFOLLOW);
+    Stat stat{};
+    if (!fd || fstat(fd->get(), &stat) != 0 || S_ISLNK(stat.st_mode)) return;
+    const mode_t needed = S_ISDIR(stat.st_mode) ? 0700 : 0600;
+    if ((stat.st_mode & needed) != needed && Change(*fd, stat.st_mode | needed)) {
+      lent_.emplace_back(std::move(*fd), stat.st_mode);
+    }
+  }
+
+ private:
+  static bool Change(const Fd& fd, mode_t mode) {
+    return chmod(fmt::format("/proc/self/fd/{}", fd.get()).c_str(), mode & 07777) == 0;
+  }
+
+  std::lock_guard<std::mutex> lock_;
+  std::vector<std::pair<Fd, mode_t>> lent_;
+};
+
+// One folder at a time, so that no symlink is followed and no path is too long.
+Result<PosixDisk::Location> PosixDisk::Locate(std::string_view path, Loan* loan) const {
+  Location at{.folder = top_.get()};
+  if (loan != nullptr && !path.empty()) loan->Cover(at.folder, ".");
+  for (size_t slash = 0; (slash = path.find('/')) != std::string_view::npos;) {
+    const std::string name(path.substr(0, slash));
+    if (loan != nullptr) loan->Cover(at.folder, name);
+    TRY_VALUE(next, OpenAt(at.folder, name, O_PATH | O_DIRECTORY | O_NOFOLLOW));
+    at.owned = std::move(next);
+    at.folder = at.owned.get();
+    path.remove_prefix(slash + 1);
+  }
+  at.name = path.empty() ? "." : path;
+  return at;
+}
+
+// Runs `call` on the location of `path`. `needs_file` says that it needs rights on the file itself,
+// and not only on the folders above.
+template <typename Call>
+auto PosixDisk::At(const char* operation, const std::string& path, bool needs_file, Call call) {
+  using Outcome = std::invoke_result_t<Call, const Location&>;
+  const auto attempt = [&](Loan* loan) -> Outcome {
+    TRY_VALUE(at, Locate(path, loan));
+    if (loan != nullptr && needs_file) loan->Cover(at.folder, at.name);
+    return call(at);
+  };
+  const auto named = [&](Outcome outcome) {
+    if (!outcome) outcome.error() = {outcome.error().code, operation, path.empty() ? "." : path};
+    return outcome;
+  };
+  if (Outcome outcome = attempt(nullptr); !FailedWith(outcome, EACCES)) {
+    return named(std::move(outcome));
+  }
+  Loan loan(loan_mutex_);
+  return named(attempt(&loan));
+}
+
+template <typename Call>
+Status PosixDisk::Between(const char* operation, const std::string& from, const std::string& to,
+                          Call call) {
+  const auto attempt = [&](Loan* loan) -> Status {
+    TRY_VALUE(source, Locate(from, loan));
+    TRY_VALUE(target, Locate(to, loan));
+    if (loan != nullptr) loan->Cover(source.folder, source.name);  // A moved folder's ".." changes.
+    return Check(call(source.folder, source.name.c_str(), target.folder, target.name.c_str()));
+  };
+  Status status = attempt(nullptr);
+  if (FailedWith(status, EACCES)) {
+    Loan loan(loan_mutex_);
+    status = attempt(&loan);
+  }
+  if (!status) return Fail(status.error().code, operation, to);
+  return {};
+}
+
+Result<Fd> PosixDisk::OpenPath(const std::string& path, int flags) {
+  return At("open", path, true,
+            [&](const Location& at) { return OpenQuietly(at.folder, at.name, flags); });
+}
+
+Result<std::unique_ptr<PosixDisk>> PosixDisk::Create(Fd top) {
+  struct statfs filesystem {};
+  TRY_VALUE(stat, StatAt(top.get(), "."));
+  if (fstatfs(top.get(), &filesystem) != 0) return FailErrno("examine the disk");
+  std::unique_ptr<PosixDisk> disk(new PosixDisk(std::move(top)));
+  DiskTraits& traits = disk->traits_;
+  traits.device = stat.st_dev;
+  traits.max_name = std::min<size_t>(filesystem.f_namelen, NAME_MAX);
+  traits.xattrs =
+      fgetxattr(disk->top_.get(), "user.tierfs", nullptr, 0) >= 0 || errno != EOPNOTSUPP;
+  traits.sync_all = filesystem.f_type != kFuseMagic;  // A FUSE daemon does not hear syncfs.
+  if (filesystem.f_type == EXT4_SUPER_MAGIC) {
+    traits.max_xattr_bytes = filesystem.f_bsize - 36;  // One block, less its header and end mark.
+  }
+  return disk;
+}
+
+Status PosixDisk::Probe(const std::string& folder) {
+  const std::string file = JoinPath(folder, "probe");
+  const std::string link = JoinPath(folder, "probe-link");
+  TRY_VALUE(fd, OpenPath(file, O_RDWR | O_CREAT));
+  const Status linked = Link(file, link);
+  traits_.hard_links =
+      !FailedWith(linked, EPERM) && !FailedWith(linked, EOPNOTSUPP) && !FailedWith(linked, ENOSYS);
+  // A seek is refused exactly past the largest size.
+  uint64_t largest = 0;
+  for (uint64_t bit = uint64_t{1} << 62; bit != 0; bit >>= 1) {
+    if (lseek(fd.get(), static_cast<off_t>(largest | bit), SEEK_SET) >= 0) largest |= bit;
+  }
+  traits_.max_file_size = largest;
+  if (linked) TRY(Unlink(link));
+  return Unlink(file);
+}
+
+Result<Space> PosixDisk::GetSpace() {
+  Space space{};
+  if (fstatvfs(top_.get(), &space) != 0) return FailErrno("examine the disk");
+  return space;
+}
+
+Result<Stat> PosixDisk::GetStat(const std::string& path) {
+  return At("examine", path, false, [](const Location& at) { return StatAt(at.folder, at.name); });
+}
+
+Result<std::vector<DirEntry>> PosixDisk::List(const std::string& path) {
+  TRY_VALUE(fd, OpenPath(path, O_RDONLY | O_DIRECTORY));
+  const std::unique_ptr<DIR, int (*)(DIR*)> folder(fdopendir(fd.get()), closedir);
+  if (!folder) return FailErrno("list", path);
+  fd.release();
+  std::vector<DirEntry> entries;
+  errno = 0;
+  while (const dirent* entry = readdir(folder.get())) {
+    const std::string_view name = entry->d_name;
+    if (name == "." || name == "..") continue;
+    entries.push_back(
+        {std::string(name), entry->d_ino, static_cast<mode_t>(DTTOIF(entry->d_type))});
+    errno = 0;
+  }
+  if (errno != 0) return FailErrno("list", path);
+  return entries;
+}
+
+Result<std::string> PosixDisk::ReadLink(const std::string& path) {
+  return At("read the link", path, false, [](const Location& at) -> Result<std::string> {
+    std::string target(PATH_MAX, '\0');
+    const ssize_t length = readlinkat(at.folder, at.name.c_str(), target.data(), target.size());
+    if (length < 0) return FailErrno("");
+    return target.substr(0, length);
+  });
+}
+
+Result<Xattrs> PosixDisk::ReadXattrs(const std::string& path) {
+  return At("read the xattrs of", path, true,
+            [](const Location& at) { return ReadXattrsAt(at.folder, at.name); });
+}
+
+Result<std::shared_ptr<DiskFile>> PosixDisk::Open(const std::string& path, OpenMode mode) {
+  const int flags = mode == OpenMode::kRead        ? O_RDONLY
+                    : mode == OpenMode::kReadWrite ? O_RDWR
+                                                   : O_RDWR | O_CREAT | O_EXCL;
+  TRY_VALUE(fd, OpenPath(path, flags));
+  return MakePosixFile(std::move(fd), path);
+}
+
+Result<Stat> PosixDisk::WriteFile(const std::string& path, const Image& image,
+                                  const Metadata& metadata, const OnWritten& on_written) {
+  return At("write", path, false, [&](const Location& at) -> Result<Stat> {
+    TRY_VALUE(fd, OpenAt(at.folder, at.name, O_WRONLY | O_CREAT | O_EXCL, metadata.mode & 0777));
+    TRY(WriteImage(fd.get(), image, on_written));
+    TRY(Check(close(fd.release())));  // Network filesystems report write errors here.
+    return SetMetadataAt(at.folder, at.name, metadata);
+  });
+}
+
+Status PosixDisk::MakeNode(const std::string& path, mode_t mode, dev_t device,
+                           const std::string& target) {
+  return At("create", path, false, [&](const Location& at) {
+    if (S_ISDIR(mode)) return Check(mkdirat(at.folder, at.name.c_str(), mode & 0777));
+    if (S_ISLNK(mode)) return Check(symlinkat(target.c_str(), at.folder, at.name.c_str()));
+    return Check(mknodat(at.folder, at.name.c_str(), mode, device));
+  });
+}
+
+Status PosixDisk::Link(const std::string& from, const std::string& path) {
+  return Between("link", from, path, [](auto... names) { return linkat(names..., 0); });
+}
+
+Result<Stat> PosixDisk::SetMetadata(const std::string& path, const Metadata& metadata) {
+  {
+    // A loan that ended meanwhile would put the old mode back.
+    const std::lock_guard no_loan(loan_mutex_);
+    if (Result<Location> at = Locate(path, nullptr)) {
+      if (Result<Stat> stat = SetMetadataAt(at->folder, at->name, metadata)) return stat;
+    }
+  }
+  return At("set the attributes of", path, false,
+            [&](const Location& at) { return SetMetadataAt(at.folder, at.name, metadata); });
+}
+
+Status PosixDisk::Rename(const std::string& from, const std::string& to) {
+  return Between("rename to", from, to, renameat);
+}
+
+Status PosixDisk::Unlink(const std::string& path) {
+  return At("remove", path, false,
+            [](const Location& at) { return Check(unlinkat(at.folder, at.name.c_str(), 0)); });
+}
+
+Status PosixDisk::RemoveFolder(const std::string& path) {
+  return At("remove", path, false, [](const Location& at) {
+    return Check(unlinkat(at.folder, at.name.c_str(), AT_REMOVEDIR));
+  });
+}
+
+Status PosixDisk::Sync(const std::string& path) {
+  TRY_VALUE(stat, GetStat(path));
+  // Nothing else can be opened to be synced.
+  if (!S_ISREG(stat.st_mode) && !S_ISDIR(stat.st_mode)) return SyncAll();
+  Result<Fd> fd = OpenPath(path, O_RDONLY);
+  if (FailedWith(fd, EACCES)) return SyncAll();
+  if (!fd) return Fail(fd.error());
+  // EINVAL: this filesystem has nothing to sync for a folder.
+  if (fsync(fd->get()) != 0 && !(errno == EINVAL && S_ISDIR(stat.st_mode))) {
+    return FailErrno("sync", path.empty() ? "." : path);
+  }
+  return {};
+}
+
+Status PosixDisk::SyncAll() {
+  if (syncfs(top_.get()) != 0) return FailErrno("sync the disk");
+  return {};
+}
+
+}  // namespace tierfs

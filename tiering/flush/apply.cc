@@ -1,0 +1,152 @@
+#include "tiering/flush/apply.h"
+
+#include "tiering/base/text.h"
+#include "tiering/disk/disk_util.h"
+#include "tiering/disk/layout.h"
+#include "tiering/flush/kept.h"
+
+namespace tierfs {
+namespace {
+
+class Applier {
+ public:
+  Applier(Disk& disk, const Intent& intent, Precedence precedence, Applied& applied)
+      : disk_(disk), intent_(intent), precedence_(precedence), applied_(applied), batch_(disk) {}
+
+  // A step that was done before still has its folders synced, since that may not have been.
+  Status Run() {
+    for (const Move& move : intent_.parks) TRY(Apply(move));
+    TRY(batch_.Commit());
+    for (const Move& move : intent_.placements) TRY(Apply(move));
+    // What a removal gives up must be replaced for good first.
+    if (!intent_.removals.empty()) TRY(batch_.Commit());
+    for (const Removal& removal : intent_.removals) TRY(Apply(removal));
+    for (const Update& update : intent_.updates) TRY(Apply(update));
+    TRY(batch_.Commit());
+    return RescueContents(disk_, layout::kParked, intent_.stamp, applied_.conflicts);
+  }
+
+ private:
+  Status Apply(const Move& move) {
+    batch_.AddFolderOf(move.to);
+    if (!IsWithin(move.from, layout::kStage)) batch_.AddFolderOf(move.from);
+    TRY_VALUE(source, StatIfPresent(disk_, move.from));
+    if (!source || (move.source.identity.inode != 0 && !move.source.Matches(*source))) return {};
+
+    std::string to = move.to;
+    TRY_VALUE(occupant, StatIfPresent(disk_, to));
+    if (occupant && !move.replaces.Matches(*occupant)) {
+      const std::string aside =
+          JoinPath(FolderOf(to), ConflictName(NameOf(to), intent_.stamp, disk_.traits().max_name));
+      const bool ours = precedence_ == Precedence::kOurs;
+      if (ours) TRY(disk_.Rename(to, aside));
+      Report(to +
+             (ours ? " was changed beneath the mount; that file is now "
+                   : " has changed since the last mount; the version from then is ") +
+             aside);
+      if (!ours) to = aside;
+    } else if (occupant && !move.park_as.empty()) {
+      TRY(disk_.Rename(to, move.park_as));
+    } else if (occupant && move.keep) {
+      Keep(to);
+    }
+    return Place(move.from, to);
+  }
+
+  Status Place(const std::string& from, const std::string& to) {
+    Status renamed = disk_.Rename(from, to);
+    if (!IsMissing(renamed)) return renamed;
+    // Someone else has removed the folder, or put a file in its place.
+    renamed = MakeFolders(disk_, std::string(FolderOf(to)), batch_);
+    if (renamed) renamed = disk_.Rename(from, to);
+    if (!IsMissing(renamed)) return renamed;
+    const std::string rescued = JoinPath(JoinPath(layout::kRescued, intent_.stamp), to);
+    TRY(MakeFolders(disk_, std::string(FolderOf(rescued)), batch_));
+    TRY(disk_.Rename(from, rescued));
+    batch_.AddFolderOf(rescued);
+    Report("the folder of " + to + " is gone from the disk; the file is now " + rescued);
+    return {};
+  }
+
+  // A kept version is a courtesy: failing to make one must not keep the new version off the disk.
+  void Keep(const std::string& path) {
+    const std::string kept = KeptPath(intent_.stamp, path);
+    const std::string folder(FolderOf(kept));
+    if (folder != last_kept_folder_ && !MakeFolders(disk_, folder, batch_)) return;
+    last_kept_folder_ = folder;
+    batch_.Add(folder);
+    if (FailedWith(disk_.Link(path, kept), EPERM) || !disk_.traits().hard_links) {
+      std::ignore = disk_.Rename(path, kept);
+    }
+  }
+
+  Status Apply(const Removal& removal) {
+    batch_.AddFolderOf(removal.path);
+    TRY_VALUE(found, StatIfPresent(disk_, removal.path));
+    if (!found) return {};
+    Status removed = Fail(ENOTEMPTY);
+    if (removal.expected.Matches(*found)) {
+      removed =
+          S_ISDIR(found->st_mode) ? disk_.RemoveFolder(removal.path) : disk_.Unlink(removal.path);
+    }
+    if (!FailedWith(removed, ENOTEMPTY) && !FailedWith(removed, EEXIST)) return removed;
+    if (!IsWithin(removal.path, layout::kParked)) {
+      Report(removal.path + " was changed outside the mount, so it was not removed");
+    }
+    return {};
+  }
+
+  Status Apply(const Update& update) {
+    TRY_VALUE(found, StatIfPresent(disk_, update.path));
+    if (!found || found->st_ino != update.expected.identity.inode) return {};
+    Metadata metadata = update.metadata;
+    metadata.set_times = metadata.set_times && update.expected.identity.Matches(*found);
+    TRY_VALUE(stat, disk_.SetMetadata(update.path, metadata));
+    if (metadata.set_times) applied_.identities[update.expected.node] = Identity::Of(stat);
+    batch_.Add(update.path);
+    return {};
+  }
+
+  void Report(const std::string& message) { applied_.conflicts.push_back(Printable(message)); }
+
+  Disk& disk_;
+  const Intent& intent_;
+  const Precedence precedence_;
+  Applied& applied_;
+  SyncBatch batch_;
+  std::string last_kept_folder_;
+};
+
+}  // namespace
+
+Status ApplyIntent(Disk& disk, const Intent& intent, Precedence precedence, Applied& applied) {
+  return Applier(disk, intent, precedence, applied).Run();
+}
+
+Status RescueContents(Disk& disk, const std::string& folder, const std::string& stamp,
+                      std::vector<std::string>& messages) {
+  TRY_VALUE(entries, disk.List(folder));
+  if (entries.empty()) return {};
+  SyncBatch batch(disk);
+  const std::string rescued = JoinPath(JoinPath(layout::kRescued, stamp), NameOf(folder));
+  TRY(MakeFolders(disk, rescued, batch));
+  TRY(batch.Commit());
+  for (const DirEntry& entry : entries) {
+    TRY(disk.Rename(JoinPath(folder, entry.name), JoinPath(rescued, entry.name)));
+  }
+  batch.Add(rescued);
+  batch.Add(folder);
+  messages.push_back("files for which a flush found no place are in " + rescued);
+  return batch.Commit();
+}
+
+std::string ConflictName(std::string_view name, std::string_view stamp, size_t longest) {
+  std::string suffix = ".tierfs-conflict-" + std::string(stamp);
+  // Names that are cut to fit must still differ.
+  if (name.size() + suffix.size() > longest) {
+    suffix += "-" + std::to_string(std::hash<std::string_view>()(name));
+  }
+  return std::string(name.substr(0, longest - std::min(longest, suffix.size()))) + suffix;
+}
+
+}  // namespace tierfs

@@ -1,0 +1,29 @@
+// Carries out an intent. Doing so again, after any part of it, is harmless.
+#pragma once
+
+#include "tiering/flush/intent.h"
+
+namespace tierfs {
+
+// Who keeps a name at which the disk has a file that the intent does not expect. The other file
+// is renamed beside it.
+enum class Precedence {
+  kOurs,    // While mounted: the name stays what programs see.
+  kTheirs,  // At recovery: the stranger is newer work.
+};
+
+struct Applied {
+  std::vector<std::string> conflicts;       // Messages for the user.
+  std::map<uint64_t, Identity> identities;  // By node: files whose times were set.
+};
+
+Status ApplyIntent(Disk& disk, const Intent& intent, Precedence precedence, Applied& applied);
+
+// Moves whatever is in `folder`, one of tierfs's own, to .tierfs/rescued, and says so.
+Status RescueContents(Disk& disk, const std::string& folder, const std::string& stamp,
+                      std::vector<std::string>& messages);
+
+// The name under which the loser of a conflict is kept.
+std::string ConflictName(std::string_view name, std::string_view stamp, size_t longest);
+
+}  // namespace tierfs

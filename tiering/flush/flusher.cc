@@ -1,0 +1,259 @@
+#include "tiering/flush/flusher.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "tiering/base/log.h"
+#include "tiering/disk/disk_util.h"
+#include "tiering/disk/layout.h"
+#include "tiering/tree/vetting.h"
+
+namespace tierfs {
+namespace {
+
+bool IsDiskFull(const Status& status) {
+  return FailedWith(status, ENOSPC) || FailedWith(status, EDQUOT);
+}
+
+std::string Explain(const Error& error, uint64_t bytes) {
+  const bool full = error.code == ENOSPC || error.code == EDQUOT;
+  return error.Message() + (full ? fmt::format(" (the flush needs {}). The saves are still in RAM; "
+                                               "free some space and it will be retried.",
+                                               FormatSize(bytes))
+                                 : ". The saves are still in RAM, and it will be retried.");
+}
+
+}  // namespace
+
+std::vector<Left> ListHeldBack(const State& state) {
+  std::vector<Left> held;
+  for (const Node* node : state.journal.Tracked()) {
+    if (!node->IsFile() || !node->HasName() || held.size() == Cut::kMostLeft) continue;
+    if (const char* reason = HoldReason(*node)) held.push_back({PathNow(*node), reason});
+  }
+  return held;
+}
+
+Flusher::~Flusher() {
+  const Lock lock(state_.mutex);
+  publication_.reset();
+}
+
+FlushProgress Flusher::progress(const Lock& /*held*/) const {
+  FlushProgress progress = progress_;
+  progress.done_bytes = std::min(done_bytes_.load(), progress.total_bytes);
+  return progress;
+}
+
+void Flusher::AwaitQuiet(Lock& lock, const FlushRequest& request) {
+  ++state_.watchers;
+  for (Decision decision; (decision = DecideOn(state_, request)).kind == Decision::kWait;) {
+    state_.clock.WaitUntil(state_.schedule, lock, decision.at);
+  }
+  --state_.watchers;
+}
+
+Result<FlushReport> Flusher::FlushNow(bool force) {
+  const FlushRequest request{FlushRequest::kOnDemand, state_.clock.Now(), force};
+  for (;;) {
+    {
+      Lock lock(state_.mutex);
+      AwaitQuiet(lock, request);
+    }
+    Result<FlushReport> report = Flush(request);
+    if (!report || !report->postponed) return report;
+  }
+}
+
+Status Flusher::MakeJournalRoom(Lock& lock) {
+  if (!state_.journal.NearlyFull() || state_.sealed) return {};
+  if (!progress_.failure || state_.clock.Now() >= state_.activity.not_before) {
+    if (WithoutLock(lock, [&] { return Flush({.kind = FlushRequest::kJournalFull}); })) return {};
+  }
+  if (state_.journal.Full()) return Fail(ENOSPC);
+  return {};
+}
+
+Result<FlushReport> Flusher::Flush(const FlushRequest& request) {
+  if (state_.settings.read_only) return FlushReport{};
+  const std::lock_guard one_at_a_time(flush_mutex_);
+  Lock lock(state_.mutex);
+  progress_.running = true;
+  done_bytes_ = progress_.total_bytes = 0;
+  Result<FlushReport> report = Run(lock, request);
+  progress_.running = false;
+  state_.schedule.notify_all();
+
+  if (!report) {
+    std::string message = Explain(report.error(), progress_.total_bytes);
+    if (message != progress_.failure) LogError(message);
+    if (!request.IsLast()) report.error().explanation = message;
+    progress_.failure = std::move(message);
+    // It is retried whatever the policy says, since someone has asked for it.
+    state_.NotePressure();
+    state_.activity.oldest_change =
+        std::min(state_.activity.oldest_change, progress_.oldest_change);
+    state_.activity.not_before = state_.clock.Now() + RetryDelay(++failures_);
+  } else if (!report->postponed && request.kind != FlushRequest::kPublish) {
+    if (progress_.failure) LogInfo("flushing works again");
+    progress_.failure.reset();
+    progress_.last_finished = state_.clock.Now();
+    failures_ = 0;
+  }
+  progress_.oldest_change = kNever;
+  return report;
+}
+
+Result<FlushReport> Flusher::Run(Lock& lock, const FlushRequest& request) {
+  const Tree::Hold hold(state_.tree);
+  FlushReport report;
+  if (publication_) TRY(Finish(lock, report));
+  TRY(WithoutLock(lock, [&] { return CleanStage(); }));
+
+  if (request.force) {
+    TRY(PrepareCut(state_, lock, request));
+    TRY(Publish(lock, TakeCutFor(state_, request, Decision::kCalm, true), report));
+  }
+  TRY(PrepareCut(state_, lock, request));
+  const Decision::Kind moment = DecideOn(state_, request).kind;
+  if (moment == Decision::kWait) return FlushReport{.postponed = true};
+  Cut cut = TakeCutFor(state_, request, moment, false);
+  if (request.kind != FlushRequest::kPublish) Reschedule(cut);
+  if (moment == Decision::kUneasy && !cut.empty()) {
+    state_.ReportWarning(
+        "saving did not pause for a flush, so files that were saved together may "
+        "have reached the disk apart");
+  }
+  WarnOfShrinking(cut);
+  report.left = std::move(cut.left);
+  TRY(Publish(lock, std::move(cut), report));
+  if (request.kind != FlushRequest::kPublish) report.held_back = ListHeldBack(state_);
+  for (const Left& held : report.held_back) {
+    LogWarning(fmt::format("held back {}: {}", Printable(held.path), held.reason));
+  }
+  return report;
+}
+
+void Flusher::Reschedule(const Cut& cut) {
+  Activity& activity = state_.activity;
+  const Instant now = state_.clock.Now();
+  progress_.oldest_change = activity.oldest_change;
+  activity.oldest_change = cut.left_any ? std::min(cut.oldest_left, now) : kNever;
+  activity.pressure_since = kNever;
+  // What was left may be due already, and must not start one flush after another.
+  activity.not_before = cut.left_any ? now + state_.settings.Grace() / 2 : now;
+}
+
+// An .npz or HDF5 file that lacks half its arrays can pass every check.
+void Flusher::WarnOfShrinking(const Cut& cut) {
+  for (const CutNode& taken : cut.nodes) {
+    if (!taken.version || taken.version->finding.verdict != Verdict::kComplete) continue;
+    for (const Node* old : Predecessors(*taken.node)) {
+      if (old->disk.size < kMiB || taken.version->size >= old->disk.size / 2) continue;
+      state_.ReportWarning(fmt::format("{} has shrunk from {} to {}",
+                                       Printable(PathNow(*taken.node)), FormatSize(old->disk.size),
+                                       FormatSize(taken.version->size)));
+    }
+  }
+}
+
+Status Flusher::Publish(Lock& lock, Cut cut, FlushReport& report) {
+  publication_ = std::make_unique<Publication>(state_, std::move(cut), NextStamp());
+  const uint64_t bytes = publication_->bytes();
+  progress_.total_bytes += bytes;
+  if (Status committed = StageAndCommit(lock); !committed) {
+    publication_->Abandon();
+    publication_.reset();
+    std::ignore = WithoutLock(lock, [&] { return CleanStage(); });  // Else the next flush does.
+    return committed;
+  }
+  report.bytes += bytes;
+  return Finish(lock, report);
+}
+
+Status Flusher::StageAndCommit(Lock& lock) {
+  const OnWritten on_written = [&](uint64_t count) {
+    done_bytes_ += count;
+    state_.counters.flushed_bytes += count;
+  };
+  stage_is_clean_ = false;
+  Status staged = publication_->Stage(lock, on_written);
+  if (IsDiskFull(staged)) {
+    TRY(WithoutLock(lock, [&] {
+      state_.spills.Sweep();
+      kept_.DropAll();
+      return EmptyFolder(state_.disk, layout::kStage);
+    }));
+    done_bytes_ = 0;
+    staged = publication_->Stage(lock, on_written);
+  }
+  TRY(staged);
+  return publication_->Commit(lock);
+}
+
+Status Flusher::Finish(Lock& lock, FlushReport& report) {
+  Status applied = publication_->Apply(lock);
+  if (IsDiskFull(applied)) {
+    WithoutLock(lock, [&] { kept_.DropAll(); });
+    applied = publication_->Apply(lock);
+  }
+  if (!applied) {
+    state_.stuck = true;
+    state_.thawed.notify_all();
+    return applied;
+  }
+  publication_->Settle();
+  for (const std::string& conflict : publication_->conflicts()) {
+    state_.ReportError(conflict);
+    report.conflicts.push_back(conflict);
+  }
+  publication_->HandOverLogs(lock);
+  TidyKept(lock, publication_->plan());
+  if (const uint64_t bytes = publication_->bytes(); !publication_->plan().intent.updates.empty()) {
+    ++state_.counters.flushes;
+    LogInfo("flushed " + FormatSize(bytes));
+  }
+  publication_.reset();
+  const Unlocked unlocked(lock);
+  state_.spills.Sweep();
+  stage_is_clean_ = EmptyFolder(state_.disk, layout::kStage).has_value();
+  return {};
+}
+
+// A record that may be in force must be gone for good before the files that it names are.
+Status Flusher::CleanStage() {
+  if (stage_is_clean_) return {};
+  TRY(DropIntent(state_.disk));
+  TRY(EmptyFolder(state_.disk, layout::kStage));
+  stage_is_clean_ = true;
+  return {};
+}
+
+void Flusher::TidyKept(Lock& lock, const Plan& plan) {
+  const Intent& intent = plan.intent;
+  for (const auto& [id, path] : plan.log_predecessors)
+    log_predecessors_[id] = KeptPath(intent.stamp, path);
+  const size_t closed = std::erase_if(log_predecessors_, [&](const auto& predecessor) {
+    const Node* log = state_.tree.Find(predecessor.first);
+    return log == nullptr || !log->open || !log->open->log;
+  });
+  std::set<std::string> guarded;
+  for (const auto& [id, path] : log_predecessors_) guarded.insert(path);
+
+  const Unlocked unlocked(lock);
+  kept_.Guard(std::move(guarded));
+  for (const auto& [from, to] : plan.moved_folders) kept_.MoveFolder(from, to);
+  if (closed > 0 || !intent.removals.empty() ||
+      std::ranges::any_of(intent.placements, &Move::keep)) {
+    kept_.Prune(state_.settings.keep);
+  }
+}
+
+// Stamps order the kept versions, so they must rise even if the clock is set back.
+std::string Flusher::NextStamp() {
+  last_stamp_ = std::max(last_stamp_ + 1, state_.clock.Wall());
+  return FormatStamp(last_stamp_);
+}
+
+}  // namespace tierfs

@@ -1,0 +1,77 @@
+// The intent record: the steps that turn the disk's tree into a cut, once all new bytes are safe
+// under .tierfs. With it on disk, the flush is finished even if power fails.
+#pragma once
+
+#include "tiering/disk/disk.h"
+
+namespace tierfs {
+
+// A file that a step expects to find.
+struct Expected {
+  Identity identity;   // An inode of 0 expects nothing.
+  bool exact = false;  // Otherwise it lives on under another name, and only its inode counts.
+  uint64_t node = 0;   // Not stored: the node whose identity it is.
+
+  bool Matches(const Stat& stat) const {
+    return exact ? identity.Matches(stat) : identity.inode == stat.st_ino;
+  }
+  static auto Fields(auto& self) { return std::tie(self.identity, self.exact); }
+};
+
+// Skipped if `from` is gone, or is not the `source` that is expected.
+struct Move {
+  std::string from;
+  std::string to;
+  Expected source;  // Nothing, for a source under .tierfs.
+  Expected replaces;
+  std::string park_as;  // Where `replaces` goes first if a rename cannot replace it.
+  bool keep = false;    // Whether `replaces` becomes a kept version.
+
+  static auto Fields(auto& self) {
+    return std::tie(self.from, self.to, self.source, self.replaces, self.park_as, self.keep);
+  }
+};
+
+struct Removal {
+  std::string path;
+  Expected expected;
+
+  static auto Fields(auto& self) { return std::tie(self.path, self.expected); }
+};
+
+struct Update {
+  std::string path;
+  Expected expected;  // The times are set only if it matches exactly.
+  Metadata metadata;
+
+  static auto Fields(auto& self) { return std::tie(self.path, self.expected, self.metadata); }
+};
+
+// The steps run in this order. The disk is synced after the parks, after the placements, and at
+// the end.
+struct Intent {
+  std::string stamp;              // Names this flush's folders and conflicts.
+  std::vector<Move> parks;        // Out of the way, shallowest first.
+  std::vector<Move> placements;   // Shallowest first.
+  std::vector<Removal> removals;  // Deepest first.
+  std::vector<Update> updates;
+
+  static auto Fields(auto& self) {
+    return std::tie(self.stamp, self.parks, self.placements, self.removals, self.updates);
+  }
+};
+
+// Writes and syncs the record in the stage, where it has no force yet.
+Status StageIntent(Disk& disk, const Intent& intent);
+// Renames it into force. Sync its folder before the first step.
+Status ArmIntent(Disk& disk);
+// Removes the record, if there is one, for good.
+Status DropIntent(Disk& disk);
+
+struct StoredIntent {
+  bool present = false;
+  std::optional<Intent> intent;  // Empty if it is present but damaged.
+};
+Result<StoredIntent> ReadIntent(Disk& disk);
+
+}  // namespace tierfs

@@ -1,0 +1,51 @@
+// When to flush: pure functions of the settings, what programs have done, and the time.
+#pragma once
+
+#include <optional>
+
+#include "tiering/settings.h"
+
+namespace tierfs {
+
+// A pause this long ends a burst of saves.
+constexpr Duration kQuiet = std::chrono::seconds(3);
+// The shortest pause that is taken to lie between two sets of files rather than inside one.
+// faceswap leaves up to 0.2 s between its model and its state.
+constexpr Duration kMoment = std::chrono::milliseconds(250);
+
+struct Activity {
+  Instant oldest_change = kNever;  // That no cut has taken.
+  Instant last_save;               // The last start or end of a save, or change to a name.
+  Instant burst_started;
+  Instant pressure_since = kNever;  // When RAM ran short.
+  Instant not_before;               // After a failed flush, or one that had to leave something.
+};
+
+// A flush that is due from `due`. It asks for `quiet` at first, for less and less as the grace
+// runs out, and for nothing at its end.
+struct Window {
+  Instant due = kNever;
+  Duration grace{};
+  Duration quiet{};
+};
+
+struct Decision {
+  enum Kind {
+    kWait,    // Ask again at `at`, or when something changes.
+    kCalm,    // Flush: saving has paused.
+    kUneasy,  // Flush, though a set of files may be half saved.
+  };
+  Kind kind = kWait;
+  Instant at = kNever;
+};
+
+Window ScheduledWindow(const Settings& settings, const Activity& activity);
+Window OnDemandWindow(Instant asked_at);
+
+// `open_until` is when the saves that are open now stop counting against quiet.
+Decision Decide(const Window& window, Instant last_save, std::optional<Instant> open_until,
+                Instant now);
+
+Duration RetryDelay(int failures);
+
+}  // namespace tierfs

@@ -1,0 +1,332 @@
+#include "tiering/flush/publication.h"
+
+#include <algorithm>
+
+#include "tiering/change.h"
+#include "tiering/disk/layout.h"
+#include "tiering/flush/stage.h"
+#include "tiering/tree/loader.h"
+
+namespace tierfs {
+namespace {
+
+// A smaller file is written through the page cache, which then holds a copy anyway.
+constexpr uint64_t kSmallestCleanCopy = kMiB;
+
+// Whether programs see the version that was written, or an edited state of it.
+bool Continues(const CutNode& taken) {
+  return taken.version && taken.node->version_dirty &&
+         taken.node->version->serial == taken.version->serial;
+}
+
+Result<Stat> CatchUp(Disk& disk, const Lease& lease, const Version& written, const Version& latest,
+                     const Metadata& metadata, Counters& counters) {
+  TRY_VALUE(file, lease.Open(OpenMode::kReadWrite));
+  for (const Piece& piece : latest.ram.ChangesSince(written.ram)) {
+    TRY(file->Write(piece.offset, piece.bytes));
+    counters.flushed_bytes += piece.bytes.size();
+  }
+  TRY(file->Resize(latest.size));
+  return disk.SetMetadata(lease.path(), metadata);
+}
+
+}  // namespace
+
+Publication::Publication(State& state, Cut cut, const std::string& stamp)
+    : state_(state),
+      hold_(state.tree),
+      cut_(std::move(cut)),
+      plan_(MakePlan(cut_, {stamp, state.settings.keep > 0,
+                            [&](const Node& node) { return state.CanLink(node); }})),
+      edited_(std::exchange(state.edited_on_disk, {})),
+      too_many_edited_(std::exchange(state.too_many_edited, false)) {
+  for (const auto& [entry, node] : cut_.entries) {
+    if (entry->on_disk != nullptr) new_places_.try_emplace(entry->on_disk);
+    if (node != nullptr && node->OnDisk()) new_places_[node].push_back(entry);
+  }
+}
+
+uint64_t Publication::bytes() const {
+  uint64_t total = 0;
+  for (const CutNode& taken : cut_.nodes) {
+    if (taken.version && !LinksSpill(state_.disk, *taken.version))
+      total += taken.version->StoredBytes();
+  }
+  return total;
+}
+
+Status Publication::Stage(Lock& lock, const OnWritten& on_written) {
+  SyncBatch batch(state_.disk);
+  if (too_many_edited_) batch.AddEverything();
+  for (const NodeId id : edited_) {
+    const Node* node = state_.tree.Find(id);
+    if (node == nullptr) {
+      batch.AddEverything();
+    } else if (node->OnDisk()) {
+      batch.Add(PathOnDisk(*node));
+    }
+  }
+  const Unlocked unlocked(lock);
+  TRY(BuildStage(state_.disk, plan_, batch, on_written));
+  Status synced = batch.Commit();
+  if (!synced) synced.error().path = plan_.Destination(synced.error().path);
+  return synced;
+}
+
+Status Publication::Commit(Lock& lock) {
+  if (cut_.empty()) return {};
+  Freeze(lock);
+  TRY(RefreshSpills(lock));
+  PinOpenFiles(lock);
+  FillIdentities();
+  JournalOutcomes();
+  const Unlocked unlocked(lock);
+  for (const Node* node : frozen_) state_.disk_files.Close(node->id);
+  TRY(StageIntent(state_.disk, plan_.intent));
+  return ArmIntent(state_.disk);
+}
+
+void Publication::Freeze(Lock& lock) {
+  const auto freeze = [&](Node& node) {
+    if (!node.frozen) frozen_.push_back(&node);
+    node.frozen = true;
+  };
+  for (const auto& [entry, node] : cut_.entries) {
+    if (entry->on_disk != nullptr) freeze(*entry->on_disk);
+    if (node != nullptr && node->OnDisk()) freeze(*node);
+  }
+  // A folder whose attributes alone change stays open to lookups, which saves need.
+  for (const CutNode& taken : cut_.nodes) {
+    Node& node = *taken.node;
+    if (!node.IsFolder() && (node.OnDisk() || (taken.version && taken.version->spill)))
+      freeze(node);
+  }
+  for (const Node* node : frozen_) state_.thawed.wait(lock, [&] { return node->leases == 0; });
+}
+
+void Publication::Thaw() {
+  for (Node* node : std::exchange(frozen_, {})) node->frozen = false;
+  state_.stuck = false;
+  state_.thawed.notify_all();
+}
+
+// A spill is edited in place, so the linked one may have changed since it was staged.
+Status Publication::RefreshSpills(Lock& lock) {
+  const Unlocked unlocked(lock);
+  for (CutNode& taken : cut_.nodes) {
+    if (!taken.version || !LinksSpill(state_.disk, *taken.version)) continue;
+    TRY_VALUE(stat, state_.disk.GetStat(taken.version->spill->Path()));
+    taken.written = Identity::Of(stat);
+    taken.blocks = stat.st_blocks;
+  }
+  return {};
+}
+
+bool Publication::LosesEveryPlace(const Node& node) const {
+  const auto found = new_places_.find(&node);
+  if (found == new_places_.end() || !found->second.empty()) return false;
+  for (const Entry& place : node.places) {
+    if (!place.in_cut) return false;
+  }
+  return true;
+}
+
+// A deleted file that is still open must stay readable after the disk has deleted it too.
+void Publication::PinOpenFiles(Lock& lock) {
+  for (Node* node : frozen_) {
+    if (!node->open || !node->OnDisk() || !LosesEveryPlace(*node)) continue;
+    const std::string path = PathOnDisk(*node);
+    auto file = WithoutLock(lock, [&] {
+      auto opened = state_.disk.Open(path, OpenMode::kReadWrite);
+      return opened ? opened : state_.disk.Open(path, OpenMode::kRead);
+    });
+    if (file && node->open) node->open->pinned = std::move(*file);
+  }
+}
+
+// Identities and times are taken only now, when no edit on disk can change them any more.
+void Publication::FillIdentities() {
+  std::unordered_map<NodeId, Identity> new_folders;
+  for (CutNode& taken : cut_.nodes) {
+    const Node& node = *taken.node;
+    if (taken.is_new && node.IsFolder()) new_folders[node.id] = taken.written;
+    if (taken.is_new || !node.IsFile()) continue;
+    taken.set_times = taken.set_times && !node.version_dirty && node.draft() == nullptr;
+    taken.mtime = node.attr.mtime;
+  }
+  const auto fill = [&](Expected& expected) {
+    if (expected.node == 0) return;
+    const auto created = new_folders.find(expected.node);
+    expected.identity =
+        created != new_folders.end() ? created->second : state_.tree.Get(expected.node).disk;
+  };
+  Intent& intent = plan_.intent;
+  for (std::vector<Move>* moves : {&intent.parks, &intent.placements}) {
+    for (Move& move : *moves) {
+      fill(move.source);
+      fill(move.replaces);
+    }
+  }
+  for (Removal& removal : intent.removals) fill(removal.expected);
+  for (Update& update : intent.updates) {
+    fill(update.expected);
+    const Node& node = state_.tree.Get(update.expected.node);
+    if (!node.IsFile()) continue;
+    update.metadata.set_times =
+        update.metadata.set_times && !node.version_dirty && node.draft() == nullptr;
+    update.metadata.mtime = node.attr.mtime;
+  }
+}
+
+void Publication::JournalOutcomes() {
+  // Each node's places afterwards: those that it keeps, and the entries that the cut gives it.
+  std::vector<CutEntry> arrivals = cut_.entries;
+  std::ranges::sort(arrivals, {}, &CutEntry::node);
+  const auto outcome_of = [&](Node& node) {
+    records::Outcome outcome{node.id, node.disk, node.unseen_links};
+    for (const Entry& place : node.places) {
+      if (!place.in_cut) outcome.places.push_back({place.folder->id, *place.name});
+    }
+    for (const CutEntry& arrival : std::ranges::equal_range(arrivals, &node, {}, &CutEntry::node)) {
+      outcome.places.push_back({arrival.entry->folder->id, *arrival.entry->name});
+    }
+    return outcome;
+  };
+  for (const auto& [node, places] : new_places_) {
+    state_.journal.RecordOutcome(outcome_of(state_.tree.Get(node->id)));
+  }
+  for (const CutNode& taken : cut_.nodes) {
+    if (taken.node->id == kRootId) continue;
+    records::Outcome outcome = outcome_of(*taken.node);
+    if (taken.is_new) {
+      outcome.disk = taken.written;
+      outcome.unseen_links = 0;
+    } else if (taken.set_times) {
+      outcome.disk.mtime = taken.mtime;
+    }
+    if (taken.version) {
+      const bool has_later_edits = LinksSpill(state_.disk, *taken.version) && Continues(taken);
+      outcome.serial = taken.version->serial;
+      outcome.revision = (has_later_edits ? taken.node->version : taken.version)->revision;
+    }
+    state_.journal.RecordOutcome(outcome);
+  }
+  state_.journal.RecordPhase(records::Phase::kPrepared);
+}
+
+void Publication::Abandon() {
+  for (const auto& [entry, node] : cut_.entries) {
+    entry->in_cut = false;
+    state_.tree.Prune(*entry);
+  }
+  for (Node* node : frozen_) {
+    if (node->open) node->open->pinned.reset();
+  }
+  state_.edited_on_disk.merge(edited_);
+  state_.too_many_edited = state_.too_many_edited || too_many_edited_;
+  Thaw();
+  state_.journal.Retrack();
+}
+
+Status Publication::Apply(Lock& lock) {
+  if (cut_.empty()) return {};
+  if (!record_is_durable_) {
+    TRY(WithoutLock(lock, [&] { return state_.disk.Sync(layout::kOwn); }));
+    state_.journal.RecordPhase(records::Phase::kCommitted);
+    record_is_durable_ = true;
+  }
+  const Unlocked unlocked(lock);
+  TRY(ApplyIntent(state_.disk, plan_.intent, Precedence::kOurs, applied_));
+  return DropIntent(state_.disk);
+}
+
+void Publication::Settle() {
+  if (!applied_.conflicts.empty()) {
+    for (Node* node : state_.journal.Tracked()) {
+      if (node->IsFolder() && node->OnDisk()) node->folder->complete = false;
+    }
+  }
+  for (const auto& [entry, node] : cut_.entries) {
+    state_.tree.SetOnDisk(*entry, node);
+    entry->in_cut = entry->has_waited = false;
+  }
+  for (const CutEntry& taken : cut_.entries) state_.tree.Prune(*taken.entry);
+  // Their inodes may be given out again, so these go before the new ones are entered.
+  for (Node* node : frozen_) {
+    if (!node->OnDisk() && node->unseen_links == 0) state_.tree.SetIdentity(*node, {}, 0);
+  }
+  for (const CutNode& taken : cut_.nodes) SettleNode(taken);
+  Thaw();
+  state_.journal.Retrack();
+}
+
+void Publication::SettleNode(const CutNode& taken) {
+  Node& node = *taken.node;
+  Attributes& attr = node.attr;
+  if (taken.is_new) {
+    attr.nlink -= std::min(attr.nlink, node.unseen_links);
+    state_.tree.SetIdentity(node, taken.written, 0);
+    node.disk_blocks = taken.blocks;
+    node.disk_verdict.reset();
+  } else if (const auto set = applied_.identities.find(node.id);
+             set != applied_.identities.end() && node.OnDisk()) {
+    state_.tree.SetIdentity(node, set->second, node.unseen_links);
+  }
+
+  // What was changed again since the cut stays pending.
+  const Xattrs* xattrs = node.extras && node.extras->xattrs ? &*node.extras->xattrs : nullptr;
+  node.dirt.access = attr.mode != taken.mode || attr.uid != taken.uid || attr.gid != taken.gid;
+  if (taken.set_times && attr.atime == taken.atime && attr.mtime == taken.mtime)
+    node.dirt.times = false;
+  if (taken.xattrs && xattrs != nullptr && *xattrs == *taken.xattrs) node.dirt.xattrs = false;
+
+  if (!taken.version) return;
+  if (taken.version->checked) node.disk_verdict = taken.version->finding.verdict;
+  if (node.fallback == taken.version) node.fallback.reset();
+  if (!Continues(taken)) return;
+  node.fallback.reset();
+  if (node.version != taken.version) {
+    if (!LinksSpill(state_.disk, *taken.version)) return;
+    node.disk_verdict.reset();
+    node.dirt.times = true;
+    state_.NoteEditOnDisk(node);
+  }
+  node.version_dirty = false;
+  if (node.version->ram.stored() >= kSmallestCleanCopy && node.draft() == nullptr) {
+    state_.clean_copies.push_back(node.id);
+  } else {
+    node.version.reset();
+  }
+}
+
+void Publication::HandOverLogs(Lock& lock) {
+  for (const CutNode& taken : cut_.nodes) {
+    if (!Continues(taken) || taken.version->spill) continue;
+    Node& node = *taken.node;
+    const std::shared_ptr<OpenFile> file = Tree::Attach(node);
+    const auto io = WithoutLock(lock, [&] { return std::unique_lock(file->io); });
+    if (Continues(taken) && node.draft() == nullptr && node.OnDisk()) {
+      const Lease lease(state_, node);
+      const std::shared_ptr<Version> latest = node.version;
+      const Metadata metadata{taken.mode, taken.uid, taken.gid, true, taken.atime, node.attr.mtime};
+      const Result<Stat> stat = WithoutLock(lock, [&] {
+        return CatchUp(state_.disk, lease, *taken.version, *latest, metadata, state_.counters);
+      });
+      // After a failure the version stays pending, and the next flush replaces the file.
+      const Result<Stat> left =
+          stat ? stat : WithoutLock(lock, [&] { return state_.disk.GetStat(lease.path()); });
+      Change change(state_);
+      change.Touch(node);
+      state_.NoteEditOnDisk(node);
+      node.disk_verdict.reset();
+      if (left) {
+        state_.tree.SetIdentity(node, Identity::Of(*left), 0);
+        node.disk_blocks = left->st_blocks;
+      }
+      if (stat) change.SetVersion(node, nullptr);
+    }
+    state_.tree.Detach(node);
+  }
+}
+
+}  // namespace tierfs

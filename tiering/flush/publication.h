@@ -1,0 +1,59 @@
+// One cut on its way to the disk: staged, committed, applied, and settled in the tree.
+//
+// Each call takes the held lock on State::mutex and drops it for disk I/O. Create and destroy it
+// with the lock held.
+#pragma once
+
+#include "tiering/flush/apply.h"
+#include "tiering/flush/kept.h"
+#include "tiering/flush/plan.h"
+#include "tiering/state.h"
+
+namespace tierfs {
+
+class Publication {
+ public:
+  // `cut` was taken under this hold of the lock.
+  Publication(State& state, Cut cut, const std::string& stamp);
+
+  uint64_t bytes() const;  // That staging will write.
+  const Plan& plan() const { return plan_; }
+  const std::vector<std::string>& conflicts() const { return applied_.conflicts; }
+
+  // Writes and syncs all new bytes, and syncs the edits that went straight to disk.
+  Status Stage(Lock& lock, const OnWritten& on_written);
+  // Freezes the nodes that will change on disk, and puts the intent record in force.
+  Status Commit(Lock& lock);
+  // After a failure of either: leaves everything pending, as it was.
+  void Abandon();
+
+  // Renames into place. There is no way back: after a failure, call it again.
+  Status Apply(Lock& lock);
+  // Tells the tree what the disk now has, and thaws it.
+  void Settle();
+  // Moves the logs that grew in RAM meanwhile onto the disk, where they are edited from now on.
+  void HandOverLogs(Lock& lock);
+
+ private:
+  void Freeze(Lock& lock);
+  void Thaw();
+  Status RefreshSpills(Lock& lock);
+  void PinOpenFiles(Lock& lock);
+  void FillIdentities();
+  void JournalOutcomes();
+  void SettleNode(const CutNode& taken);
+  bool LosesEveryPlace(const Node& node) const;
+
+  State& state_;
+  Tree::Hold hold_;
+  Cut cut_;
+  Plan plan_;
+  std::unordered_map<const Node*, std::vector<Entry*>> new_places_;  // Of nodes already on disk.
+  std::vector<Node*> frozen_;
+  std::unordered_set<NodeId> edited_;
+  bool too_many_edited_;
+  bool record_is_durable_ = false;
+  Applied applied_;
+};
+
+}  // namespace tierfs

@@ -1,0 +1,241 @@
+#include "tiering/flush/readiness.h"
+
+#include <algorithm>
+
+#include "tiering/ops/drafts.h"
+#include "tiering/tree/loader.h"
+#include "tiering/tree/vetting.h"
+
+namespace tierfs {
+namespace {
+
+using namespace std::chrono_literals;
+
+// `flush-now` does not wait for a save that has written nothing for this long.
+constexpr Duration kStalled = 1s;
+// However short the grace, a new folder has this long to be completed.
+constexpr Duration kShortestFolderTime = 15s;
+
+bool IsArchive(Format format) {
+  return format == Format::kZip || format == Format::kTorch || format == Format::kKeras;
+}
+
+// Formats that are written in one go, and are of no use until they are closed.
+bool IsWrittenWhole(Format format) {
+  return IsArchive(format) || format == Format::kSafetensors || format == Format::kNpy;
+}
+
+bool IsOverdue(State& state, const Draft& draft) {
+  const Instant now = state.clock.Now();
+  // A short grace must not turn a large save that is making headway into a log.
+  const bool streaming = draft.written >= kMiB && now - draft.last_write < kStalled;
+  return now - draft.started >= (streaming ? Settings::kLongestGrace : state.settings.Grace());
+}
+
+std::vector<Node*> ToPublish(State& state, const FlushRequest& request) {
+  std::vector<Node*> nodes;
+  for (const auto& [folder_id, name] : request.publish) {
+    const Node* folder = state.tree.Find(folder_id);
+    if (Node* node = folder != nullptr ? Tree::Child(*folder, name) : nullptr)
+      nodes.push_back(node);
+  }
+  return nodes;
+}
+
+bool MayBecomeLog(State& state, Lock& lock, Node& node, const Finding& finding, bool is_last) {
+  if (!node.draft()->is_save) {
+    return !IsArchive(finding.format) && (is_last || !LastComplete(node));
+  }
+  // A finished version in RAM goes to disk first, so that there is a predecessor to keep.
+  if (IsWrittenWhole(finding.format) || LastComplete(node)) return false;
+  for (Node* old : Predecessors(node)) Examine(state, lock, *old);
+  return !HasCompletePredecessor(node);
+}
+
+// The caller holds the node's OpenFile::io.
+void ResolveDraft(State& state, Lock& lock, Node& node, const FlushRequest& request,
+                  bool published) {
+  const Draft& draft = *node.draft();
+  const Finding finding = CheckDraft(lock, node);
+  bool closed = draft.LooksFinished() && finding.verdict == Verdict::kComplete;
+  if (request.kind == FlushRequest::kAfterSeal) closed = draft.LooksFinished();
+  if (request.kind == FlushRequest::kAfterUnmount) closed = draft.AllClosed() || !draft.is_save;
+
+  if (!closed) {
+    const bool overdue =
+        IsOverdue(state, draft) || (request.IsLast() && (HasLogName(node) || !draft.is_save));
+    const bool must = published && !draft.is_save;
+    if (!must && !(overdue && MayBecomeLog(state, lock, node, finding, request.IsLast()))) return;
+    draft.bytes->as_is = node.open->log = node.open->edited = true;
+  }
+  Change change(state);
+  FinishDraft(change, node);
+}
+
+void ResolveDrafts(State& state, Lock& lock, const FlushRequest& request) {
+  const std::vector<Node*> published = ToPublish(state, request);
+  for (const NodeId id : std::set<NodeId>(state.drafts)) {
+    Node& node = state.tree.Get(id);
+    const Draft* draft = node.draft();
+    if (draft == nullptr || !node.HasName()) continue;
+    const bool is_published = std::ranges::find(published, &node) != published.end();
+    if (!is_published && request.kind == FlushRequest::kPublish) continue;
+    if (!is_published && !request.IsLast() && !draft->LooksFinished() &&
+        !IsOverdue(state, *draft)) {
+      continue;
+    }
+    const std::shared_ptr<OpenFile> file = Tree::Attach(node);
+    const auto io = WithoutLock(lock, [&] { return std::unique_lock(file->io); });
+    if (node.draft() != nullptr) ResolveDraft(state, lock, node, request, is_published);
+    state.tree.Detach(node);
+  }
+}
+
+void PassAsIs(State& state, Node& node) {
+  if (!node.version_dirty || std::exchange(node.version->as_is, true)) return;
+  state.journal.RecordEdit(node, 0, 0);
+  state.journal.Commit();
+}
+
+std::vector<Node*> WithUnseenLinks(const State& state) {
+  std::vector<Node*> nodes = state.journal.Tracked();
+  std::erase_if(nodes, [](const Node* node) {
+    const bool changed = node->version_dirty || (node->names.empty() && node->dirt.Any());
+    return node->unseen_links == 0 || node->links_searched || !changed;
+  });
+  return nodes;
+}
+
+// The published nodes and the folders above them, if that much can go without the rest.
+std::optional<std::unordered_set<const Node*>> StandsAlone(State& state,
+                                                           const FlushRequest& request) {
+  for (const auto& [folder_id, name] : request.publish) {
+    const Node* folder = state.tree.Find(folder_id);
+    const Entry* entry = folder != nullptr ? Tree::FindEntry(*folder, name) : nullptr;
+    if (entry != nullptr && entry->Pending() && entry->on_disk != nullptr) return std::nullopt;
+  }
+  std::unordered_set<const Node*> only;
+  for (std::vector<Node*> open = ToPublish(state, request); !open.empty();) {
+    const Node& node = *open.back();
+    open.pop_back();
+    if (node.IsFile() && !node.OnDisk() && !node.version_dirty) continue;  // An unfinished save.
+    if (!only.insert(&node).second) continue;
+    if (node.OnDisk() && node.NamesPending()) return std::nullopt;
+    for (const Entry& entry : node.names) {
+      if (entry.Pending() && entry.on_disk != nullptr) return std::nullopt;
+      open.push_back(entry.folder);
+    }
+  }
+  return only;
+}
+
+// A new folder may be one save of many files: it is young, it was born in the present burst of
+// saves, and nothing in it has been rewritten. So may its parent, if they were born together.
+void LeaveOutFolders(State& state, Node* innermost, Instant born_since, CutRules& rules) {
+  born_since =
+      std::max({born_since, state.activity.burst_started,
+                state.clock.Now() - std::max(state.settings.Grace(), kShortestFolderTime)});
+  for (Node* node = innermost; node != nullptr && !node->OnDisk(); node = Parent(*node)) {
+    const Folder& folder = *node->folder;
+    if (folder.reused || folder.born < born_since) break;
+    rules.left_out.insert(node);
+    born_since = std::max(born_since, folder.born - kQuiet);
+  }
+}
+
+void AddWhatIsUnfinished(State& state, const FlushRequest& request, Decision::Kind moment,
+                         const std::vector<Node*>& tracked, CutRules& rules) {
+  const bool on_demand = request.kind == FlushRequest::kOnDemand;
+  const bool may_leave_folders = on_demand || request.kind == FlushRequest::kScheduled;
+  // All that was finished before `flush-now` must go, unless a save beside it was open even then.
+  const Instant after_the_call = on_demand ? request.asked_at : Instant::min();
+  for (const NodeId id : state.drafts) {
+    Node& node = state.tree.Get(id);
+    if (!node.HasName()) continue;
+    const Draft& draft = *node.draft();
+    // One that has long been rewriting its own name is no stand-in for anything else.
+    rules.holding = rules.holding || !IsOverdue(state, draft) || Predecessors(node).empty();
+    if (may_leave_folders && !HasLogName(node)) {
+      LeaveOutFolders(state, Parent(node),
+                      draft.started <= request.asked_at ? Instant::min() : after_the_call, rules);
+    }
+  }
+  if (moment != Decision::kUneasy) return;
+  rules.holding = true;
+  const FileTime lately = state.clock.Wall() - Duration(kStalled).count();
+  for (Node* node : tracked) {
+    if (node->IsFolder() && node->attr.ctime >= lately)
+      LeaveOutFolders(state, node, after_the_call, rules);
+  }
+}
+
+}  // namespace
+
+Decision DecideOn(State& state, const FlushRequest& request) {
+  const Instant now = state.clock.Now();
+  const bool on_demand = request.kind == FlushRequest::kOnDemand;
+  if (request.kind == FlushRequest::kJournalFull && !state.journal.NearlyFull()) return {};
+  if (!on_demand && request.kind != FlushRequest::kScheduled) return {Decision::kCalm, now};
+
+  std::optional<Instant> open_until;
+  for (const NodeId id : state.drafts) {
+    const Node& node = state.tree.Get(id);
+    if (!node.HasName() || HasLogName(node)) continue;
+    Instant until = node.draft()->started + state.settings.Grace();
+    if (on_demand) until = std::min(until, node.draft()->last_write + kStalled);
+    open_until = std::max(open_until.value_or(until), until);
+  }
+  const Window window = on_demand ? OnDemandWindow(request.asked_at)
+                                  : ScheduledWindow(state.settings, state.activity);
+  return Decide(window, state.activity.last_save, open_until, now);
+}
+
+Status PrepareCut(State& state, Lock& lock, const FlushRequest& request) {
+  ResolveDrafts(state, lock, request);
+  // Programs go on meanwhile. What is still unexamined after a few rounds is held back for now.
+  for (int round = 0; round < 3; ++round) {
+    bool read_disk = false;
+    for (const Node* node : state.journal.Tracked()) {
+      read_disk = ExaminePredecessors(state, lock, *node) || read_disk;
+    }
+    if (!read_disk) break;
+  }
+  // This comes last, since a version that is written without its other names splits a hard link.
+  for (std::vector<Node*> linked; !(linked = WithUnseenLinks(state)).empty();) {
+    TRY(LoadOtherLinks(state, lock, linked));
+  }
+  return {};
+}
+
+Cut TakeCutFor(State& state, const FlushRequest& request, Decision::Kind moment,
+               bool removals_only) {
+  const std::vector<Node*> tracked = state.journal.Tracked();
+  CutRules rules{.removals_only = removals_only,
+                 .can_link = [&](const Node& node) { return state.CanLink(node); }};
+  if (request.force) {
+    for (Node* node : tracked) PassAsIs(state, *node);
+    rules.ignore_holds = true;
+    return TakeCut(tracked, rules);
+  }
+  const std::vector<Node*> published = ToPublish(state, request);
+  for (Node* node : published) PassAsIs(state, *node);
+  if (request.kind == FlushRequest::kPublish) rules.only = StandsAlone(state, request);
+  if (!rules.only) AddWhatIsUnfinished(state, request, moment, tracked, rules);
+  // A database cannot be left under an old name, or beside the side files of another.
+  for (const auto& [folder_id, name] : request.publish) {
+    const Node* folder = state.tree.Find(folder_id);
+    if (const Entry* entry = folder != nullptr ? Tree::FindEntry(*folder, name) : nullptr) {
+      rules.must_go.insert(entry);
+    }
+  }
+  for (const Node* node : published) {
+    for (; node != nullptr; node = Parent(*node)) {
+      for (const Entry& place : node->places) rules.must_go.insert(&place);
+      // The moves of folders go or wait together.
+      if (node->IsFolder() && node->OnDisk() && node->NamesPending()) rules.holding = false;
+    }
+  }
+  return TakeCut(tracked, rules);
+}
+
+}  // namespace tierfs

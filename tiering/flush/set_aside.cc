@@ -1,0 +1,56 @@
+#include "tiering/flush/set_aside.h"
+
+#include <unistd.h>
+
+#include "tiering/disk/layout.h"
+#include "tiering/flush/stage.h"
+#include "tiering/tree/vetting.h"
+
+namespace tierfs {
+
+Status WriteAside(Disk& disk, const std::string& top, const std::string& path,
+                  const Version& version, SyncBatch& batch) {
+  const std::string aside = JoinPath(top, path);
+  TRY(MakeFolders(disk, std::string(FolderOf(aside)), batch));
+  const Metadata metadata{S_IFREG | 0600, geteuid(), getegid(), true, version.mtime, version.mtime};
+  TRY(WriteVersion(disk, aside, version, metadata, [](uint64_t) {}));
+  batch.Add(aside);
+  batch.AddFolderOf(aside);
+  return {};
+}
+
+Result<std::vector<Left>> SetAside(State& state, Lock& lock) {
+  struct Item {
+    std::string top;
+    std::string path;
+    std::shared_ptr<Version> version;
+    const char* reason;
+  };
+  const std::string top = JoinPath(layout::kHeld, FormatStamp(state.clock.Wall()));
+  std::vector<Item> items;
+  for (const Node* node : state.journal.Tracked()) {
+    if (!node->IsFile() || !node->HasName()) continue;
+    const std::string path = PathNow(*node);
+    const char* held = HoldReason(*node);
+    const char* waits = "it belongs with files that are not complete";
+    if (node->version_dirty)
+      items.push_back({top, path, node->version, held != nullptr ? held : waits});
+    if (node->fallback) items.push_back({top + "-complete", path, node->fallback, waits});
+    if (const Draft* draft = node->draft(); draft != nullptr && draft->mutated) {
+      items.push_back({top + "-unfinished", path, draft->bytes, "it was still being written"});
+    }
+  }
+
+  const Unlocked unlocked(lock);
+  SyncBatch batch(state.disk);
+  std::vector<Left> left;
+  for (const Item& item : items) {
+    TRY(WriteAside(state.disk, item.top, item.path, *item.version, batch));
+    if (left.size() == Cut::kMostLeft) continue;
+    left.push_back({item.path, std::string(item.reason) + "; it is in " + item.top});
+  }
+  TRY(batch.Commit());
+  return left;
+}
+
+}  // namespace tierfs

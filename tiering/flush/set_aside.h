@@ -1,0 +1,17 @@
+#pragma once
+
+#include "tiering/disk/disk_util.h"
+#include "tiering/flush/cut.h"
+#include "tiering/state.h"
+
+namespace tierfs {
+
+// After the last flush: copies what is still only in RAM to .tierfs/held, so that nothing is
+// thrown away. Returns where each file went. The mount must be sealed; the lock may be dropped.
+Result<std::vector<Left>> SetAside(State& state, Lock& lock);
+
+// Writes one version below `top`, one of tierfs's own folders, as `path`.
+Status WriteAside(Disk& disk, const std::string& top, const std::string& path,
+                  const Version& version, SyncBatch& batch);
+
+}  // namespace tierfs

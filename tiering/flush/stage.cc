@@ -1,0 +1,82 @@
+#include "tiering/flush/stage.h"
+
+#include "tiering/tree/loader.h"
+
+namespace tierfs {
+namespace {
+
+Result<Stat> Create(Disk& disk, const StageItem& item, const std::string& path,
+                    const OnWritten& on_written) {
+  const CutNode& taken = *item.node;
+  Metadata metadata = taken.ToMetadata();
+  if (item.source != nullptr) {
+    Result<Xattrs> xattrs = disk.ReadXattrs(*item.source);
+    if (!xattrs && !IsMissing(xattrs) && !FailedWith(xattrs, EACCES)) return Fail(xattrs.error());
+    if (xattrs && !xattrs->empty()) {
+      DropCapabilities(*xattrs);
+      metadata.xattrs = std::move(*xattrs);
+    }
+  }
+  if (taken.version) return WriteVersion(disk, path, *taken.version, metadata, on_written);
+  // A device's number and a symlink's target never change, so they are read without the lock.
+  const std::string no_target;
+  const std::string& target = S_ISLNK(taken.mode) ? taken.node->extras->target : no_target;
+  TRY(disk.MakeNode(path, taken.mode, taken.node->attr.rdev, target));
+  return disk.SetMetadata(path, metadata);
+}
+
+Status Build(Disk& disk, const StageItem& item, SyncBatch& batch, const OnWritten& on_written) {
+  const std::string path = item.Path();
+  batch.Add(*item.folder);
+  if (item.node == nullptr) {
+    // If someone has removed the file beneath the mount, there is nothing left to rename.
+    Status linked = disk.Link(*item.source, path);
+    return IsMissing(linked) ? Status() : linked;
+  }
+  batch.Add(path);
+  // A folder gets its own mode and times after its contents.
+  if (S_ISDIR(item.node->mode)) return disk.MakeNode(path, S_IFDIR | 0700, 0, {});
+  TRY_VALUE(stat, Create(disk, item, path, on_written));
+  item.node->written = Identity::Of(stat);
+  item.node->blocks = stat.st_blocks;
+  return {};
+}
+
+Status FinishFolder(Disk& disk, const StageItem& item) {
+  TRY_VALUE(stat, disk.SetMetadata(item.Path(), item.node->ToMetadata()));
+  item.node->written = Identity::Of(stat);
+  item.node->blocks = stat.st_blocks;
+  return {};
+}
+
+}  // namespace
+
+Result<Stat> WriteVersion(Disk& disk, const std::string& path, const Version& version,
+                          const Metadata& metadata, const OnWritten& on_written) {
+  if (!version.spill) return disk.WriteFile(path, version.ram.ToImage(), metadata, on_written);
+  if (LinksSpill(disk, version)) {
+    TRY(disk.Link(version.spill->Path(), path));
+  } else {
+    TRY_VALUE(file, disk.Open(path, OpenMode::kCreate));
+    TRY(CopyVersion(version, *file));
+    on_written(version.size);
+  }
+  return disk.SetMetadata(path, metadata);
+}
+
+Status BuildStage(Disk& disk, const Plan& plan, SyncBatch& batch, const OnWritten& on_written) {
+  const auto name_failure = [&](const StageItem& item, const Status& status) -> Status {
+    if (status) return {};
+    return Fail(status.error().code, "flush", plan.Destination(item.Path()));
+  };
+  for (const StageItem& item : plan.items)
+    TRY(name_failure(item, Build(disk, item, batch, on_written)));
+  for (auto item = plan.items.rbegin(); item != plan.items.rend(); ++item) {
+    if (item->node != nullptr && S_ISDIR(item->node->mode)) {
+      TRY(name_failure(*item, FinishFolder(disk, *item)));
+    }
+  }
+  return {};
+}
+
+}  // namespace tierfs

@@ -1,0 +1,22 @@
+// Builds a plan's new files and folders under .tierfs/stage. Nothing that the user sees changes,
+// and no lock is needed.
+#pragma once
+
+#include "tiering/disk/disk_util.h"
+#include "tiering/flush/plan.h"
+
+namespace tierfs {
+
+// Fills in each new node's identity, and adds to `batch` what must be synced.
+Status BuildStage(Disk& disk, const Plan& plan, SyncBatch& batch, const OnWritten& on_written);
+
+// Whether staging links to the version's spill, and so writes nothing.
+inline bool LinksSpill(const Disk& disk, const Version& version) {
+  return version.spill && disk.traits().hard_links;
+}
+
+// Creates a file with a copy of the version.
+Result<Stat> WriteVersion(Disk& disk, const std::string& path, const Version& version,
+                          const Metadata& metadata, const OnWritten& on_written);
+
+}  // namespace tierfs

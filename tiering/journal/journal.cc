@@ -1,0 +1,207 @@
+#include "tiering/journal/journal.h"
+
+#include <fcntl.h>
+#include <xxhash.h>
+
+#include <algorithm>
+
+#include "tiering/base/codec.h"
+#include "tiering/base/log.h"
+#include "tiering/base/text.h"
+
+namespace tierfs {
+namespace {
+
+using records::Role;
+
+template <typename T>
+void Put(std::string& out, const T& record) {
+  Encoder encoder(out);
+  encoder.Put(T::kTag);
+  encoder.Put(record);
+}
+
+std::vector<records::Name> NamesOf(const auto& entries) {
+  std::vector<records::Name> names;
+  for (const Entry& entry : entries) names.push_back({entry.folder->id, *entry.name});
+  return names;
+}
+
+records::VersionState StateOf(const Node& node, Role role, const Version& version,
+                              std::span<const Extent> extents) {
+  records::VersionState state{.id = node.id,
+                              .role = role,
+                              .present = true,
+                              .serial = version.serial,
+                              .revision = version.revision,
+                              .size = version.size,
+                              .mtime = version.mtime,
+                              .spill = version.spill ? version.spill->number() : 0,
+                              .unwritten = version.unwritten,
+                              .broken = version.broken,
+                              .edited = version.edited,
+                              .as_is = version.as_is};
+  for (const Extent& extent : extents) {
+    state.extents.push_back({extent.index, extent.slot.position(), extent.slot.capacity(),
+                             extent.length, records::SampleOf(extent)});
+  }
+  return state;
+}
+
+}  // namespace
+
+uint32_t records::SampleOf(const Extent& extent) {
+  const uint32_t length = std::min(extent.length, 64U);
+  const char* data = extent.slot.data();
+  return XXH32(data + extent.length - length, length, XXH32(data, length, 0));
+}
+
+void Journal::Track(Node& node) {
+  const auto track = [&](Node& next) {
+    if (next.tracked) return;
+    next.tracked = true;
+    tracked_.push_back(next.id);
+  };
+  const auto track_folders_of = [&](const Node& child) {
+    for (const Entry& entry : child.names) track(*entry.folder);
+    for (const Entry& entry : child.places) track(*entry.folder);
+  };
+  track(node);
+  size_t next = tracked_.size();
+  track_folders_of(node);
+  for (; next < tracked_.size(); ++next) track_folders_of(tree_.Get(tracked_[next]));
+}
+
+void Journal::Record(Node& node) {
+  const size_t known = tracked_.size();
+  Track(node);
+  for (size_t i = known; i < tracked_.size(); ++i) {
+    if (tracked_[i] != node.id) Encode(tree_.Get(tracked_[i]));
+  }
+  Encode(node);
+}
+
+void Journal::Encode(const Node& node) {
+  records::NodeState state{node.id,           node.attr,           node.dirt,           node.disk,
+                           node.unseen_links, NamesOf(node.names), NamesOf(node.places)};
+  if (node.extras) {
+    state.target = node.extras->target;
+    state.xattrs = node.extras->xattrs;
+  }
+  Put(frame_, state);
+}
+
+void Journal::Record(const Node& node, Role role, const Version* version) {
+  Put(frame_, version == nullptr ? records::VersionState{.id = node.id, .role = role}
+                                 : StateOf(node, role, *version, version->ram.extents()));
+}
+
+void Journal::RecordEdit(const Node& node, uint64_t begin, uint64_t end) {
+  const Version& version = *node.version;
+  auto state = StateOf(node, Role::kCurrent, version, version.ram.ExtentsIn(begin, end));
+  state.first_index = begin / SlotPool::kChunkSize;
+  state.end_index = begin < end ? (end - 1) / SlotPool::kChunkSize + 1 : state.first_index;
+  Put(frame_, state);
+}
+
+void Journal::RecordOutcome(const records::Outcome& outcome) { Put(flush_records_, outcome); }
+
+void Journal::RecordPhase(records::Phase::Kind kind) {
+  Put(flush_records_, records::Phase{kind});
+  const size_t written = std::exchange(flush_records_written_, flush_records_.size());
+  Append(std::string_view(flush_records_).substr(written));
+  buffer_ = std::string();
+}
+
+void Journal::Commit() {
+  if (frame_.empty()) return;
+  Append(frame_);
+  frame_.clear();
+  if (size_ > std::max(2 * rewritten_size_, std::min(share_ / 2, 4 * kMiB))) Rewrite();
+}
+
+void Journal::Append(std::string_view payload) {
+  if (!file_) return;
+  buffer_.clear();
+  AppendFrame(buffer_, payload);
+  if (WriteAt(file_.get(), size_, buffer_)) {
+    size_ += buffer_.size();
+  } else {
+    Rewrite();
+  }
+}
+
+void Journal::Retrack() {
+  const std::vector<Node*> before = Tracked();
+  tracked_ = {};
+  for (Node* node : before) node->tracked = false;
+  for (Node* node : before) {
+    if (node->Pending()) Track(*node);
+  }
+  for (Node* node : before) {
+    if (!node->tracked && node->lookups == 0) tree_.Release(*node);
+  }
+  flush_records_ = std::string();
+  flush_records_written_ = 0;
+  Rewrite();
+}
+
+void Journal::Rewrite() {
+  std::erase_if(tracked_, [&](NodeId id) { return tree_.Find(id) == nullptr; });
+  Status written = WriteAll();
+  frame_.clear();
+  if (written) {
+    failure_.reset();
+    return;
+  }
+  // The old journal names slots that are about to be reused, so it must not be found.
+  unlinkat(ram_folder_, kFileName, 0);
+  unlinkat(ram_folder_, kNextFileName, 0);
+  file_ = Fd();
+  size_ = rewritten_size_ = 0;
+  if (!failure_) LogError("cannot write the journal: " + written.error().Message());
+  failure_ = Error{written.error().code, "write the RAM tier's journal"};
+}
+
+Status Journal::WriteAll() {
+  TRY_VALUE(file, OpenAt(ram_folder_, kNextFileName, O_WRONLY | O_CREAT | O_TRUNC, 0600));
+  uint64_t size = 0;
+  buffer_ = FileHeader(records::kJournalFormat);
+  const auto write = [&](std::string_view payload) -> Status {
+    AppendFrame(buffer_, payload);
+    TRY(WriteAt(file.get(), size, buffer_));
+    size += buffer_.size();
+    buffer_.clear();
+    return {};
+  };
+  frame_.clear();
+  for (const NodeId id : tracked_) {
+    const Node& node = tree_.Get(id);
+    Encode(node);
+    if (node.version_dirty) Record(node, Role::kCurrent, node.version.get());
+    if (node.fallback) Record(node, Role::kFallback, node.fallback.get());
+    if (const Draft* draft = node.draft(); draft != nullptr && draft->candidate) {
+      Record(node, Role::kCandidate, draft->bytes.get());
+    }
+    if (frame_.size() < 16 * kKiB) continue;
+    TRY(write(frame_));
+    frame_.clear();
+  }
+  TRY(write(frame_));
+  TRY(write(std::string_view(flush_records_).substr(0, flush_records_written_)));
+  if (renameat(ram_folder_, kNextFileName, ram_folder_, kFileName) != 0) return FailErrno("rename");
+  file_ = std::move(file);
+  size_ = rewritten_size_ = size;
+  return {};
+}
+
+std::vector<Node*> Journal::Tracked() const {
+  std::vector<Node*> nodes;
+  nodes.reserve(tracked_.size());
+  for (const NodeId id : tracked_) {
+    if (Node* node = tree_.Find(id)) nodes.push_back(node);
+  }
+  return nodes;
+}
+
+}  // namespace tierfs

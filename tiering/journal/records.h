@@ -1,0 +1,113 @@
+// The journal's records. Each gives the present state of something, so the last one wins and
+// reading one twice is harmless.
+#pragma once
+
+#include "tiering/base/frames.h"
+#include "tiering/tree/node.h"
+
+namespace tierfs::records {
+
+constexpr FileFormat kJournalFormat{"tierfs journal\n", 1, "the RAM tier's journal"};
+
+enum class Tag : uint8_t { kNode, kVersion, kOutcome, kPhase };
+
+struct Name {
+  NodeId folder = 0;
+  std::string name;
+
+  static auto Fields(auto& self) { return std::tie(self.folder, self.name); }
+};
+
+// The folders that it names have records too.
+struct NodeState {
+  static constexpr Tag kTag = Tag::kNode;
+
+  NodeId id = 0;
+  Attributes attr;
+  Dirt dirt;
+  Identity disk;
+  uint32_t unseen_links = 0;
+  std::vector<Name> names;
+  std::vector<Name> places;
+  std::string target;
+  std::optional<Xattrs> xattrs;
+
+  static auto Fields(auto& self) {
+    return std::tie(self.id, self.attr, self.dirt, self.disk, self.unseen_links, self.names,
+                    self.places, self.target, self.xattrs);
+  }
+};
+
+enum class Role : uint8_t { kCurrent, kFallback, kCandidate };
+
+// A checksum of the extent's two ends. It shows, at next to no cost, that a journal which has lost
+// its end names a slot that was reused.
+uint32_t SampleOf(const Extent& extent);
+
+struct ExtentState {
+  uint64_t index = 0;
+  uint64_t position = 0;
+  uint32_t capacity = 0;
+  uint32_t length = 0;
+  uint32_t sample = 0;  // SampleOf() the extent.
+
+  static auto Fields(auto& self) {
+    return std::tie(self.index, self.position, self.capacity, self.length, self.sample);
+  }
+};
+
+// `extents` replace those of the earlier record whose index is in [first_index, end_index).
+struct VersionState {
+  static constexpr Tag kTag = Tag::kVersion;
+
+  NodeId id = 0;
+  Role role = Role::kCurrent;
+  bool present = false;
+  uint64_t serial = 0;
+  uint32_t revision = 0;
+  uint64_t size = 0;
+  FileTime mtime = 0;
+  uint64_t spill = 0;
+  bool unwritten = false;
+  bool broken = false;
+  bool edited = false;
+  bool as_is = false;
+  uint64_t first_index = 0;
+  uint64_t end_index = UINT64_MAX;
+  std::vector<ExtentState> extents;
+
+  static auto Fields(auto& self) {
+    return std::tie(self.id, self.role, self.present, self.serial, self.revision, self.size,
+                    self.mtime, self.spill, self.unwritten, self.broken, self.edited, self.as_is,
+                    self.first_index, self.end_index, self.extents);
+  }
+};
+
+// What the disk has of a node once the flush in progress is applied.
+struct Outcome {
+  static constexpr Tag kTag = Tag::kOutcome;
+
+  NodeId id = 0;
+  Identity disk;
+  uint32_t unseen_links = 0;
+  std::vector<Name> places;
+  uint64_t serial = 0;  // Of the version that the flush wrote, or 0.
+  uint32_t revision = 0;
+
+  static auto Fields(auto& self) {
+    return std::tie(self.id, self.disk, self.unseen_links, self.places, self.serial, self.revision);
+  }
+};
+
+// kPrepared follows a flush's outcomes and comes before its intent record. kCommitted comes after
+// the intent record and before the first step. The outcomes hold only with kCommitted.
+struct Phase {
+  static constexpr Tag kTag = Tag::kPhase;
+  enum Kind : uint8_t { kPrepared, kCommitted };
+
+  Kind kind = kPrepared;
+
+  static auto Fields(auto& self) { return std::tie(self.kind); }
+};
+
+}  // namespace tierfs::records

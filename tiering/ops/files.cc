@@ -1,0 +1,286 @@
+#include "tiering/ops/files.h"
+
+#include <fcntl.h>
+
+#include "tiering/flush/flusher.h"
+#include "tiering/ops/drafts.h"
+#include "tiering/ops/side_files.h"
+#include "tiering/tree/loader.h"
+#include "tiering/tree/vetting.h"
+
+namespace tierfs {
+namespace {
+
+bool StartsASave(int flags) {
+  return (flags & (O_TRUNC | O_EXCL)) != 0 ||
+         ((flags & O_ACCMODE) == O_WRONLY && (flags & O_APPEND) == 0);
+}
+
+// Takes the two locks that a change to a file's bytes needs, in their order.
+struct WriteLocks {
+  WriteLocks(State& shared, const Handle& handle) : io(handle.file->io), state(shared.mutex) {}
+
+  std::unique_lock<std::shared_mutex> io;
+  Lock state;
+};
+
+}  // namespace
+
+Opened Files::NewHandle(Node& node, int flags) {
+  const bool writable = (flags & O_ACCMODE) != O_RDONLY;
+  Opened opened{.handle = new Handle{&node, Tree::Attach(node), writable},
+                .privileged = (node.attr.mode & (S_ISUID | S_ISGID)) != 0,
+                .cache_is_valid = !node.cache_is_stale};
+  // An open that does not keep the cache drops it.
+  if (!writable) node.cache_is_stale = false;
+  return opened;
+}
+
+Result<Opened> Files::Create(NodeId folder_id, std::string_view name, const NewNode& wanted,
+                             int flags) {
+  Lock lock(state_.mutex);
+  Node& folder = state_.tree.Get(folder_id);
+  if ((flags & O_ACCMODE) == O_RDWR) {
+    TRY_VALUE(side_file, side_files_.CreateOnDisk(lock, folder, name, wanted));
+    if (side_file != nullptr) {
+      Opened opened = NewHandle(*side_file, flags);
+      side_file->open->log = true;
+      opened.info = Refer(*side_file);
+      return opened;
+    }
+  }
+  TRY(names_.CheckVacant(lock, folder, name));
+
+  Change change(state_);
+  Node& node = names_.Add(change, folder, name, wanted);
+  Opened opened = NewHandle(node, flags);
+  opened.is_save = StartsASave(flags);
+  auto bytes = std::make_shared<Version>(Version{.mtime = change.now(), .edited = true});
+  if (!opened.is_save && (flags & O_APPEND) != 0) {
+    InstallVersion(change, node, std::move(bytes));
+  } else {
+    BeginDraft(change, *opened.handle, std::move(bytes), opened.is_save);
+  }
+  opened.info = Refer(node);
+  return opened;
+}
+
+Result<Opened> Files::Open(NodeId id, int flags) {
+  const bool truncates = (flags & O_TRUNC) != 0;
+  Lock lock(state_.mutex);
+  Node& node = state_.tree.Get(id);
+  if (!node.IsFile()) return Fail(node.IsFolder() ? EISDIR : EINVAL);
+  if (truncates) TRY(flusher_.MakeJournalRoom(lock));
+  if (truncates || (flags & O_ACCMODE) != O_RDONLY) TRY(state_.CheckWritable(node));
+  // The file was replaced since the kernel looked it up, and its bytes are gone or going.
+  if (node.names.empty() && !node.open && !node.version_dirty && (node.frozen || !node.OnDisk())) {
+    return Fail(ESTALE);
+  }
+  Opened opened = NewHandle(node, flags);
+  if (!truncates) return opened;
+
+  // A flush replaces a file by renaming. Where it could not, the file is rewritten in place.
+  opened.is_save = !node.HasName() || state_.CanChange(*Parent(node));
+  lock.unlock();
+  const Status begun = opened.is_save ? BeginSave(*opened.handle)
+                                      : Mutate(*opened.handle, {.kind = Mutation::Kind::kResize});
+  if (!begun) {
+    Release(opened.handle);
+    return Fail(begun.error());
+  }
+  return opened;
+}
+
+Status Files::BeginSave(Handle& handle) {
+  WriteLocks locks(state_, handle);
+  Node& node = *handle.node;
+  // RELEASE of the save before may still be on its way.
+  const bool earlier_is_finished = node.draft() != nullptr && node.draft()->LooksFinished();
+  if (earlier_is_finished) CheckDraft(locks.state, node);
+  TRY(state_.CheckWritable(node));
+  Change change(state_);
+  if (earlier_is_finished) FinishDraft(change, node);
+  BeginDraft(change, handle, std::make_shared<Version>(), true);
+  return {};
+}
+
+Status Files::Close(Handle& handle, uint64_t owner) {
+  {
+    const Lock lock(state_.mutex);
+    if (!handle.in_draft) return {};
+  }
+  const WriteLocks locks(state_, handle);
+  // A forked child that exits or execs closes its copy of the descriptor, in mid-save.
+  if (!handle.in_draft || (handle.last_writer != 0 && handle.last_writer != owner)) return {};
+  if (state_.sealed && !handle.closed) return Fail(EIO);
+  handle.closed = true;
+  OfferCandidate(state_, *handle.node);
+  return {};
+}
+
+void Files::Release(Handle* released) {
+  const std::unique_ptr<Handle> handle(released);
+  Node& node = *handle->node;
+  Lock lock(state_.mutex);
+  if (handle->in_draft) {
+    lock.unlock();
+    WriteLocks locks(state_, *handle);
+    const bool was_last = LeaveDraft(*handle);
+    // After the seal, a writer that had not closed was refused the rest of its bytes.
+    const bool cut_off = state_.sealed && !handle->closed;
+    if (was_last && !cut_off) {
+      CheckDraft(locks.state, node);
+      Change change(state_);
+      state_.NoteSave();
+      FinishDraft(change, node);
+    } else if (node.draft() != nullptr && cut_off) {
+      Tree::Attach(node);  // Keeps the draft for the last flush to set aside.
+    } else if (node.draft() != nullptr) {
+      OfferCandidate(state_, node);
+    }
+    locks.io.unlock();
+    lock = std::move(locks.state);
+    ExaminePredecessors(state_, lock, node);
+  }
+  state_.tree.Detach(node);
+  state_.tree.Collect();
+  if (state_.spills.NeedsSweep()) state_.schedule.notify_all();
+  lock.unlock();  // The handle may hold the last reference to a file on disk.
+}
+
+// Calls one of the two, without State::mutex, on the bytes that programs see.
+template <typename InRam, typename OnDisk>
+auto Files::WithBytes(Handle& handle, InRam in_ram, OnDisk on_disk) {
+  using Outcome = std::invoke_result_t<OnDisk, DiskFile&>;
+  const std::shared_lock io(handle.file->io);
+  Lock lock(state_.mutex);
+  Node& node = *handle.node;
+  const std::shared_ptr<Version> version =
+      node.draft() != nullptr ? node.draft()->bytes : node.version;
+  if (version) {
+    lock.unlock();
+    if (!version->spill) return Outcome(in_ram(version->ram));
+    return version->spill->Open().and_then([&](const auto& file) { return on_disk(*file); });
+  }
+  if (const auto thawed = WaitUntilThawed(state_, lock, node); !thawed) {
+    return Outcome(Fail(thawed.error()));
+  }
+  const Lease lease(state_, node);
+  return WithoutLock(lock, [&] {
+    return lease.Open(OpenMode::kRead).and_then([&](const auto& file) { return on_disk(*file); });
+  });
+}
+
+Status Files::Read(Handle& handle, uint64_t offset, size_t length, const Sink& sink) {
+  const auto in_ram = [&](const RamBytes& bytes) {
+    sink(bytes.Gather(offset, length));
+    return Status();
+  };
+  return WithBytes(handle, in_ram, [&](DiskFile& file) -> Status {
+    thread_local std::string buffer;
+    if (buffer.size() < length) buffer.resize(length);
+    TRY_VALUE(count, file.Read(offset, std::span(buffer).first(length)));
+    const std::string_view bytes(buffer.data(), count);
+    sink({&bytes, 1});
+    return {};
+  });
+}
+
+Result<uint64_t> Files::Seek(Handle& handle, uint64_t offset, int whence) {
+  if (whence != SEEK_DATA && whence != SEEK_HOLE) return Fail(EINVAL);
+  return WithBytes(
+      handle, [&](const RamBytes& bytes) { return bytes.Seek(offset, whence); },
+      [&](DiskFile& file) { return file.Seek(offset, whence); });
+}
+
+Status Files::Mutate(Handle& handle, const Mutation& mutation, const WriteOrigin& origin) {
+  constexpr int kModes = FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE;
+  if ((mutation.mode & ~kModes) != 0) return Fail(EOPNOTSUPP);
+  WriteLocks locks(state_, handle);
+  handle.node->cache_is_stale = true;
+  return Writer(state_, kept_, locks.state, handle, mutation).Apply(origin);
+}
+
+Status Files::Truncate(NodeId id, uint64_t size) {
+  TRY_VALUE(opened, Open(id, size == 0 ? O_WRONLY | O_TRUNC : O_WRONLY));
+  Status resized;
+  if (size > 0) resized = Mutate(*opened.handle, {.kind = Mutation::Kind::kResize, .offset = size});
+  if (resized) resized = Close(*opened.handle, 0);
+  Release(opened.handle);
+  return resized;
+}
+
+Result<uint64_t> Files::Copy(Handle& from, uint64_t from_offset, Handle& to, uint64_t to_offset,
+                             uint64_t length) {
+  // The caller cannot be interrupted while it waits, and calls again after a short count.
+  length = std::min(length, 64 * kMiB);
+  std::string buffer;
+  uint64_t done = 0;
+  while (done < length) {
+    buffer.clear();
+    Status step = Read(from, from_offset + done, std::min(length - done, kMiB), [&](auto views) {
+      for (const std::string_view view : views) buffer += view;
+    });
+    if (step && !buffer.empty()) step = Mutate(to, {.offset = to_offset + done, .bytes = buffer});
+    if (!step && done == 0) return Fail(step.error());
+    if (!step || buffer.empty()) break;
+    done += buffer.size();
+  }
+  return done;
+}
+
+Status Files::SyncSave(Handle& handle) {
+  {
+    WriteLocks locks(state_, handle);
+    Node& node = *handle.node;
+    if (state_.sealed) return Fail(EIO);
+    if (state_.settings.fsync == FsyncMode::kRam) {
+      if (node.draft() != nullptr) OfferSyncedDraft(state_, node);
+      return {};
+    }
+    if (node.draft() != nullptr) {
+      CheckDraft(locks.state, node);
+      Change change(state_);
+      FinishDraft(change, node);
+    }
+  }
+  TRY(flusher_.Flush({.kind = FlushRequest::kAtOnce}));
+  return {};
+}
+
+Status Files::Sync(Handle& handle) {
+  Node& node = *handle.node;
+  Lock lock(state_.mutex);
+  const auto is_saved = [&] {
+    if (node.draft() != nullptr) return node.draft()->is_save;
+    return node.version_dirty && !node.version->edited;
+  };
+  if (!node.HasName()) return {};
+  if (is_saved()) return WithoutLock(lock, [&] { return SyncSave(handle); });
+  if (node.open->edited || node.version_dirty || state_.settings.fsync == FsyncMode::kDisk) {
+    TRY(side_files_.Publish(lock, node));
+  }
+  TRY(WaitUntilThawed(state_, lock, node));
+  // Another program may have started a save since, but an edit must be on disk by now.
+  if (!node.HasName() || is_saved()) return {};
+  if (!node.OnDisk() || node.version_dirty) return Fail(EIO, "publish", PathNow(node));
+  const Lease lease(state_, node);
+  return WithoutLock(lock, [&]() -> Status {
+    TRY_VALUE(file, lease.Open(OpenMode::kRead));
+    return file->Sync();
+  });
+}
+
+Status Files::SyncFolder(NodeId id) {
+  if (state_.settings.fsync == FsyncMode::kDisk)
+    TRY(flusher_.Flush({.kind = FlushRequest::kAtOnce}));
+  Lock lock(state_.mutex);
+  Node& folder = state_.tree.Get(id);
+  if (!folder.changed_on_disk) return {};
+  TRY(WaitUntilThawed(state_, lock, folder));
+  if (!folder.OnDisk()) return {};
+  const Lease lease(state_, folder);
+  return WithoutLock(lock, [&] { return state_.disk.Sync(lease.path()); });
+}
+
+}  // namespace tierfs

@@ -1,0 +1,58 @@
+// The operations on a file's bytes. The caller has checked the user's rights.
+#pragma once
+
+#include "tiering/ops/names.h"
+#include "tiering/ops/writer.h"
+
+namespace tierfs {
+
+struct Opened {
+  Handle* handle = nullptr;  // Owned by the caller until Release().
+  NodeInfo info;             // From Create() only.
+  bool is_save = false;
+  bool privileged = false;  // It has a set-id bit, which a write must clear.
+  bool cache_is_valid = false;
+};
+
+class Files {
+ public:
+  using Sink = std::function<void(std::span<const std::string_view>)>;
+
+  Files(State& state, Names& names, SideFiles& side_files, Flusher& flusher, Kept& kept)
+      : state_(state), names_(names), side_files_(side_files), flusher_(flusher), kept_(kept) {}
+
+  // `flags` are those of open(2).
+  Result<Opened> Create(NodeId folder, std::string_view name, const NewNode& wanted, int flags);
+  Result<Opened> Open(NodeId id, int flags);
+  // One descriptor was closed, by the descriptor table `owner`. More may be open.
+  Status Close(Handle& handle, uint64_t owner);
+  // The last descriptor and mapping are gone.
+  void Release(Handle* handle);
+
+  // Calls `sink` once, unless it fails. The views are good only during that call.
+  Status Read(Handle& handle, uint64_t offset, size_t length, const Sink& sink);
+  Result<uint64_t> Seek(Handle& handle, uint64_t offset, int whence);
+
+  Status Mutate(Handle& handle, const Mutation& mutation, const WriteOrigin& origin = {});
+  Status Truncate(NodeId id, uint64_t size);  // By path.
+  Result<uint64_t> Copy(Handle& from, uint64_t from_offset, Handle& to, uint64_t to_offset,
+                        uint64_t length);
+
+  Status Sync(Handle& handle);
+  Status SyncFolder(NodeId id);
+
+ private:
+  Opened NewHandle(Node& node, int flags);
+  Status BeginSave(Handle& handle);
+  Status SyncSave(Handle& handle);
+  template <typename InRam, typename OnDisk>
+  auto WithBytes(Handle& handle, InRam in_ram, OnDisk on_disk);
+
+  State& state_;
+  Names& names_;
+  SideFiles& side_files_;
+  Flusher& flusher_;
+  Kept& kept_;
+};
+
+}  // namespace tierfs

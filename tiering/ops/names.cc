@@ -1,0 +1,270 @@
+#include "tiering/ops/names.h"
+
+#include <algorithm>
+#include <cstdio>
+
+#include "tiering/disk/layout.h"
+#include "tiering/flush/flusher.h"
+#include "tiering/ops/drafts.h"
+#include "tiering/ops/side_files.h"
+#include "tiering/tree/loader.h"
+#include "tiering/tree/vetting.h"
+
+namespace tierfs {
+namespace {
+
+constexpr size_t kMostUnlinked = 4;
+// Each change to a file writes all its names to the journal. ext4 allows 65,000 on disk.
+constexpr uint32_t kMostLinks = 1000;
+
+bool IsAbove(const Node& ancestor, const Node* node) {
+  while (node != nullptr && node != &ancestor) node = Parent(*node);
+  return node != nullptr;
+}
+
+Status CheckNewName(const Node& folder, std::string_view name) {
+  if (!folder.HasName()) return Fail(ENOENT);
+  if (folder.id == kRootId && name == layout::kOwn) return Fail(EPERM);
+  return {};
+}
+
+// A filesystem that does not count subfolders gives every folder one link.
+void CountSubfolder(Node& folder, int difference) {
+  if (folder.attr.nlink > 1) folder.attr.nlink = std::max(2U, folder.attr.nlink + difference);
+}
+
+}  // namespace
+
+NodeInfo Refer(Node& node) {
+  ++node.lookups;
+  return {node.id, node.ToStat()};
+}
+
+Attributes NewAttributes(const Node& folder, const NewNode& wanted, FileTime now) {
+  const bool is_folder = S_ISDIR(wanted.mode);
+  const bool inherits = (folder.attr.mode & S_ISGID) != 0;
+  return {.mode = wanted.mode | (inherits && is_folder ? S_ISGID : 0),
+          .uid = wanted.owner.uid,
+          .gid = inherits ? folder.attr.gid : wanted.owner.gid,
+          .nlink = is_folder ? 2U : 1U,
+          .rdev = wanted.device,
+          .size = is_folder ? 4096 : wanted.target.size(),
+          .atime = now,
+          .mtime = now,
+          .ctime = now};
+}
+
+Result<NodeInfo> Names::Lookup(NodeId folder, std::string_view name) {
+  Lock lock(state_.mutex);
+  TRY_VALUE(node, LoadChild(state_, lock, state_.tree.Get(folder), name));
+  if (node == nullptr) return Fail(ENOENT);
+  const NodeInfo info = Refer(*node);
+  state_.tree.Collect();
+  return info;
+}
+
+void Names::Forget(NodeId id, uint64_t references) {
+  const Lock lock(state_.mutex);
+  Node* node = state_.tree.Find(id);
+  if (node == nullptr) return;
+  node->lookups -= std::min(node->lookups, references);
+  state_.tree.Release(*node);
+  state_.tree.Collect();
+  if (state_.spills.NeedsSweep()) state_.schedule.notify_all();
+}
+
+Result<std::vector<DirEntry>> Names::List(NodeId id) {
+  Lock lock(state_.mutex);
+  Node& folder = state_.tree.Get(id);
+  TRY_VALUE(listing, ListFolder(state_, lock, folder));
+  const Node* parent = Parent(folder);
+  listing.insert(listing.begin(),
+                 {{".", folder.number, S_IFDIR},
+                  {"..", (parent != nullptr ? parent : &folder)->number, S_IFDIR}});
+  return std::move(listing);
+}
+
+Result<std::string> Names::ReadLink(NodeId id) {
+  const Lock lock(state_.mutex);
+  const Node& node = state_.tree.Get(id);
+  if (!S_ISLNK(node.attr.mode)) return Fail(EINVAL);
+  return node.extras->target;
+}
+
+Status Names::CheckVacant(Lock& lock, Node& folder, std::string_view name) {
+  TRY(flusher_.MakeJournalRoom(lock));
+  TRY_VALUE(existing, LoadChild(state_, lock, folder, name));
+  if (existing != nullptr) return Fail(EEXIST);
+  TRY(CheckNewName(folder, name));
+  return state_.CheckWritable(folder);
+}
+
+void Names::Bind(Change& change, Node& folder, std::string_view name, Node* node) {
+  Entry& entry = Tree::EnsureEntry(folder, name);
+  for (const auto& [changed, difference] : {std::pair(entry.now, -1), std::pair(node, 1)}) {
+    if (changed == nullptr) continue;
+    if (changed->IsFolder()) CountSubfolder(folder, difference);
+    changed->attr.ctime = change.now();
+    change.Touch(*changed);
+  }
+  state_.tree.SetNow(entry, node);
+  state_.tree.Prune(entry);
+  change.TouchFolder(folder);
+}
+
+Node& Names::Add(Change& change, Node& folder, std::string_view name, const NewNode& wanted) {
+  Node& node = state_.tree.Create(NewAttributes(folder, wanted, change.now()));
+  if (S_ISLNK(wanted.mode)) node.EnsureExtras().target = wanted.target;
+  if (node.IsFolder()) {
+    node.folder->complete = true;
+    node.folder->born = state_.clock.Now();
+  }
+  Bind(change, folder, name, &node);
+
+  const auto earlier = std::ranges::find_if(state_.unlinked, [&](const Unlinked& unlinked) {
+    return unlinked.folder == folder.id && unlinked.name == name;
+  });
+  if (earlier != state_.unlinked.end()) {
+    if (node.IsFile()) change.SetFallback(node, earlier->version);
+    state_.unlinked.erase(earlier);
+  }
+  return node;
+}
+
+Result<NodeInfo> Names::Make(NodeId folder_id, std::string_view name, const NewNode& wanted) {
+  Lock lock(state_.mutex);
+  Node& folder = state_.tree.Get(folder_id);
+  TRY(CheckVacant(lock, folder, name));
+  Change change(state_);
+  state_.NoteSave();
+  Node& node = Add(change, folder, name, wanted);
+  if (node.IsFile())
+    InstallVersion(change, node, std::make_shared<Version>(Version{.mtime = change.now()}));
+  return Refer(node);
+}
+
+Result<NodeInfo> Names::Link(NodeId id, NodeId folder_id, std::string_view name) {
+  Lock lock(state_.mutex);
+  Node& node = state_.tree.Get(id);
+  Node& folder = state_.tree.Get(folder_id);
+  TRY(CheckVacant(lock, folder, name));
+  if (node.foreign) return Fail(EXDEV);
+  if (!state_.CanLink(node)) return Fail(EPERM);
+  if (node.names.empty()) return Fail(ENOENT);
+  if (node.attr.nlink - node.unseen_links >= kMostLinks) return Fail(EMLINK);
+  Change change(state_);
+  state_.NoteSave();
+  ++node.attr.nlink;
+  Bind(change, folder, name, &node);
+  return Refer(node);
+}
+
+void Names::Remove(Change& change, Node& folder, std::string_view name) {
+  Node& node = *Tree::Child(folder, name);
+  node.attr.nlink = node.IsFolder() ? 0 : std::max(node.attr.nlink, 1U) - 1;
+  Bind(change, folder, name, nullptr);
+  MarkReused(&folder);
+}
+
+Status Names::Unlink(NodeId folder_id, std::string_view name) {
+  Lock lock(state_.mutex);
+  Node& folder = state_.tree.Get(folder_id);
+  std::ignore = flusher_.MakeJournalRoom(lock);  // Removing is how a full disk is emptied.
+  TRY_VALUE(done, side_files_.UnlinkOnDisk(lock, folder, name));
+  if (done) return {};
+  TRY_VALUE(node, LoadChild(state_, lock, folder, name));
+  if (node == nullptr) return Fail(ENOENT);
+  if (node->IsFolder()) return Fail(EISDIR);
+  TRY(state_.CheckWritable(folder));
+
+  Change change(state_);
+  state_.NoteSave();
+  if (auto last = LastComplete(*node); last && node->attr.nlink == 1) {
+    if (state_.unlinked.size() == kMostUnlinked) state_.unlinked.pop_front();
+    if (state_.unlinked.empty()) state_.schedule.notify_all();
+    state_.unlinked.push_back({folder.id, std::string(name), std::move(last), state_.clock.Now()});
+  }
+  Remove(change, folder, name);
+  return {};
+}
+
+Status Names::CheckEmpty(Lock& lock, Node& folder) {
+  TRY_VALUE(listing, ListFolder(state_, lock, folder));
+  const auto taken = [](const auto& named) { return named.second.now != nullptr; };
+  if (!listing.empty() || std::ranges::any_of(folder.folder->entries, taken))
+    return Fail(ENOTEMPTY);
+  return {};
+}
+
+Status Names::RemoveFolder(NodeId folder_id, std::string_view name) {
+  Lock lock(state_.mutex);
+  std::ignore = flusher_.MakeJournalRoom(lock);
+  const Tree::Hold hold(state_.tree);
+  Node& folder = state_.tree.Get(folder_id);
+  TRY_VALUE(node, LoadChild(state_, lock, folder, name));
+  if (node == nullptr) return Fail(ENOENT);
+  TRY(CheckEmpty(lock, *node));
+  if (Tree::Child(folder, name) != node) return Fail(ENOENT);
+  TRY(state_.CheckWritable(*node));
+  Change change(state_);
+  state_.NoteSave();
+  Remove(change, folder, name);
+  return {};
+}
+
+Status Names::CheckRename(Lock& lock, Node& from, std::string_view from_name, Node& to,
+                          std::string_view to_name, unsigned flags) {
+  if (flags != 0 && flags != RENAME_NOREPLACE && flags != RENAME_EXCHANGE) return Fail(EINVAL);
+  TRY_VALUE(source, LoadChild(state_, lock, from, from_name));
+  TRY_VALUE(target, LoadChild(state_, lock, to, to_name));
+  if (source == nullptr || (target == nullptr && flags == RENAME_EXCHANGE)) return Fail(ENOENT);
+  if (target != nullptr && flags == RENAME_NOREPLACE) return Fail(EEXIST);
+  if (IsAbove(*source, &to)) return Fail(EINVAL);
+  if (target != nullptr && IsAbove(*target, &from)) {
+    return Fail(flags == RENAME_EXCHANGE ? EINVAL : ENOTEMPTY);
+  }
+  if (target != nullptr && target != source && flags != RENAME_EXCHANGE) {
+    if (source->IsFolder() != target->IsFolder())
+      return Fail(source->IsFolder() ? ENOTDIR : EISDIR);
+    if (target->IsFolder()) TRY(CheckEmpty(lock, *target));
+  }
+  // The kernel keeps both folders locked, but the lock here was dropped.
+  if (Tree::Child(from, from_name) != source || Tree::Child(to, to_name) != target) {
+    return Fail(ESTALE);
+  }
+  TRY(CheckNewName(to, to_name));
+  if (target != nullptr) TRY(state_.CheckWritable(*target));
+  TRY(state_.CheckWritable(*source));
+  return state_.CheckWritable(to);
+}
+
+Status Names::Rename(NodeId from_folder, std::string_view from_name, NodeId to_folder,
+                     std::string_view to_name, unsigned flags) {
+  Lock lock(state_.mutex);
+  TRY(flusher_.MakeJournalRoom(lock));
+  const Tree::Hold hold(state_.tree);
+  Node& from = state_.tree.Get(from_folder);
+  Node& to = state_.tree.Get(to_folder);
+  TRY(CheckRename(lock, from, from_name, to, to_name, flags));
+  Node& source = *Tree::Child(from, from_name);
+  Node* target = Tree::Child(to, to_name);
+  if (target == &source) return {};
+  {
+    Change change(state_);
+    state_.NoteSave();
+    const bool replaces = target != nullptr && flags != RENAME_EXCHANGE;
+    const std::shared_ptr<Version> displaced = replaces ? LastComplete(*target) : nullptr;
+    if (replaces) Remove(change, to, to_name);
+    Bind(change, from, from_name, replaces ? nullptr : target);
+    Bind(change, to, to_name, &source);
+    // The source may be unfinished or a fragment, and then the name falls back on what it had.
+    const bool unproven = source.version_dirty || (source.draft() != nullptr && !source.OnDisk());
+    if (displaced && !target->HasName() && unproven && !LastComplete(source)) {
+      change.SetFallback(source, displaced);
+    }
+  }
+  ExaminePredecessors(state_, lock, source);
+  return {};
+}
+
+}  // namespace tierfs

@@ -1,0 +1,64 @@
+// The operations on names. They change the tree and the journal, and leave the disk to a flush.
+// The caller has checked the user's rights, and holds a reference to each node that it passes.
+#pragma once
+
+#include "tiering/change.h"
+
+namespace tierfs {
+
+class Flusher;
+class SideFiles;
+
+// A call that returns one counts as a reference to the node, until Forget().
+struct NodeInfo {
+  NodeId id = 0;
+  Stat stat{};
+};
+
+struct NewNode {
+  mode_t mode = 0;  // With the type.
+  Credentials owner;
+  dev_t device = 0;
+  std::string target;  // Of a symlink.
+};
+
+NodeInfo Refer(Node& node);
+// The attributes that a file made now in `folder` gets.
+Attributes NewAttributes(const Node& folder, const NewNode& wanted, FileTime now);
+
+class Names {
+ public:
+  Names(State& state, Flusher& flusher, SideFiles& side_files)
+      : state_(state), flusher_(flusher), side_files_(side_files) {}
+
+  Result<NodeInfo> Lookup(NodeId folder, std::string_view name);
+  void Forget(NodeId id, uint64_t references);
+  Result<std::vector<DirEntry>> List(NodeId folder);  // With . and .. first.
+  Result<std::string> ReadLink(NodeId id);
+
+  Result<NodeInfo> Make(NodeId folder, std::string_view name, const NewNode& wanted);
+  Result<NodeInfo> Link(NodeId id, NodeId folder, std::string_view name);
+  Status Unlink(NodeId folder, std::string_view name);
+  Status RemoveFolder(NodeId folder, std::string_view name);
+  // `flags` are those of renameat2.
+  Status Rename(NodeId from_folder, std::string_view from_name, NodeId to_folder,
+                std::string_view to_name, unsigned flags);
+
+  // The two halves of Make(), for a file that is opened as it is made. The lock must be held
+  // from the end of the first through the second.
+  Status CheckVacant(Lock& lock, Node& folder, std::string_view name);
+  Node& Add(Change& change, Node& folder, std::string_view name, const NewNode& wanted);
+
+ private:
+  Status CheckEmpty(Lock& lock, Node& folder);
+  Status CheckRename(Lock& lock, Node& from, std::string_view from_name, Node& to,
+                     std::string_view to_name, unsigned flags);
+  void Bind(Change& change, Node& folder, std::string_view name, Node* node);
+  void Remove(Change& change, Node& folder, std::string_view name);
+
+  State& state_;
+  Flusher& flusher_;
+  SideFiles& side_files_;
+};
+
+}  // namespace tierfs

@@ -1,0 +1,280 @@
+#include "tiering/ops/writer.h"
+
+#include <array>
+
+#include "tiering/disk/disk_util.h"
+#include "tiering/flush/kept.h"
+#include "tiering/ops/drafts.h"
+#include "tiering/tree/loader.h"
+#include "tiering/tree/vetting.h"
+
+namespace tierfs {
+namespace {
+
+// Null if the file is not a zip archive, or does not fit.
+Result<std::shared_ptr<Version>> ReadArchive(DiskFile& file, SlotPool& pool) {
+  std::array<char, 4> signature{};
+  TRY(file.Read(0, signature));
+  if (std::string_view(signature.data(), signature.size()) != "PK\3\4") return nullptr;
+  TRY_VALUE(stat, file.GetStat());
+  if (static_cast<uint64_t>(stat.st_size) > pool.free_bytes()) return nullptr;
+
+  auto version = std::make_shared<Version>();
+  Retired retired;
+  const Status read = ReadPieces(file, [&](const Piece& piece) -> Status {
+    if (!version->ram.Write(pool, piece.offset, piece.bytes, retired)) return Fail(ENOMEM);
+    return {};
+  });
+  if (FailedWith(read, ENOMEM)) return nullptr;
+  TRY(read);
+  version->size = stat.st_size;
+  version->ram.Resize(version->size, retired);
+  return version;
+}
+
+}  // namespace
+
+Status Writer::Apply(const WriteOrigin& origin) {
+  if (mutation_.End() > state_.disk.traits().max_file_size) return Fail(EFBIG);
+  // A finished save whose RELEASE is still on its way must not be taken for this edit's start.
+  const Draft* draft = node_.draft();
+  if (draft != nullptr && draft->LooksFinished() && !handle_.in_draft && !origin.mapped) {
+    CheckDraft(lock_, node_);
+    Change change(state_);
+    FinishDraft(change, node_);
+  }
+  if (!origin.mapped) {
+    handle_.closed = false;
+    if (origin.owner != 0) handle_.last_writer = origin.owner;
+  }
+  for (bool done = false; !done;) {
+    TRY(state_.CheckWritable(node_));
+    TRY_VALUE(routed, Route());
+    done = routed;
+  }
+  state_.counters.written_bytes += mutation_.bytes.size();
+  return {};
+}
+
+Writer::Done Writer::Route() {
+  if (node_.draft() != nullptr) return EditDraft();
+  const bool as_it_stands = mutation_.append || node_.open->log;
+  if (!node_.version_dirty) {
+    // Only the first change is looked at: after it, the file on disk is being edited anyway.
+    if (as_it_stands || node_.open->edited || !node_.HasName()) return EditOnDisk();
+    return DraftFromArchive();
+  }
+  const Version& version = *node_.version;
+  if (!version.spill) return as_it_stands ? EditVersionInRam() : DraftFromVersion();
+  // Copying a spill costs its size on disk, which only a complete checkpoint is worth. A deleted
+  // file's spill may be another file's fallback.
+  const bool copy = !as_it_stands && version.finding.verdict == Verdict::kComplete;
+  return copy || !node_.HasName() ? DraftFromVersion() : EditSpilledVersion();
+}
+
+Writer::Done Writer::EditDraft() {
+  Draft& draft = *node_.draft();
+  JoinDraft(handle_);
+  WithdrawCandidate(state_, node_);
+  const uint64_t size_before = draft.bytes->size;
+  draft.bytes->checked = false;
+
+  const auto in_ram = [&] {
+    Retired retired;
+    return WithoutLock(lock_, [&] { return ApplyToRam(*draft.bytes, retired); });
+  };
+  Status status;
+  if (!draft.bytes->spill && !in_ram() && !(state_.DropExpendable() && in_ram())) {
+    // Waiting for a flush would stall the trainer, and could split a set of files.
+    state_.NotePressure();
+    auto spilled = WithoutLock(lock_, [&] { return SpillCopy(*draft.bytes); });
+    if (spilled) {
+      draft.bytes = std::move(*spilled);
+    } else {
+      status = Fail(spilled.error());
+    }
+  }
+  if (draft.bytes->spill) {
+    status = WithoutLock(lock_, [&] { return ApplyToSpill(*draft.bytes->spill); });
+    if (status) draft.bytes->size = mutation_.SizeAfter(size_before);
+  }
+
+  node_.attr.size = draft.bytes->size;
+  draft.stored = draft.bytes->StoredBytes();
+  if (!status && mutation_.kind == Mutation::Kind::kWrite) draft.failed_at = mutation_.offset;
+  TRY(status);
+  if (draft.failed_at == mutation_.offset) draft.failed_at.reset();
+  if (mutation_.kind != Mutation::Kind::kWrite && draft.bytes->size > size_before) {
+    draft.sized_first = true;
+  }
+  draft.mutated = true;
+  draft.written += mutation_.bytes.size();
+  draft.last_write = state_.clock.Now();
+  node_.attr.mtime = node_.attr.ctime = state_.clock.Wall();
+  return true;
+}
+
+Writer::Done Writer::DraftFromVersion() {
+  const std::shared_ptr<Version> version = node_.version;
+  auto bytes = std::make_shared<Version>(Version{.ram = version->ram, .size = version->size});
+  if (version->spill) {
+    TRY_VALUE(copy, WithoutLock(lock_, [&] { return SpillCopy(*version); }));
+    bytes = std::move(copy);
+  }
+  Change change(state_);
+  BeginDraft(change, handle_, std::move(bytes), false);
+  return false;
+}
+
+// An archive that is edited in place is invalid until it is closed, so it is edited as a copy.
+Writer::Done Writer::DraftFromArchive() {
+  TRY_VALUE(waited, WaitUntilThawed(state_, lock_, node_));
+  if (waited) return false;
+  std::shared_ptr<Version> copy;
+  if (state_.CanChange(*Parent(node_))) {
+    if (node_.attr.size > state_.pool->free_bytes()) state_.DropExpendable();
+    const Lease lease(state_, node_);
+    TRY_VALUE(archive, WithoutLock(lock_, [&]() -> Result<std::shared_ptr<Version>> {
+                TRY_VALUE(file, lease.Open(OpenMode::kRead));
+                return ReadArchive(*file, *state_.pool);
+              }));
+    copy = std::move(archive);
+  }
+  node_.open->edited = true;
+  if (copy) {
+    Change change(state_);
+    BeginDraft(change, handle_, std::move(copy), false);
+  }
+  return false;
+}
+
+// A flush may be writing the version out, and must go on seeing it as it was.
+Version& Writer::OwnVersion() {
+  if (node_.version.use_count() > 1) node_.version = std::make_shared<Version>(*node_.version);
+  return *node_.version;
+}
+
+void Writer::RecordVersionEdit(Change& change) {
+  Version& version = *node_.version;
+  ++version.revision;
+  version.edited = true;
+  version.checked = false;
+  version.finding = {};
+  version.mtime = change.now();
+  node_.attr.size = version.size;
+  Stamp(change.now());
+  const bool resized = mutation_.kind == Mutation::Kind::kResize;
+  state_.journal.RecordEdit(node_, mutation_.offset, resized ? UINT64_MAX : mutation_.End());
+  change.Touch(node_);
+  state_.NoteChange();
+}
+
+Writer::Done Writer::EditVersionInRam() {
+  {
+    Change change(state_);
+    const bool done = ApplyToRam(OwnVersion(), change.retired());
+    RecordVersionEdit(change);
+    if (done) return true;
+  }
+  if (state_.DropExpendable()) return false;
+
+  state_.NotePressure();
+  const std::shared_ptr<Version> version = node_.version;
+  TRY_VALUE(copy, WithoutLock(lock_, [&] { return SpillCopy(*version); }));
+  if (node_.DirtyVersion() == version.get()) {
+    copy->serial = ++state_.last_serial;
+    copy->as_is = version->as_is;
+    copy->mtime = version->mtime;
+    copy->finished_at = version->finished_at;
+    Change(state_).SetVersion(node_, std::move(copy));
+  }
+  return false;
+}
+
+Writer::Done Writer::EditSpilledVersion() {
+  TRY_VALUE(waited, WaitUntilThawed(state_, lock_, node_));
+  if (waited) return false;
+  // A flush links the spill into place, and the lease keeps that from ending under this write.
+  const Lease lease(state_, node_);
+  const std::shared_ptr<Spill> spill = node_.version->spill;
+  TRY(WithoutLock(lock_, [&] { return ApplyToSpill(*spill); }));
+  Change change(state_);
+  Version& version = OwnVersion();
+  version.size = mutation_.SizeAfter(version.size);
+  RecordVersionEdit(change);
+  return true;
+}
+
+Writer::Done Writer::EditOnDisk() {
+  TRY_VALUE(waited, WaitUntilThawed(state_, lock_, node_));
+  if (waited) return false;
+  node_.version.reset();
+  const Lease lease(state_, node_);
+  Status applied;
+  TRY_VALUE(stat, WithoutLock(lock_, [&]() -> Result<Stat> {
+              TRY_VALUE(file, lease.Open(OpenMode::kReadWrite));
+              applied = mutation_.append ? file->Append(mutation_.bytes) : mutation_.ApplyTo(*file);
+              return file->GetStat();
+            }));
+  if (stat.st_nlink == 0 && node_.OnDisk() && !node_.NamesPending() && node_.attr.nlink > 0) {
+    state_.ReportError(Printable(PathNow(node_)) + " was removed or replaced beneath the mount");
+    WithoutLock(lock_, [&] { state_.disk_files.Close(node_.id); });
+    return Fail(ESTALE);
+  }
+
+  if (node_.disk.inode != 0) state_.tree.SetIdentity(node_, Identity::Of(stat), node_.unseen_links);
+  node_.disk_blocks = stat.st_blocks;
+  node_.disk_verdict.reset();
+  node_.attr.size = stat.st_size;
+  Stamp(ToFileTime(stat.st_mtim));
+  if (node_.OnDisk()) state_.NoteEditOnDisk(node_);
+  // The journal's identity decides whether recovery may still remove or replace the file.
+  if (node_.tracked && node_.Pending()) Change(state_).Touch(node_);
+  TRY(applied);
+  state_.counters.flushed_bytes += mutation_.bytes.size();
+  return true;
+}
+
+void Writer::Stamp(FileTime now) {
+  node_.attr.mtime = node_.attr.ctime = now;
+  node_.open->edited = true;
+}
+
+bool Writer::ApplyToRam(Version& version, Retired& retired) {
+  const bool done = mutation_.ApplyTo(version.ram, *state_.pool, retired);
+  version.size = version.ram.size();
+  return done;
+}
+
+Status Writer::MakingRoomOnDisk(const std::function<Status()>& write) {
+  Status written = write();
+  if (!FailedWith(written, ENOSPC) && !FailedWith(written, EDQUOT)) return written;
+  state_.spills.Sweep();
+  kept_.DropAll();
+  return write();
+}
+
+Status Writer::ApplyToSpill(const Spill& spill) {
+  TRY_VALUE(file, spill.Open());
+  TRY(MakingRoomOnDisk([&] { return mutation_.ApplyTo(*file); }));
+  state_.counters.flushed_bytes += mutation_.bytes.size();
+  state_.counters.spilled_bytes += mutation_.bytes.size();
+  return {};
+}
+
+Result<std::shared_ptr<Version>> Writer::SpillCopy(const Version& version) {
+  auto copy = std::make_shared<Version>(Version{.size = version.size});
+  TRY(MakingRoomOnDisk([&]() -> Status {
+    if (!copy->spill) {
+      TRY_VALUE(spill, state_.spills.Create());
+      copy->spill = std::move(spill);
+    }
+    TRY_VALUE(file, copy->spill->Open());
+    return CopyVersion(version, *file);
+  }));
+  state_.counters.flushed_bytes += version.StoredBytes();
+  state_.counters.spilled_bytes += version.StoredBytes();
+  return copy;
+}
+
+}  // namespace tierfs

@@ -1,0 +1,106 @@
+#include "tiering/ram/version.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+
+#include "tiering/disk/disk_util.h"
+
+namespace tierfs {
+namespace {
+
+class RamSource final : public ByteSource {
+ public:
+  explicit RamSource(const Version& version) : version_(version) {}
+
+  uint64_t Size() const override { return version_.size; }
+  bool HasUnwrittenBytes() const override { return version_.unwritten; }
+  bool Read(uint64_t offset, std::span<char> out) const override {
+    if (offset > Size() || out.size() > Size() - offset) return false;
+    char* to = out.data();
+    for (const std::string_view view : version_.ram.Gather(offset, out.size())) {
+      to = std::copy(view.begin(), view.end(), to);
+    }
+    return true;
+  }
+
+ private:
+  const Version& version_;
+};
+
+class FileSource final : public ByteSource {
+ public:
+  FileSource(DiskFile& file, uint64_t size, bool unwritten)
+      : file_(file), size_(size), unwritten_(unwritten) {}
+
+  uint64_t Size() const override { return size_; }
+  bool HasUnwrittenBytes() const override { return unwritten_; }
+  bool Read(uint64_t offset, std::span<char> out) const override {
+    if (offset > size_ || out.size() > size_ - offset) return false;
+    const Result<size_t> count = file_.Read(offset, out);
+    if (!count) status_ = Fail(count.error());
+    return count && *count == out.size();
+  }
+
+  Result<Finding> Check(Format promised) const {
+    const Finding finding = CheckFormat(*this, promised);
+    TRY(status_);
+    return finding;
+  }
+
+ private:
+  DiskFile& file_;
+  uint64_t size_;
+  bool unwritten_;
+  mutable Status status_;
+};
+
+}  // namespace
+
+uint64_t Mutation::SizeAfter(uint64_t size) const {
+  if (kind == Kind::kResize) return offset;
+  return (mode & FALLOC_FL_KEEP_SIZE) != 0 ? size : std::max(size, End());
+}
+
+bool Mutation::ZeroesRange() const {
+  return (mode & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE)) != 0;
+}
+
+Status Mutation::ApplyTo(DiskFile& file) const {
+  if (kind == Kind::kWrite) return file.Write(offset, bytes);
+  if (kind == Kind::kResize) return file.Resize(offset);
+  return file.Allocate(mode, offset, length);
+}
+
+bool Mutation::ApplyTo(RamBytes& ram, SlotPool& pool, Retired& retired) const {
+  if (kind == Kind::kWrite) return ram.Write(pool, offset, bytes, retired);
+  if (ZeroesRange() && !ram.Zero(pool, offset, length, retired)) return false;
+  ram.Resize(SizeAfter(ram.size()), retired);
+  return true;
+}
+
+Finding CheckVersion(const Version& version, Format promised) {
+  if (version.broken) return {promised, Verdict::kFragment, "a write to it failed"};
+  if (!version.spill) return CheckFormat(RamSource(version), promised);
+  const auto file = version.spill->Open();
+  if (!file) return {};
+  return FileSource(**file, version.size, version.unwritten).Check(promised).value_or(Finding{});
+}
+
+Result<Finding> CheckDiskFile(DiskFile& file, Format promised) {
+  TRY_VALUE(stat, file.GetStat());
+  return FileSource(file, stat.st_size, false).Check(promised);
+}
+
+Status CopyVersion(const Version& version, DiskFile& file) {
+  const auto write = [&](const Piece& piece) { return file.Write(piece.offset, piece.bytes); };
+  if (version.spill) {
+    TRY_VALUE(source, version.spill->Open());
+    TRY(ReadPieces(*source, write));
+  } else {
+    for (const Piece& piece : version.ram.ChangesSince({})) TRY(write(piece));
+  }
+  return file.Resize(version.size);
+}
+
+}  // namespace tierfs

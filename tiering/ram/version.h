@@ -1,0 +1,61 @@
+// A file's bytes while they are not, or not only, at its place on disk.
+#pragma once
+
+#include <memory>
+
+#include "tiering/formats/formats.h"
+#include "tiering/ram/ram_bytes.h"
+#include "tiering/ram/spill.h"
+
+namespace tierfs {
+
+// One change to a file's bytes, wherever they are.
+struct Mutation {
+  enum class Kind { kWrite, kResize, kAllocate };
+
+  Kind kind = Kind::kWrite;
+  uint64_t offset = 0;     // For kResize, the new size.
+  std::string_view bytes;  // kWrite
+  bool append = false;     // kWrite through O_APPEND
+  uint64_t length = 0;     // kAllocate
+  int mode = 0;            // kAllocate: the flags of fallocate(2).
+
+  uint64_t End() const { return offset + bytes.size() + length; }
+  uint64_t SizeAfter(uint64_t size) const;
+  bool ZeroesRange() const;
+  Status ApplyTo(DiskFile& file) const;
+  bool ApplyTo(RamBytes& ram, SlotPool& pool, Retired& retired) const;  // False if RAM is full.
+};
+
+struct Version {
+  RamBytes ram;                  // Empty once spilled.
+  std::shared_ptr<Spill> spill;  // If set, the bytes are in this file.
+  uint64_t size = 0;
+
+  // An edit of a finished version keeps its serial and counts up its revision.
+  uint64_t serial = 0;
+  uint32_t revision = 0;
+  FileTime mtime = 0;
+  Instant finished_at;
+
+  bool unwritten = false;  // It was sized first, and closed before all of it was written.
+  bool broken = false;     // A write to it failed, and was not repeated.
+  bool edited = false;     // Its last bytes came from an edit, not from a save.
+  bool as_is = false;      // It goes to disk whatever its format check says.
+
+  // The result of the format check, valid while `checked` and the name promises `checked_as`.
+  bool checked = false;
+  Format checked_as = Format::kUnknown;
+  Finding finding;
+
+  uint64_t StoredBytes() const { return spill ? size : ram.stored(); }
+};
+
+// These read from disk if the version is spilled. A version that cannot be read is kUnknown.
+Finding CheckVersion(const Version& version, Format promised);
+Result<Finding> CheckDiskFile(DiskFile& file, Format promised);
+
+// Writes the version's bytes into an empty file.
+Status CopyVersion(const Version& version, DiskFile& file);
+
+}  // namespace tierfs

@@ -1,0 +1,108 @@
+#include "tiering/recovery/journal_reader.h"
+
+#include <algorithm>
+
+#include "tiering/base/codec.h"
+#include "tiering/journal/journal.h"
+
+namespace tierfs {
+namespace {
+
+using records::ExtentState;
+using records::Role;
+using records::Tag;
+
+void Merge(records::VersionState& state, records::VersionState change) {
+  std::vector<ExtentState> extents = std::move(state.extents);
+  const auto from = [&](uint64_t index) {
+    return std::ranges::lower_bound(extents, index, {}, &ExtentState::index);
+  };
+  const auto at =
+      extents.erase(from(change.first_index), from(std::max(change.first_index, change.end_index)));
+  extents.insert(at, change.extents.begin(), change.extents.end());
+  state = std::move(change);
+  state.extents = std::move(extents);
+}
+
+void ApplyOutcome(JournalNode& node, records::Outcome& outcome) {
+  if (!node.state) return;
+  node.state->disk = outcome.disk;
+  node.state->unseen_links = outcome.unseen_links;
+  node.state->places = std::move(outcome.places);
+  const auto was_written = [&](Role role) {
+    return node[role].serial == outcome.serial && node[role].revision == outcome.revision;
+  };
+  if (outcome.serial == 0) return;
+  if (was_written(Role::kFallback) || node[Role::kCurrent].serial == outcome.serial)
+    node[Role::kFallback] = {};
+  if (was_written(Role::kCurrent)) node[Role::kCurrent] = {};
+}
+
+class Reader {
+ public:
+  // False if the frame makes no sense.
+  bool Read(std::string_view payload) {
+    Decoder decoder(payload);
+    while (!decoder.done()) {
+      if (!ReadRecord(decoder) || !decoder.ok()) return false;
+    }
+    return true;
+  }
+
+  JournalContents Finish() {
+    if (contents_.committed) {
+      for (auto& [id, outcome] : outcomes_) ApplyOutcome(contents_.nodes[id], outcome);
+    }
+    return std::move(contents_);
+  }
+
+ private:
+  bool ReadRecord(Decoder& decoder) {
+    switch (decoder.Take<Tag>()) {
+      case Tag::kNode: {
+        auto state = decoder.Take<records::NodeState>();
+        JournalNode& node = contents_.nodes[state.id];
+        node.state = std::move(state);
+        return true;
+      }
+      case Tag::kVersion: {
+        auto state = decoder.Take<records::VersionState>();
+        if (state.role > Role::kCandidate) return false;
+        records::VersionState& known = contents_.nodes[state.id][state.role];
+        Merge(known, std::move(state));
+        return true;
+      }
+      case Tag::kOutcome: {
+        auto outcome = decoder.Take<records::Outcome>();
+        records::Outcome& known = outcomes_[outcome.id];
+        known = std::move(outcome);
+        return true;
+      }
+      case Tag::kPhase:
+        contents_.committed = decoder.Take<records::Phase>().kind == records::Phase::kCommitted;
+        return true;
+    }
+    return false;
+  }
+
+  JournalContents contents_{.present = true};
+  std::map<NodeId, records::Outcome> outcomes_;
+};
+
+}  // namespace
+
+Result<JournalContents> ReadJournal(int ram_folder) {
+  const Result<std::string> bytes = ReadWholeFile(ram_folder, Journal::kFileName);
+  if (IsMissing(bytes)) return JournalContents{};
+  if (!bytes) return Fail(bytes.error());
+  TRY_VALUE(frames, ParseFrames(*bytes, records::kJournalFormat));
+  // A last frame that is cut short is only a daemon that was killed while writing it.
+  bool damaged = frames.damaged;
+  Reader reader;
+  for (const std::string_view payload : frames.payloads) damaged = !reader.Read(payload) || damaged;
+  JournalContents contents = reader.Finish();
+  contents.damaged = damaged;
+  return contents;
+}
+
+}  // namespace tierfs

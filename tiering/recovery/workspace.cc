@@ -1,0 +1,175 @@
+#include "tiering/recovery/workspace.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/file.h>
+
+#include <random>
+
+#include "tiering/base/codec.h"
+#include "tiering/base/frames.h"
+#include "tiering/base/text.h"
+#include "tiering/disk/disk_util.h"
+#include "tiering/disk/layout.h"
+#include "tiering/journal/journal.h"
+
+namespace tierfs {
+namespace {
+
+constexpr FileFormat kWorkspaceFormat{"tierfs workspace\n", 1, ".tierfs"};
+
+struct Marker {
+  // Of the directory. A copy of it has another, and must not take the original's RAM tier.
+  uint64_t inode = 0;
+  std::string ram_path;
+
+  static auto Fields(auto& self) { return std::tie(self.inode, self.ram_path); }
+};
+
+struct StoredMarker {
+  std::optional<Marker> marker;
+  bool damaged = false;
+};
+
+Result<StoredMarker> ReadMarker(Disk& disk) {
+  const Result<std::string> bytes = ReadSmallFile(disk, layout::kFormat);
+  if (IsMissing(bytes)) return StoredMarker{};
+  if (FailedWith(bytes, EACCES)) {
+    return Refuse(
+        ".tierfs belongs to another user; mount as that user, or chown -R it to yourself");
+  }
+  if (!bytes) return Fail(bytes.error());
+  TRY_VALUE(frames, ParseFrames(*bytes, kWorkspaceFormat));
+  if (frames.payloads.size() != 1) return StoredMarker{.damaged = true};
+  TRY_VALUE(top, disk.GetStat(""));
+  auto marker = Decoder(frames.payloads.front()).Take<Marker>();
+  if (marker.inode != top.st_ino) return StoredMarker{};
+  return StoredMarker{std::move(marker)};
+}
+
+Status WriteMarker(Disk& disk, const Marker& marker) {
+  std::string payload;
+  Encoder(payload).Put(marker);
+  std::string bytes = FileHeader(kWorkspaceFormat);
+  AppendFrame(bytes, payload);
+  const std::string next = layout::kFormat + ".new";
+  TRY(RemoveTree(disk, next));
+  TRY(WriteSmallFile(disk, next, bytes));
+  return disk.Rename(next, layout::kFormat);
+}
+
+// Nobody else can guess the name and take it first.
+std::string NewRamPath(const std::string& parent) {
+  std::random_device random;
+  return fmt::format("{}/tierfs-{:08x}{:08x}", parent, random(), random());
+}
+
+bool HasJournal(const std::string& ram_path) {
+  return access(JoinPath(ram_path, Journal::kFileName).c_str(), F_OK) == 0 || errno == EACCES;
+}
+
+Result<bool> HasUnfinishedWork(Disk& disk) {
+  TRY_VALUE(stored, ReadMarker(disk));
+  TRY_VALUE(intent, StatIfPresent(disk, layout::kIntent));
+  return intent || (stored.marker && HasJournal(stored.marker->ram_path));
+}
+
+// Root carries out what .tierfs says, so it takes no orders that another user left there.
+Status TakeOver(Disk& disk, const Stat& own) {
+  if (!S_ISDIR(own.st_mode)) return Refuse(".tierfs is not a folder; move it out of the way");
+  if (geteuid() != 0 || own.st_uid == 0) return {};
+  TRY_VALUE(unfinished, HasUnfinishedWork(disk));
+  if (unfinished) {
+    return Refuse(
+        fmt::format("a mount by user {} was interrupted here; mount once as that user to "
+                    "finish its work",
+                    own.st_uid));
+  }
+  TRY(disk.SetMetadata(layout::kOwn, {S_IFDIR | 0700, 0, 0}));
+  return {};
+}
+
+}  // namespace
+
+Result<RamFolder> RamFolder::Open(const std::string& path) {
+  if (mkdir(path.c_str(), 0700) != 0 && errno != EEXIST)
+    return FailErrno("create the RAM tier", path);
+  TRY_VALUE(fd, OpenAt(AT_FDCWD, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW));
+  Stat stat{};
+  if (fstat(fd.get(), &stat) != 0) return FailErrno("examine", path);
+  if (stat.st_uid != geteuid() || (stat.st_mode & 077) != 0) {
+    return Refuse(fmt::format("the RAM tier {} is not private to this user", Printable(path)));
+  }
+  if (flock(fd.get(), LOCK_EX | LOCK_NB) != 0) {
+    return Refuse(fmt::format("another daemon is using the RAM tier {}", Printable(path)));
+  }
+  return RamFolder(std::move(fd), path);
+}
+
+void RamFolder::Remove() {
+  for (const char* name : {Journal::kFileName, Journal::kNextFileName, kPoolName}) {
+    unlinkat(fd_.get(), name, 0);
+  }
+  rmdir(path_.c_str());
+}
+
+uint64_t BytesLeftInRam(Disk& disk) {
+  const std::optional<Marker> marker = ReadMarker(disk).value_or(StoredMarker{}).marker;
+  Stat pool{};
+  if (!marker || stat(JoinPath(marker->ram_path, RamFolder::kPoolName).c_str(), &pool) != 0)
+    return 0;
+  return pool.st_blocks * 512;
+}
+
+Result<Workspace> OpenWorkspaceReadOnly(Disk& disk, const std::string& ram_parent) {
+  Workspace workspace{NewRamPath(ram_parent)};
+  const Result<bool> unfinished = HasUnfinishedWork(disk);
+  if (!unfinished && unfinished.error().code == 0)
+    workspace.problems = {unfinished.error().Message()};
+  if (unfinished.value_or(false)) {
+    workspace.problems = {
+        "an earlier mount was interrupted, and only a mount without ro recovers it"};
+  }
+  return workspace;
+}
+
+Result<Workspace> OpenWorkspace(Disk& disk, const std::string& ram_parent) {
+  TRY_VALUE(top, disk.GetStat(""));
+  TRY_VALUE(own, StatIfPresent(disk, layout::kOwn));
+  if (own) TRY(TakeOver(disk, *own));
+  TRY_VALUE(stored, ReadMarker(disk));
+
+  SyncBatch batch(disk);
+  for (const std::string* folder :
+       {&layout::kStage, &layout::kParked, &layout::kSpill, &layout::kKept}) {
+    TRY(MakeFolders(disk, *folder, batch));
+  }
+  if (!own) {
+    TRY(disk.SetMetadata("", {top.st_mode, top.st_uid, top.st_gid, true, ToFileTime(top.st_atim),
+                              ToFileTime(top.st_mtim)}));
+  }
+  // A full disk must still mount, so that it can be emptied.
+  if (Status probed = disk.Probe(layout::kSpill); !FailedWith(probed, ENOSPC)) TRY(probed);
+
+  Workspace workspace;
+  if (stored.damaged)
+    workspace.problems.push_back(".tierfs/format was damaged, and was written anew");
+  const std::string earlier = stored.marker ? stored.marker->ram_path : "";
+  const bool reusable = FolderOf(earlier) == ram_parent && access(earlier.c_str(), F_OK) != 0;
+  if (!earlier.empty() && (reusable || HasJournal(earlier))) {
+    workspace.ram_path = earlier;
+  } else {
+    if (NameOf(earlier).starts_with("tierfs-") && access(earlier.c_str(), F_OK) == 0) {
+      if (Result<RamFolder> stale = RamFolder::Open(earlier)) stale->Remove();
+    }
+    workspace.ram_path = NewRamPath(ram_parent);
+    TRY(WriteMarker(disk, {top.st_ino, workspace.ram_path}));
+  }
+  batch.Add("");
+  batch.Add(layout::kOwn);
+  batch.Add(layout::kSpill);
+  TRY(batch.Commit());
+  return workspace;
+}
+
+}  // namespace tierfs

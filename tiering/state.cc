@@ -1,0 +1,104 @@
+#include "tiering/state.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "tiering/base/log.h"
+
+namespace tierfs {
+namespace {
+
+constexpr size_t kMostMessages = 50;
+constexpr size_t kMostEditedNodes = 4096;
+
+void Remember(std::deque<std::string>& messages, std::string message) {
+  std::erase(messages, message);
+  if (messages.size() == kMostMessages) messages.pop_front();
+  messages.push_back(std::move(message));
+}
+
+}  // namespace
+
+State::State(const Settings& chosen, Disk& the_disk, Clock& the_clock, int ram_folder,
+             std::unique_ptr<SlotPool> the_pool)
+    : settings(chosen),
+      daemon_uid(geteuid()),
+      disk(the_disk),
+      clock(the_clock),
+      pool(std::move(the_pool)),
+      spills(the_disk),
+      disk_files(the_disk),
+      journal(ram_folder, tree, chosen.JournalShare()) {
+  activity.last_save = activity.burst_started = activity.not_before = clock.Now() - kQuiet;
+}
+
+void State::NoteChange() {
+  ++changes;
+  if (activity.oldest_change != kNever) return;
+  activity.oldest_change = clock.Now();
+  schedule.notify_all();
+}
+
+void State::NoteSave() {
+  NoteChange();
+  const Instant now = clock.Now();
+  const bool save_was_open = std::ranges::any_of(drafts, [&](NodeId id) {
+    const Draft& draft = *tree.Get(id).draft();
+    return draft.started < now - kQuiet && draft.last_write >= now - kQuiet;
+  });
+  if (now - activity.last_save >= kQuiet && !save_was_open) activity.burst_started = now;
+  activity.last_save = now;
+  if (watchers > 0) schedule.notify_all();
+}
+
+void State::NotePressure() {
+  NoteChange();
+  if (activity.pressure_since != kNever) return;
+  activity.pressure_since = clock.Now();
+  schedule.notify_all();
+}
+
+void State::NoteEditOnDisk(const Node& node) {
+  too_many_edited = too_many_edited || edited_on_disk.size() == kMostEditedNodes;
+  if (!too_many_edited) edited_on_disk.insert(node.id);
+}
+
+void State::ReportError(std::string message) {
+  LogError(message);
+  Remember(errors, std::move(message));
+}
+
+void State::ReportWarning(std::string message) {
+  LogWarning(message);
+  Remember(warnings, std::move(message));
+}
+
+bool State::DropExpendable() {
+  const bool any = !clean_copies.empty() || !unlinked.empty();
+  for (const NodeId id : std::exchange(clean_copies, {})) {
+    Node* node = tree.Find(id);
+    if (node != nullptr && !node->version_dirty) node->version.reset();
+  }
+  unlinked.clear();
+  return any;
+}
+
+// With fs.protected_hardlinks, the default, a user may not link to the files of others.
+bool State::CanLink(const Node& node) const {
+  return disk.traits().hard_links && !node.IsFolder() &&
+         (daemon_uid == 0 || node.attr.uid == daemon_uid);
+}
+
+bool State::CanChange(const Node& folder) const {
+  if (daemon_uid == 0 || folder.attr.uid == daemon_uid) return true;
+  const bool member = folder.attr.gid == getegid() || group_member(folder.attr.gid) != 0;
+  return (folder.attr.mode & (member ? S_IWGRP : S_IWOTH)) != 0;
+}
+
+Status State::CheckWritable(const Node& node) const {
+  if (sealed || settings.read_only || node.foreign) return Fail(EROFS);
+  return {};
+}
+
+}  // namespace tierfs

@@ -1,0 +1,101 @@
+// All that the engine's parts share.
+//
+// Lock order, outermost first:
+//   1. Flusher::flush_mutex_   one flush at a time; held across disk I/O; no save takes it
+//   2. OpenFile::io            one file's bytes; never two at once
+//   3. State::mutex            everything else; never held across disk I/O
+//   4. the mutexes inside SlotPool, SpillFolder, FileCache and PosixDisk
+// A thread may wait for a frozen node while it holds OpenFile::io, so the flusher takes no
+// OpenFile::io while anything is frozen.
+#pragma once
+
+#include <deque>
+#include <set>
+#include <unordered_set>
+
+#include "tiering/disk/file_cache.h"
+#include "tiering/flush/policy.h"
+#include "tiering/journal/journal.h"
+#include "tiering/ram/slot_pool.h"
+#include "tiering/settings.h"
+#include "tiering/tree/tree.h"
+
+namespace tierfs {
+
+// The user on whose behalf something is done.
+struct Credentials {
+  uint32_t uid = 0;
+  uint32_t gid = 0;
+};
+
+struct Counters {
+  uint64_t written_bytes = 0;               // By programs.
+  std::atomic<uint64_t> flushed_bytes = 0;  // To disk: by flushes, edits and spills.
+  std::atomic<uint64_t> spilled_bytes = 0;
+  uint64_t saves = 0;
+  uint64_t flushes = 0;
+};
+
+// A deleted file's last version, kept briefly in case the name is being saved again.
+struct Unlinked {
+  NodeId folder;
+  std::string name;
+  std::shared_ptr<Version> version;
+  Instant at;
+};
+
+struct State {
+  State(const Settings& chosen, Disk& the_disk, Clock& the_clock, int ram_folder,
+        std::unique_ptr<SlotPool> the_pool);
+
+  // Says that a flush now has something to do.
+  void NoteChange();
+  // The same, for what also breaks the quiet.
+  void NoteSave();
+  // Asks for a flush at the next quiet moment.
+  void NotePressure();
+  // Says that the disk has bytes or names of this node that the next flush must sync.
+  void NoteEditOnDisk(const Node& node);
+  // Logs a message, and keeps it for `status`.
+  void ReportError(std::string message);
+  void ReportWarning(std::string message);
+
+  // Frees the RAM that nothing depends on. False if there was none.
+  bool DropExpendable();
+  // Whether the daemon can give the file on disk another name.
+  bool CanLink(const Node& node) const;
+  // Whether the daemon can add and remove names in the folder on disk.
+  bool CanChange(const Node& folder) const;
+  Status CheckWritable(const Node& node) const;
+
+  // These need no lock.
+  const Settings settings;
+  const uint32_t daemon_uid;
+  Disk& disk;
+  Clock& clock;
+  const std::unique_ptr<SlotPool> pool;
+  SpillFolder spills;
+  FileCache disk_files;  // By node id.
+
+  std::mutex mutex;                  // Guards all below, the atomic counters aside.
+  std::condition_variable thawed;    // A node thawed, a lease ended, or a commit got stuck.
+  std::condition_variable schedule;  // What the policy decides may have changed.
+  Tree tree;
+  Journal journal;
+  Activity activity;
+  Counters counters;
+  std::set<NodeId> drafts;
+  std::vector<NodeId> clean_copies;  // Some may be gone or dirty again.
+  std::deque<Unlinked> unlinked;
+  std::unordered_set<NodeId> edited_on_disk;
+  bool too_many_edited = false;  // To list, so the next flush syncs the whole disk.
+  uint64_t last_serial = 0;
+  uint64_t changes = 0;
+  int watchers = 0;     // Threads that wait for quiet.
+  bool stuck = false;   // A committed flush failed halfway, and its nodes stay frozen.
+  bool sealed = false;  // The mount is ending, and takes no more changes.
+  std::deque<std::string> errors;
+  std::deque<std::string> warnings;
+};
+
+}  // namespace tierfs

@@ -1,0 +1,186 @@
+#include "tiering/tree/loader.h"
+
+#include <algorithm>
+
+#include "tiering/disk/disk_util.h"
+#include "tiering/disk/layout.h"
+#include "tiering/tree/vetting.h"
+
+namespace tierfs {
+namespace {
+
+bool IsOwnFolder(const Node& folder, std::string_view name) {
+  return folder.id == kRootId && name == layout::kOwn;
+}
+
+// Loads what the disk has at `name`, unless the tree has an entry there.
+Result<Entry*> LoadEntry(State& state, Lock& lock, Node& folder, std::string_view name) {
+  for (;;) {
+    if (Entry* entry = Tree::FindEntry(folder, name)) return entry;
+    if (folder.folder->complete || !folder.OnDisk() || IsOwnFolder(folder, name)) return nullptr;
+    TRY_VALUE(waited, WaitUntilThawed(state, lock, folder));
+    if (waited) continue;
+
+    const Lease lease(state, folder);
+    const uint32_t erasures = folder.folder->erasures;
+    const std::string path = JoinPath(lease.path(), name);
+    Result<std::string> target;
+    TRY_VALUE(stat, WithoutLock(lock, [&] {
+                auto found = StatIfPresent(state.disk, path);
+                if (found && *found && S_ISLNK((*found)->st_mode))
+                  target = state.disk.ReadLink(path);
+                return found;
+              }));
+    if (erasures != folder.folder->erasures || Tree::FindEntry(folder, name) != nullptr) continue;
+    if (!stat) return nullptr;
+    TRY(target);
+
+    Node& node = state.tree.Load(folder, name, *stat);
+    if (S_ISLNK(stat->st_mode)) node.EnsureExtras().target = std::move(*target);
+    if (node.IsFolder() && stat->st_dev != state.disk.traits().device) node.foreign = true;
+    if (node.tracked) {
+      state.journal.Record(node);  // It has one more name than the journal knows.
+      state.journal.Commit();
+    }
+  }
+}
+
+Status LoadPlace(State& state, Lock& lock, std::string_view path) {
+  for (Node* folder = &state.tree.Get(kRootId); folder != nullptr && folder->IsFolder();) {
+    const size_t slash = path.find('/');
+    TRY_VALUE(entry, LoadEntry(state, lock, *folder, path.substr(0, slash)));
+    if (entry == nullptr || slash == std::string_view::npos) break;
+    folder = entry->on_disk;
+    path.remove_prefix(slash + 1);
+  }
+  return {};
+}
+
+}  // namespace
+
+Lease::Lease(State& state, Node& node)
+    : state_(state), path_(PathOnDisk(node)), pinned_(node.open ? node.open->pinned : nullptr) {
+  for (Node* at = &node; at != nullptr; at = ParentOnDisk(*at)) {
+    ++at->leases;
+    chain_.push_back(at);
+  }
+  if (node.OnDisk()) pinned_.reset();
+}
+
+Lease::~Lease() {
+  for (Node* node : chain_) {
+    if (--node->leases > 0) continue;
+    if (node->frozen) state_.thawed.notify_all();
+    if (node->lookups == 0 && node->id != kRootId) state_.tree.Release(*node);
+  }
+}
+
+Result<std::shared_ptr<DiskFile>> Lease::Open(OpenMode mode) const {
+  if (pinned_) return pinned_;
+  if (path_.empty()) return Fail(ESTALE);
+  return state_.disk_files.Open(chain_.front()->id, mode, [&] { return path_; });
+}
+
+Result<bool> WaitUntilThawed(State& state, Lock& lock, const Node& node) {
+  for (bool waited = false;; waited = true) {
+    const Node* at = &node;
+    while (at != nullptr && !at->frozen) at = ParentOnDisk(*at);
+    if (at == nullptr) return waited;
+    if (state.stuck) return Fail(EIO, "reach", PathNow(node));
+    state.thawed.wait(lock);
+  }
+}
+
+Result<Node*> LoadChild(State& state, Lock& lock, Node& folder, std::string_view name) {
+  if (!folder.IsFolder()) return Fail(ENOTDIR);
+  if (name.size() > state.disk.traits().max_name) return Fail(ENAMETOOLONG);
+  TRY_VALUE(entry, LoadEntry(state, lock, folder, name));
+  return entry == nullptr ? nullptr : entry->now;
+}
+
+Result<std::vector<DirEntry>> ListFolder(State& state, Lock& lock, Node& folder) {
+  if (!folder.IsFolder()) return Fail(ENOTDIR);
+  if (!folder.folder->complete) TRY(WaitUntilThawed(state, lock, folder));
+  std::vector<DirEntry> listing;
+  for (const auto& [name, entry] : folder.folder->entries) {
+    if (entry.now == nullptr) continue;
+    listing.push_back({name, entry.now->number, entry.now->attr.mode & S_IFMT});
+  }
+  if (folder.folder->complete || !folder.OnDisk()) return listing;
+
+  // A flush changes only names that have entries, so the disk is right about all others.
+  std::vector<std::string> known;
+  for (const auto& [name, entry] : folder.folder->entries) known.push_back(name);
+  const Lease lease(state, folder);
+  TRY_VALUE(others, WithoutLock(lock, [&] {
+              auto entries = state.disk.List(lease.path());
+              if (entries) {
+                std::erase_if(*entries, [&](const DirEntry& entry) {
+                  return std::ranges::binary_search(known, entry.name) ||
+                         IsOwnFolder(folder, entry.name);
+                });
+              }
+              return entries;
+            }));
+  for (DirEntry& entry : others) {
+    entry.inode = state.tree.NumberOf(entry.inode);
+    listing.push_back(std::move(entry));
+  }
+  return listing;
+}
+
+Result<Xattrs*> LoadXattrs(State& state, Lock& lock, Node& node) {
+  if (node.extras && node.extras->xattrs) return &*node.extras->xattrs;
+  TRY(WaitUntilThawed(state, lock, node));
+  Xattrs xattrs;
+  if (node.OnDisk()) {
+    const Lease lease(state, node);
+    TRY_VALUE(stored, WithoutLock(lock, [&] { return state.disk.ReadXattrs(lease.path()); }));
+    xattrs = std::move(stored);
+    if (node.version_dirty || node.draft() != nullptr) DropCapabilities(xattrs);
+  }
+  std::optional<Xattrs>& loaded = node.EnsureExtras().xattrs;
+  if (!loaded) loaded = std::move(xattrs);
+  return &*loaded;
+}
+
+void DropCapabilities(Xattrs& xattrs) { xattrs.erase("security.capability"); }
+
+void Examine(State& state, Lock& lock, Node& node) {
+  if (!WaitUntilThawed(state, lock, node) || !node.OnDisk() || node.disk_verdict) return;
+  const Lease lease(state, node);
+  const Identity before = node.disk;
+  const Format promised = PromisedFormat(node);
+  const auto finding = WithoutLock(lock, [&]() -> Result<Finding> {
+    TRY_VALUE(file, lease.Open(OpenMode::kRead));
+    return CheckDiskFile(*file, promised);
+  });
+  // A file that cannot be read now stays unexamined, and so is not displaced by a fragment.
+  if (node.disk != before || (!finding && !IsMissing(finding))) return;
+  node.disk_verdict = finding ? finding->verdict : Verdict::kUnknown;
+}
+
+bool ExaminePredecessors(State& state, Lock& lock, const Node& node) {
+  const std::vector<Node*> needed = NeedExamining(node);
+  if (needed.empty()) return false;
+  const Tree::Hold hold(state.tree);
+  for (Node* old : needed) Examine(state, lock, *old);
+  return true;
+}
+
+Status LoadOtherLinks(State& state, Lock& lock, const std::vector<Node*>& nodes) {
+  std::unordered_set<uint64_t> inodes;
+  for (const Node* node : nodes) inodes.insert(node->disk.inode);
+  std::vector<std::string> paths;
+  TRY(WithoutLock(lock, [&] {
+    return Walk(state.disk, "", [&](const std::string& path, const DirEntry& entry) {
+      if (inodes.contains(entry.inode)) paths.push_back(path);
+      return path != layout::kOwn;
+    });
+  }));
+  for (const std::string& path : paths) TRY(LoadPlace(state, lock, path));
+  for (Node* node : nodes) node->links_searched = true;
+  return {};
+}
+
+}  // namespace tierfs

@@ -1,0 +1,49 @@
+// Brings what the disk has into the tree, when it is first needed.
+//
+// Each call takes the held lock on State::mutex and may drop it for disk I/O. The nodes passed in
+// must be ones that cannot be evicted meanwhile.
+#pragma once
+
+#include "tiering/state.h"
+
+namespace tierfs {
+
+// Keeps the flusher from changing the node's place and identity on disk, or the places of the
+// folders above it. Create and destroy it with the lock held, right after WaitUntilThawed().
+class Lease {
+ public:
+  Lease(State& state, Node& node);
+  ~Lease();
+  Lease(const Lease&) = delete;
+  Lease& operator=(const Lease&) = delete;
+
+  const std::string& path() const { return path_; }
+  // The node's file on disk. Call it without the lock.
+  Result<std::shared_ptr<DiskFile>> Open(OpenMode mode) const;
+
+ private:
+  State& state_;
+  std::vector<Node*> chain_;
+  std::string path_;
+  std::shared_ptr<DiskFile> pinned_;
+};
+
+// True if it had to wait, in which case the node may have changed in any way.
+Result<bool> WaitUntilThawed(State& state, Lock& lock, const Node& node);
+
+// Null if there is no such name.
+Result<Node*> LoadChild(State& state, Lock& lock, Node& folder, std::string_view name);
+// Without . and ..; the inodes are the numbers that programs see.
+Result<std::vector<DirEntry>> ListFolder(State& state, Lock& lock, Node& folder);
+Result<Xattrs*> LoadXattrs(State& state, Lock& lock, Node& node);
+
+// Checks the format of the files on disk that NeedExamining() names. False if it named none.
+bool ExaminePredecessors(State& state, Lock& lock, const Node& node);
+void Examine(State& state, Lock& lock, Node& node);
+// Searches the whole disk for these nodes' unseen links and loads them. The tree must be held.
+Status LoadOtherLinks(State& state, Lock& lock, const std::vector<Node*>& nodes);
+
+// A file's capabilities must not pass to bytes that someone else wrote.
+void DropCapabilities(Xattrs& xattrs);
+
+}  // namespace tierfs

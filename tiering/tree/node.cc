@@ -1,0 +1,91 @@
+#include "tiering/tree/node.h"
+
+#include "tiering/base/text.h"
+
+namespace tierfs {
+namespace {
+
+// Python and the C library size their write buffers by it, and each write is a round trip.
+constexpr blksize_t kPreferredIoSize = 128 * kKiB;
+
+template <typename List>
+std::string PathThrough(const Entry& last, List Node::*list) {
+  std::vector<const Entry*> chain = {&last};
+  while (!(chain.back()->folder->*list).empty()) {
+    chain.push_back(&(chain.back()->folder->*list).front());
+  }
+  std::string path;
+  for (; !chain.empty(); chain.pop_back()) {
+    if (!path.empty()) path += '/';
+    path += *chain.back()->name;
+  }
+  return path;
+}
+
+}  // namespace
+
+Attributes Attributes::Of(const Stat& stat) {
+  return {.mode = stat.st_mode,
+          .uid = stat.st_uid,
+          .gid = stat.st_gid,
+          .nlink = static_cast<uint32_t>(stat.st_nlink),
+          .rdev = stat.st_rdev,
+          .size = static_cast<uint64_t>(stat.st_size),
+          .atime = ToFileTime(stat.st_atim),
+          .mtime = ToFileTime(stat.st_mtim),
+          .ctime = ToFileTime(stat.st_ctim)};
+}
+
+bool Node::NamesPending() const {
+  for (const Entry& entry : names) {
+    if (entry.Pending()) return true;
+  }
+  for (const Entry& entry : places) {
+    if (entry.Pending()) return true;
+  }
+  return false;
+}
+
+bool Node::Pending() const {
+  if (NamesPending()) return true;
+  const bool reachable = HasName() || (unseen_links > 0 && !links_searched);
+  return reachable && (dirt.Any() || version_dirty || fallback || draft() != nullptr);
+}
+
+Extras& Node::EnsureExtras() {
+  if (!extras) extras = std::make_unique<Extras>();
+  return *extras;
+}
+
+Stat Node::ToStat() const {
+  const uint64_t stored = draft() != nullptr ? draft()->stored
+                          : version          ? version->StoredBytes()
+                                             : disk_blocks * 512;
+  Stat stat{};
+  stat.st_ino = number;
+  stat.st_mode = attr.mode;
+  stat.st_nlink = attr.nlink;
+  stat.st_uid = attr.uid;
+  stat.st_gid = attr.gid;
+  stat.st_rdev = attr.rdev;
+  stat.st_size = static_cast<off_t>(attr.size);
+  stat.st_blksize = kPreferredIoSize;
+  stat.st_blocks = static_cast<blkcnt_t>((stored + 511) / 512);
+  stat.st_atim = ToTimespec(attr.atime);
+  stat.st_mtim = ToTimespec(attr.mtime);
+  stat.st_ctim = ToTimespec(attr.ctime);
+  return stat;
+}
+
+std::string PathNow(const Entry& entry) { return PathThrough(entry, &Node::names); }
+std::string PathOnDisk(const Entry& entry) { return PathThrough(entry, &Node::places); }
+
+std::string PathNow(const Node& node) {
+  return node.names.empty() ? "" : PathNow(node.names.front());
+}
+
+std::string PathOnDisk(const Node& node) {
+  return node.places.empty() ? "" : PathOnDisk(node.places.front());
+}
+
+}  // namespace tierfs

@@ -1,0 +1,216 @@
+// The parts of the tree. State::mutex guards every member unless its comment says otherwise.
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <memory>
+#include <optional>
+#include <shared_mutex>
+#include <string>
+#include <vector>
+
+#include "tiering/disk/disk.h"
+#include "tiering/ram/version.h"
+
+namespace tierfs {
+
+using NodeId = uint64_t;  // Never used twice in one mount.
+constexpr NodeId kRootId = 1;
+
+struct Node;
+struct OpenFile;
+
+// One name in a folder: what programs see there, and what the disk has there. While the two
+// differ, a create, rename or removal is pending.
+struct Entry {
+  Node* folder = nullptr;
+  const std::string* name = nullptr;
+  Node* now = nullptr;
+  Node* on_disk = nullptr;
+  Entry* next_name = nullptr;   // Of `now`.
+  Entry* next_place = nullptr;  // Of `on_disk`.
+  bool in_cut = false;          // The running flush is changing it on disk.
+  bool has_waited = false;      // A flush has put off its removal.
+
+  bool Pending() const { return now != on_disk; }
+  // What the disk has here once the cut is published. Valid while the cut is being taken.
+  Node* Target() const { return in_cut ? now : on_disk; }
+};
+
+// A node's names or places, linked through its entries.
+template <Entry* Entry::*kNext>
+class EntryList {
+ public:
+  struct Iterator {
+    Entry* at;
+    Entry& operator*() const { return *at; }
+    void operator++() { at = at->*kNext; }
+    bool operator==(const Iterator&) const = default;
+  };
+
+  Iterator begin() const { return {first_}; }
+  Iterator end() const { return {nullptr}; }
+  bool empty() const { return first_ == nullptr; }
+  Entry& front() const { return *first_; }
+
+  void Add(Entry& entry) { entry.*kNext = std::exchange(first_, &entry); }
+  void Remove(Entry& entry) {
+    Entry** link = &first_;
+    while (*link != &entry) link = &((*link)->*kNext);
+    *link = std::exchange(entry.*kNext, nullptr);
+  }
+
+ private:
+  Entry* first_ = nullptr;
+};
+
+struct Folder {
+  std::map<std::string, Entry, std::less<>> entries;
+  uint32_t erasures = 0;  // Lets a lookup see that what it read from disk may be stale.
+  bool complete = false;  // A name that is not in `entries` is not on disk either.
+  // A new folder in which nothing was yet rewritten or removed may be one save of many files.
+  bool reused = false;
+  Instant born;
+};
+
+struct Attributes {
+  uint32_t mode = 0;
+  uint32_t uid = 0;
+  uint32_t gid = 0;
+  uint32_t nlink = 0;
+  uint64_t rdev = 0;
+  uint64_t size = 0;
+  FileTime atime = 0;
+  FileTime mtime = 0;
+  FileTime ctime = 0;
+
+  static Attributes Of(const Stat& stat);
+  static auto Fields(auto& self) {
+    return std::tie(self.mode, self.uid, self.gid, self.nlink, self.rdev, self.size, self.atime,
+                    self.mtime, self.ctime);
+  }
+};
+
+// Which attributes differ from the disk's.
+struct Dirt {
+  bool access = false;  // Mode or owner.
+  bool times = false;
+  bool xattrs = false;
+
+  bool Any() const { return access || times || xattrs; }
+  void Merge(const Dirt& other) {
+    *this = {access || other.access, times || other.times, xattrs || other.xattrs};
+  }
+  static auto Fields(auto& self) { return std::tie(self.access, self.times, self.xattrs); }
+};
+
+// What few nodes need.
+struct Extras {
+  std::string target;            // Of a symlink.
+  std::optional<Xattrs> xattrs;  // Absent until they are read from disk or set.
+};
+
+struct Handle {
+  Node* node = nullptr;  // This and the next two never change.
+  std::shared_ptr<OpenFile> file;
+  bool writable = false;
+
+  bool in_draft = false;
+  bool closed = false;       // Its writer has closed a descriptor, and has not written since.
+  uint64_t last_writer = 0;  // The descriptor table that last wrote through it, or 0.
+};
+
+// A version that is still being written: a save, or an edit of bytes that are in RAM.
+struct Draft {
+  std::shared_ptr<Version> bytes;  // Guarded by OpenFile::io. Nothing changes it while `candidate`.
+  std::vector<Handle*> writers;
+  bool is_save = false;
+  bool mutated = false;
+  bool candidate = false;             // The journal has the bytes as they are.
+  bool sized_first = false;           // It grew by ftruncate or fallocate.
+  std::optional<uint64_t> failed_at;  // Where a write failed that has not been repeated.
+  uint64_t written = 0;
+  uint64_t stored = 0;
+  Instant started;
+  Instant last_write;
+
+  // It has writers, and each has closed.
+  bool AllClosed() const {
+    return !writers.empty() && std::ranges::all_of(writers, &Handle::closed);
+  }
+  // It has been written and closed, and only the kernel's word on that is missing.
+  bool LooksFinished() const { return mutated && AllClosed(); }
+};
+
+// What a file has only while it is open.
+struct OpenFile {
+  std::shared_mutex io;  // Shared to read the file's bytes, exclusive to change them or move them.
+  uint32_t users = 0;
+  std::unique_ptr<Draft> draft;      // Set and cleared with `io` held too.
+  std::shared_ptr<DiskFile> pinned;  // The disk's copy, after its last name there was removed.
+  bool log = false;                  // It goes to disk as it stands, and is edited there.
+  bool edited = false;
+};
+
+// A file's bytes, as programs see them, are its draft, else its version, else the file on disk.
+struct Node {
+  NodeId id = 0;
+  uint64_t number = 0;  // st_ino, which a flush does not change.
+  Attributes attr;
+  EntryList<&Entry::next_name> names;    // The entries whose `now` it is.
+  EntryList<&Entry::next_place> places;  // The entries whose `on_disk` it is.
+
+  Identity disk;
+  uint64_t disk_blocks = 0;
+  uint32_t unseen_links = 0;  // Hard links on disk for which no entry is loaded.
+  uint32_t leases = 0;        // Disk calls in flight that rely on its place.
+  uint64_t lookups = 0;       // The kernel's references.
+
+  std::shared_ptr<Version> version;  // The latest finished one. Copied before an edit if shared.
+  // The last complete version, if the disk lacks it and `version` is absent or may be a fragment.
+  std::shared_ptr<Version> fallback;
+  std::shared_ptr<OpenFile> open;
+  std::unique_ptr<Folder> folder;
+  std::unique_ptr<Extras> extras;
+
+  Dirt dirt;
+  std::optional<Verdict> disk_verdict;  // Of the file on disk, once examined.
+  bool version_dirty : 1 = false;       // Otherwise `version` is a clean copy, free to drop.
+  bool tracked : 1 = false;             // It is in the journal, and so stays loaded.
+  bool frozen : 1 = false;              // The flusher is changing its place or identity.
+  bool links_searched : 1 = false;      // Its unseen links are outside the directory.
+  bool foreign : 1 = false;             // On another device, where a flush cannot rename.
+  bool changed_on_disk : 1 = false;     // A folder in which side files came or went.
+  bool cache_is_stale : 1 = false;      // It was written past the kernel's page cache.
+  bool release_queued : 1 = false;
+
+  bool IsFile() const { return S_ISREG(attr.mode); }
+  bool IsFolder() const { return S_ISDIR(attr.mode); }
+  bool OnDisk() const { return id == kRootId || !places.empty(); }
+  bool HasName() const { return id == kRootId || !names.empty(); }
+  Draft* draft() const { return open ? open->draft.get() : nullptr; }
+  Version* DirtyVersion() const { return version_dirty ? version.get() : nullptr; }
+  // Whether it has a name that it lacks on disk, or the reverse.
+  bool NamesPending() const;
+  // Whether a flush has anything to do for it.
+  bool Pending() const;
+
+  Extras& EnsureExtras();
+  Stat ToStat() const;
+};
+
+// These work on a folder that has a name, or a place, all the way up.
+std::string PathNow(const Entry& entry);
+std::string PathOnDisk(const Entry& entry);
+std::string PathNow(const Node& node);  // For a file with several names, any one.
+std::string PathOnDisk(const Node& node);
+
+// The folder above, by name. Null at the top and for a node without a name.
+inline Node* Parent(const Node& node) {
+  return node.names.empty() ? nullptr : node.names.front().folder;
+}
+inline Node* ParentOnDisk(const Node& node) {
+  return node.places.empty() ? nullptr : node.places.front().folder;
+}
+
+}  // namespace tierfs

@@ -1,0 +1,168 @@
+#include "tiering/tree/tree.h"
+
+namespace tierfs {
+namespace {
+
+// Files born in RAM have no inode yet. Their numbers lie above those that disks give out.
+constexpr uint64_t kFirstOwnNumber = uint64_t{1} << 52;
+
+}  // namespace
+
+Node* Tree::Find(NodeId id) const {
+  const auto found = nodes_.find(id);
+  return found == nodes_.end() ? nullptr : found->second.get();
+}
+
+Node& Tree::Create(const Attributes& attr, NodeId id) {
+  if (id == 0) id = last_id_ + 1;
+  last_id_ = std::max(last_id_, id);
+  Node& node = *(nodes_[id] = std::make_unique<Node>());
+  node.id = id;
+  node.number = kFirstOwnNumber + id;
+  node.attr = attr;
+  if (node.IsFolder()) node.folder = std::make_unique<Folder>();
+  return node;
+}
+
+Node& Tree::Load(Node& folder, std::string_view name, const Stat& stat) {
+  Node* node = nullptr;
+  const auto linked = with_unseen_links_.find(stat.st_ino);
+  if (linked != with_unseen_links_.end() && !folder.foreign &&
+      linked->second->attr.mode >> 12 == stat.st_mode >> 12) {
+    node = linked->second;
+    SetIdentity(*node, node->disk, node->unseen_links - 1);
+  } else {
+    node = &Create(Attributes::Of(stat));
+    node->number = NumberOf(stat.st_ino);
+    node->disk_blocks = stat.st_blocks;
+    node->foreign = folder.foreign;
+    const bool may_have_links = !node->IsFolder() && !node->foreign && stat.st_nlink > 1;
+    SetIdentity(*node, Identity::Of(stat), may_have_links ? stat.st_nlink - 1 : 0);
+  }
+  Entry& entry = EnsureEntry(folder, name);
+  SetNow(entry, node);
+  SetOnDisk(entry, node);
+  Release(*node);
+  return *node;
+}
+
+Entry* Tree::FindEntry(const Node& folder, std::string_view name) {
+  const auto found = folder.folder->entries.find(name);
+  return found == folder.folder->entries.end() ? nullptr : &found->second;
+}
+
+Node* Tree::Child(const Node& folder, std::string_view name) {
+  const Entry* entry = FindEntry(folder, name);
+  return entry == nullptr ? nullptr : entry->now;
+}
+
+Entry& Tree::EnsureEntry(Node& folder, std::string_view name) {
+  auto& [key, entry] = *folder.folder->entries.try_emplace(std::string(name)).first;
+  entry.folder = &folder;
+  entry.name = &key;
+  return entry;
+}
+
+void Tree::SetNow(Entry& entry, Node* node) {
+  if (entry.now != nullptr) {
+    entry.now->names.Remove(entry);
+    Release(*entry.now);
+  }
+  entry.now = node;
+  entry.has_waited = false;
+  if (node != nullptr) node->names.Add(entry);
+}
+
+void Tree::SetOnDisk(Entry& entry, Node* node) {
+  if (entry.on_disk != nullptr) {
+    entry.on_disk->places.Remove(entry);
+    Release(*entry.on_disk);
+  }
+  entry.on_disk = node;
+  if (node != nullptr) node->places.Add(entry);
+}
+
+void Tree::Prune(Entry& entry) {
+  if (entry.now != nullptr || entry.on_disk != nullptr || entry.in_cut) return;
+  Node& folder = *entry.folder;
+  folder.folder->entries.erase(folder.folder->entries.find(*entry.name));
+  ++folder.folder->erasures;
+  if (folder.folder->entries.empty()) Release(folder);
+}
+
+void Tree::SetIdentity(Node& node, const Identity& identity, uint32_t unseen_links) {
+  if (node.unseen_links > 0) with_unseen_links_.erase(node.disk.inode);
+  // Another file may get this inode next, and must not get this number with it.
+  if (node.disk.inode != identity.inode) {
+    numbers_.erase(node.disk.inode);
+    node.links_searched = false;
+  }
+  node.disk = identity;
+  node.unseen_links = unseen_links;
+  if (unseen_links > 0) with_unseen_links_[identity.inode] = &node;
+}
+
+uint64_t Tree::NumberOf(uint64_t inode) const {
+  const auto found = numbers_.find(inode);
+  return found == numbers_.end() ? inode : found->second;
+}
+
+std::shared_ptr<OpenFile> Tree::Attach(Node& node) {
+  if (!node.open) node.open = std::make_shared<OpenFile>();
+  ++node.open->users;
+  return node.open;
+}
+
+void Tree::Detach(Node& node) {
+  if (--node.open->users > 0) return;
+  node.open.reset();
+  Release(node);
+}
+
+void Tree::Release(Node& node) { released_.push_back(node.id); }
+
+void Tree::Collect() {
+  if (holds_ == 0) {
+    for (const NodeId id : std::exchange(awaiting_eviction_, {})) {
+      Get(id).release_queued = false;
+      released_.push_back(id);
+    }
+  }
+  while (!released_.empty()) {
+    Node* node = Find(released_.back());
+    released_.pop_back();
+    if (node == nullptr || node->id == kRootId || node->lookups > 0 || node->open) continue;
+    const bool unreachable = node->names.empty() && node->unseen_links == 0;
+    if (unreachable) {
+      // Its RAM is free at once, even while the node must stay.
+      node->version.reset();
+      node->fallback.reset();
+      node->version_dirty = false;
+    }
+    if (node->tracked && (!unreachable || node->OnDisk())) continue;
+    if (node->leases > 0 || (node->folder && !node->folder->entries.empty())) continue;
+    if (holds_ == 0) {
+      Evict(*node);
+    } else if (!node->release_queued) {
+      node->release_queued = true;
+      awaiting_eviction_.push_back(node->id);
+    }
+  }
+}
+
+void Tree::Evict(Node& node) {
+  if (node.disk.inode != 0 && node.disk.inode != node.number && !node.foreign) {
+    numbers_[node.disk.inode] = node.number;
+  }
+  SetIdentity(node, node.disk, 0);
+  while (!node.names.empty()) {
+    Entry& entry = node.names.front();
+    entry.folder->folder->complete = false;
+    SetNow(entry, nullptr);
+    SetOnDisk(entry, nullptr);
+    Prune(entry);
+  }
+  nodes_.erase(node.id);
+}
+
+}  // namespace tierfs

@@ -1,0 +1,76 @@
+// The loaded part of the namespace, and the lifetime of its nodes. It does no I/O and takes no
+// lock; State::mutex guards it.
+//
+// A node stays while the kernel refers to it, it is open, it is in the journal, or it has loaded
+// entries. A reference to one is good until the lock is dropped or Collect() runs, unless one of
+// those holds or the tree is held.
+#pragma once
+
+#include <unordered_map>
+
+#include "tiering/tree/node.h"
+
+namespace tierfs {
+
+class Tree {
+ public:
+  // Puts off Collect() for as long as it lives. Create and destroy it with the lock held.
+  class Hold {
+   public:
+    explicit Hold(Tree& tree) : tree_(tree) { ++tree_.holds_; }
+    ~Hold() {
+      --tree_.holds_;
+      tree_.Collect();
+    }
+    Hold(const Hold&) = delete;
+    Hold& operator=(const Hold&) = delete;
+
+   private:
+    Tree& tree_;
+  };
+
+  Node* Find(NodeId id) const;
+  // For an id that the kernel or a handle refers to.
+  Node& Get(NodeId id) const { return *nodes_.at(id); }
+  size_t size() const { return nodes_.size(); }
+
+  // A node with no name and no place. Only recovery chooses the id.
+  Node& Create(const Attributes& attr, NodeId id = 0);
+  // Enters the file that the disk has at `name`. A hard link to a loaded node finds that node.
+  Node& Load(Node& folder, std::string_view name, const Stat& stat);
+
+  static Entry* FindEntry(const Node& folder, std::string_view name);
+  static Node* Child(const Node& folder, std::string_view name);
+  static Entry& EnsureEntry(Node& folder, std::string_view name);
+  // These leave link counts to the caller. Prune() the entry when done with it.
+  void SetNow(Entry& entry, Node* node);
+  void SetOnDisk(Entry& entry, Node* node);
+  // Erases the entry if it says nothing.
+  void Prune(Entry& entry);
+
+  // Records which file on disk the node is; an empty identity for none.
+  void SetIdentity(Node& node, const Identity& identity, uint32_t unseen_links);
+  // The st_ino of a file on disk that may have been loaded before.
+  uint64_t NumberOf(uint64_t inode) const;
+
+  // Each user of a node's OpenFile attaches and detaches once.
+  static std::shared_ptr<OpenFile> Attach(Node& node);
+  void Detach(Node& node);
+
+  // Says that the node may have lost its last use. The next Collect() looks at it.
+  void Release(Node& node);
+  void Collect();
+
+ private:
+  void Evict(Node& node);
+
+  std::unordered_map<NodeId, std::unique_ptr<Node>> nodes_;
+  std::unordered_map<uint64_t, Node*> with_unseen_links_;  // By inode on disk.
+  std::unordered_map<uint64_t, uint64_t> numbers_;  // Of evicted nodes, where it is not the inode.
+  std::vector<NodeId> released_;
+  std::vector<NodeId> awaiting_eviction_;
+  NodeId last_id_ = 0;
+  int holds_ = 0;
+};
+
+}  // namespace tierfs

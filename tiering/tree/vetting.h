@@ -1,0 +1,34 @@
+// Closed is not complete: decides which versions may displace what. All of it needs State::mutex,
+// and none of it touches the disk.
+#pragma once
+
+#include "tiering/tree/node.h"
+
+namespace tierfs {
+
+Format PromisedFormat(const Node& node);
+
+// Checks bytes in RAM if they or the name have changed. A spilled version keeps its last finding.
+const Finding& FindingOf(Version& version, Format promised);
+
+// The newest version that the disk lacks and that is not suspect, or null.
+std::shared_ptr<Version> LastComplete(const Node& node);
+// Whether the version is empty or fails its check, and was not forced through.
+bool IsSuspect(const Node& node, Version& version);
+
+// The files on disk that publishing this node would displace.
+std::vector<Node*> Predecessors(const Node& node);
+// Whether a version that passes its format check would be displaced.
+bool HasCompletePredecessor(const Node& node);
+
+// The files on disk whose format must be checked before HoldReason() is final. Until then, they
+// count as complete.
+std::vector<Node*> NeedExamining(const Node& node);
+
+// Why the node's bytes are held back, as a phrase; null if they are not.
+const char* HoldReason(const Node& node);
+
+// Whether the name says that a program keeps the file open and adds to it.
+bool HasLogName(const Node& node);
+
+}  // namespace tierfs
