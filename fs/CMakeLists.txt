@@ -1,0 +1,21 @@
+# What the daemon and the `tierfs` command share.
+add_library(tierfs_common STATIC
+  control_socket.cc
+  holders.cc
+  mount_table.cc
+  options.cc
+  ram_limit.cc
+  units.cc)
+target_link_libraries(tierfs_common PUBLIC tierfs_base nlohmann_json::nlohmann_json)
+
+add_library(tierfs_daemon STATIC
+  claim.cc
+  control_server.cc
+  daemon.cc
+  file_operations.cc
+  name_operations.cc
+  operations.cc
+  session.cc
+  workers.cc)
+target_compile_definitions(tierfs_daemon PRIVATE FUSE_USE_VERSION=35)
+target_link_libraries(tierfs_daemon PUBLIC tierfs_common tierfs_tiering PRIVATE PkgConfig::fuse3)

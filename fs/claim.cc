@@ -1,0 +1,92 @@
+#include "fs/claim.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/file.h>
+
+#include <thread>
+
+#include "fs/mount_table.h"
+
+namespace tierfs {
+namespace {
+
+using namespace std::chrono_literals;
+
+Status CheckFuse() {
+  if (OpenAt(AT_FDCWD, "/dev/fuse", O_RDWR)) return {};
+  const Error error{errno, "open", "/dev/fuse"};
+  return Refuse(error.Message() +
+                ". Load FUSE with `modprobe fuse`; a container needs `--device /dev/fuse --cap-add "
+                "SYS_ADMIN`.");
+}
+
+Status CheckOutside(const char* what, const std::string& path, const MountPaths& paths) {
+  if (path.empty() || (!IsWithin(path, paths.source) && !IsWithin(path, paths.point))) return {};
+  return Refuse(
+      fmt::format("{} {} is inside the directory to be mounted; choose a place outside it", what,
+                  Printable(path)));
+}
+
+// A flush renames files into place from .tierfs, which works only within one mount.
+Status CheckOtherMounts(const MountPaths& paths, const Notify& notify) {
+  TRY_VALUE(mounts, ReadMounts());
+  for (const Mount& mount : mounts) {
+    const bool clashes =
+        mount.IsTierfs() && (mount.point == paths.point || mount.source == paths.source);
+    if (clashes && IsDead(mount)) {
+      TRY(Unmount(mount.point, true));
+      notify("cleared the dead mount on " + Printable(mount.point));
+      return CheckOtherMounts(paths, notify);
+    }
+    if (clashes) {
+      return Refuse(
+          fmt::format("{} is already mounted{}; `tierfs status` shows it", Printable(mount.source),
+                      mount.point == mount.source ? "" : " on " + Printable(mount.point)));
+    }
+    if (mount.IsTierfs() &&
+        (IsWithin(paths.source, mount.point) || IsWithin(paths.source, mount.source) ||
+         IsWithin(mount.source, paths.source))) {
+      return Refuse(fmt::format("{} overlaps {}, which is already mounted", Printable(paths.source),
+                                Printable(mount.source)));
+    }
+    if (mount.point != paths.source && IsWithin(mount.point, paths.source)) {
+      return Refuse(
+          fmt::format("another filesystem is mounted inside, on {}; unmount it, and mount it again "
+                      "after tierfs",
+                      Printable(mount.point)));
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<Fd> ClaimDirectory(const MountPaths& paths, const MountOptions& options,
+                          const Notify& notify) {
+  TRY(CheckFuse());
+  TRY(CheckOutside("the ramdir", options.ramdir, paths));
+  TRY(CheckOutside("the log", options.log, paths));
+  if (paths.point != paths.source && IsWithin(paths.point, paths.source)) {
+    return Refuse("the mount point is inside SOURCE; choose one outside it, or mount in place");
+  }
+  for (int attempt = 0;; ++attempt) {
+    TRY(CheckOtherMounts(paths, notify));
+    TRY(OpenAt(AT_FDCWD, paths.point, O_PATH | O_DIRECTORY));
+    TRY_VALUE(source, OpenAt(AT_FDCWD, paths.source, O_RDONLY | O_DIRECTORY));
+    if (flock(source.get(), LOCK_EX | LOCK_NB) == 0) {
+      // If another daemon has mounted in the meantime, that was its mount and not the directory.
+      TRY(CheckOtherMounts(paths, notify));
+      return std::move(source);
+    }
+    if (errno != EWOULDBLOCK) return FailErrno("lock", paths.source);
+    if (attempt == 25) {
+      notify(
+          "waiting for the previous daemon, which is still flushing, or serving files that were "
+          "open when it was unmounted");
+    }
+    std::this_thread::sleep_for(20ms);
+  }
+}
+
+}  // namespace tierfs

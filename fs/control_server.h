@@ -1,0 +1,41 @@
+// Answers `tierfs` on the control socket, with a thread for each connection.
+#pragma once
+
+#include <future>
+#include <list>
+#include <thread>
+
+#include "fs/control_socket.h"
+#include "tiering/engine.h"
+
+namespace tierfs {
+
+class ControlServer {
+ public:
+  ControlServer(Engine& engine, Mount mount, Fd listener);
+  // Waits for the requests that are being served. Call AnnounceEnd() first.
+  ~ControlServer();
+
+  // The kernel may give the mount's device number to another mount from now on.
+  void StopListening();
+  // Tells those who wait for the end how the last flush went.
+  void AnnounceEnd(const Result<FlushReport>& outcome);
+
+ private:
+  using Outcome = std::shared_future<Result<FlushReport>>;
+
+  void Accept();
+  void Serve(Connection& connection);
+  Json Answer(Connection& connection, const Json& request);
+  Json Follow(Connection& connection, const Outcome& outcome);
+
+  Engine& engine_;
+  const Mount mount_;
+  Fd listener_;
+  std::promise<Result<FlushReport>> end_;
+  const Outcome ended_ = end_.get_future();
+  std::list<std::future<void>> connections_;  // Belongs to the acceptor while it runs.
+  std::thread acceptor_;
+};
+
+}  // namespace tierfs

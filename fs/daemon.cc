@@ -1,0 +1,186 @@
+#include "fs/daemon.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <poll.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+
+#include <csignal>
+
+#include "fs/control_server.h"
+#include "fs/holders.h"
+#include "fs/ram_limit.h"
+#include "fs/session.h"
+#include "fs/workers.h"
+#include "tiering/base/log.h"
+#include "tiering/disk/posix_disk.h"
+
+namespace tierfs {
+namespace {
+
+void Tell(const std::string& message) { fmt::print(stderr, "mount.tierfs: {}\n", message); }
+
+// Threads that start later inherit the mask, so the signals arrive only here.
+Fd CatchStopSignals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int signal : {SIGTERM, SIGINT, SIGHUP}) sigaddset(&signals, signal);
+  sigprocmask(SIG_BLOCK, &signals, nullptr);
+  return Fd(signalfd(-1, &signals, SFD_CLOEXEC));
+}
+
+Status StartLog(const MountOptions& options) {
+  if (options.foreground) LogToStderr();
+  if (!options.log.empty()) return LogToFile(options.log);
+  if (!options.foreground) LogToSyslog();
+  return {};
+}
+
+// Lets the waiting parent exit, and lets go of its terminal or pipes.
+void Detach(Fd ready) {
+  const Fd null(open("/dev/null", O_RDWR | O_CLOEXEC));
+  for (const int standard : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO})
+    dup2(null.get(), standard);
+  std::ignore = write(ready.get(), "", 1);
+}
+
+// True if the kernel ended the session, false if a signal asks for that.
+bool AwaitEnd(Engine& engine, const Session& session, const Workers& workers, const Fd& signals) {
+  const Fd mount_table(open(kMountInfo, O_RDONLY | O_CLOEXEC));
+  std::array<pollfd, 3> events = {
+      {{workers.ended_fd(), POLLIN}, {signals.get(), POLLIN}, {mount_table.get(), POLLPRI}}};
+  for (;;) {
+    poll(events.data(), events.size(), -1);
+    if (events[0].revents != 0) return true;
+    if (events[1].revents != 0) return false;
+    if (session.IsAttached()) continue;
+    // After `umount -l` the session lasts as long as a file is open, and nobody can ask for a
+    // flush.
+    events[2].fd = -1;
+    if (poll(events.data(), 2, 100) == 0) std::ignore = engine.flusher().FlushNow(false);
+  }
+}
+
+Result<FlushReport> Serve(Engine& engine, std::unique_ptr<Session> session, Fd listener,
+                          const Fd& signals, Fd ready) {
+  auto workers = std::make_unique<Workers>(session->get());
+  ControlServer control(engine, session->mount(), std::move(listener));
+  std::thread schedule([&] { engine.RunSchedule(); });
+  LogInfo("serving " + Printable(session->mount().point));
+  if (ready) Detach(std::move(ready));
+
+  const bool unmounted = AwaitEnd(engine, *session, *workers, signals);
+  if (unmounted) {
+    control.StopListening();
+    workers.reset();
+  } else {
+    // The mount stays until the flush is done. A program that wrote to the bare directory before
+    // that would be in conflict with it.
+    LogInfo("stopping on a signal");
+    engine.Seal();
+  }
+  engine.StopSchedule();
+  schedule.join();
+  Result<FlushReport> outcome = engine.End(unmounted);
+  control.StopListening();
+  workers.reset();
+  session.reset();
+  control.AnnounceEnd(outcome);
+  return outcome;
+}
+
+Status LogEnd(const Engine& engine, const Result<FlushReport>& outcome) {
+  if (!outcome) {
+    const std::string message = fmt::format(
+        "{}. The RAM tier is left in {}: mount the directory again, before a reboot, to recover "
+        "it.",
+        outcome.error().Message(), Printable(engine.ram_path()));
+    LogError(message);
+    return Refuse(message);
+  }
+  for (const auto* files : {&outcome->left, &outcome->held_back}) {
+    for (const auto& [path, reason] : *files)
+      LogWarning(fmt::format("not flushed: {}: {}", Printable(path), reason));
+  }
+  LogInfo("unmounted");
+  return {};
+}
+
+Status Run(const MountPaths& paths, MountOptions& options, Fd ready) {
+  TRY_VALUE(room, MeasureRamRoom(options.ramdir));
+  TRY_VALUE(directory, ClaimDirectory(paths, options, Tell));
+  const Fd signals = CatchStopSignals();
+  if (ready) setsid();
+  TRY(StartLog(options));
+  const std::string holders =
+      options.settings.read_only ? "" : DescribeHolders(paths.source, ready ? getppid() : 0);
+  TRY_VALUE(disk, PosixDisk::Create(std::move(directory)));
+  room.tmpfs_free += BytesLeftInRam(*disk);
+  const RamLimit limit = ChooseRamLimit(options.ram, room);
+  if (!limit.note.empty()) Tell(limit.note);
+  options.settings.ram = limit.bytes;
+
+  umask(0);  // The kernel has applied the caller's.
+  SystemClock clock;
+  TRY_VALUE(engine, Engine::Open(options.settings, *disk, clock, options.ramdir));
+  auto session = Session::Mount(*engine, paths, options);
+  Result<Fd> listener = session ? Listen((*session)->mount()) : Fail(session.error());
+  if (!listener) {
+    std::ignore = engine->End(true);
+    return Fail(listener.error());
+  }
+
+  if (!holders.empty()) {
+    Tell(
+        fmt::format("warning: these are already inside {0}, and will write beneath the mount, "
+                    "straight to disk:{1}\n"
+                    "Restart them. In a shell, `cd \"$PWD\"` is enough.",
+                    Printable(paths.source), holders));
+  }
+  if (ready) {  // In the foreground, the log has shown these.
+    const EngineStatus status = engine->GetStatus();
+    for (const std::string& message : status.errors) Tell(message);
+    for (const std::string& message : status.warnings) Tell(message);
+    if (status.dirty_files > 0)
+      Tell(fmt::format("recovered {} from the RAM tier", FormatSize(status.dirty_bytes)));
+  }
+  return LogEnd(*engine, Serve(*engine, std::move(*session), std::move(*listener), signals,
+                               std::move(ready)));
+}
+
+}  // namespace
+
+ExitCode RunDaemon(const std::string& source, const std::string& point, MountOptions options) {
+  const MountPaths paths{Resolve(source), Resolve(point)};
+  options.ramdir = Resolve(options.ramdir);
+  if (!options.log.empty()) options.log = Resolve(options.log);
+  std::ignore = chdir("/");
+  signal(SIGPIPE, SIG_IGN);
+  signal(SIGXFSZ, SIG_IGN);
+
+  Fd ready;
+  if (!options.foreground) {
+    closefrom(STDERR_FILENO + 1);  // The daemon must not keep its caller's pipes open.
+    std::array<int, 2> ends{};
+    const pid_t child = pipe2(ends.data(), O_CLOEXEC) == 0 ? fork() : -1;
+    if (child < 0) {
+      Tell(Error{errno, "start the daemon"}.Message());
+      return kExitMountFailed;
+    }
+    const Fd waiting(ends[0]);
+    ready = Fd(ends[1]);
+    if (child > 0) {
+      ready = Fd();
+      char served = 0;
+      if (read(waiting.get(), &served, 1) == 1) return kExitOk;
+      waitpid(child, nullptr, 0);  // It is printing the reason.
+      return kExitMountFailed;
+    }
+  }
+  const Status ran = Run(paths, options, std::move(ready));
+  if (!ran) Tell(ran.error().Message());
+  return ran ? kExitOk : kExitMountFailed;
+}
+
+}  // namespace tierfs

@@ -1,0 +1,134 @@
+// The FUSE operations on open files.
+#include <fcntl.h>
+#include <sys/uio.h>
+
+#include <atomic>
+
+#include "fs/request.h"
+
+namespace tierfs {
+namespace {
+
+std::atomic<bool> direct_read_write = false;
+
+// libfuse has the field from 3.11 on.
+void SkipFlush(auto& info) {
+  if constexpr (requires { info.noflush; }) info.noflush = 1;
+}
+
+// Bypassing the page cache saves a copy, but only a write-only handle is sure never to be mapped,
+// and only a cached write makes the kernel clear set-id bits.
+void Describe(const Opened& opened, fuse_file_info& info) {
+  const int access = info.flags & O_ACCMODE;
+  const bool direct =
+      access == O_WRONLY || (access == O_RDWR && opened.is_save && direct_read_write);
+  info.fh = reinterpret_cast<uint64_t>(opened.handle);
+  info.direct_io = direct && !opened.privileged ? 1 : 0;
+  info.keep_cache = opened.cache_is_valid ? 1 : 0;
+  // Closing such a handle finishes nothing.
+  if (!opened.is_save && (access == O_RDONLY || (info.flags & O_APPEND) != 0)) SkipFlush(info);
+}
+
+void Open(fuse_req_t request, fuse_ino_t node, fuse_file_info* info) {
+  Files& files = EngineOf(request).files();
+  Reply(request, files.Open(node, info->flags), [&](const Opened& opened) {
+    Describe(opened, *info);
+    if (fuse_reply_open(request, info) != 0) files.Release(opened.handle);
+  });
+}
+
+void Create(fuse_req_t request, fuse_ino_t folder, const char* name, mode_t mode,
+            fuse_file_info* info) {
+  Engine& engine = EngineOf(request);
+  const NewNode wanted{S_IFREG | mode, CallerOf(request)};
+  Reply(request, engine.files().Create(folder, name, wanted, info->flags),
+        [&](const Opened& opened) {
+          Describe(opened, *info);
+          const fuse_entry_param entry = ToEntry(opened.info);
+          if (fuse_reply_create(request, &entry, info) == 0) return;
+          engine.files().Release(opened.handle);
+          engine.names().Forget(opened.info.id, 1);
+        });
+}
+
+void Flush(fuse_req_t request, fuse_ino_t /*node*/, fuse_file_info* info) {
+  Reply(request, EngineOf(request).files().Close(HandleOf(info), info->lock_owner));
+}
+
+void Release(fuse_req_t request, fuse_ino_t /*node*/, fuse_file_info* info) {
+  EngineOf(request).files().Release(&HandleOf(info));
+  fuse_reply_err(request, 0);
+}
+
+void Read(fuse_req_t request, fuse_ino_t /*node*/, size_t size, off_t offset,
+          fuse_file_info* info) {
+  const Status read = EngineOf(request).files().Read(HandleOf(info), offset, size, [&](auto views) {
+    std::vector<iovec> buffers;
+    for (const std::string_view view : views)
+      buffers.push_back({const_cast<char*>(view.data()), view.size()});
+    if (buffers.empty()) buffers.emplace_back();
+    fuse_reply_iov(request, buffers.data(), static_cast<int>(buffers.size()));
+  });
+  if (!read) Reply(request, read);
+}
+
+void Write(fuse_req_t request, fuse_ino_t /*node*/, const char* bytes, size_t size, off_t offset,
+           fuse_file_info* info) {
+  Files& files = EngineOf(request).files();
+  const bool mapped = info->writepage != 0;
+  const int flags = mapped ? 0 : info->flags;
+  const Mutation write{.offset = static_cast<uint64_t>(offset),
+                       .bytes = {bytes, size},
+                       .append = (flags & O_APPEND) != 0};
+  Status written = files.Mutate(HandleOf(info), write, {info->lock_owner, mapped});
+  // No FSYNC follows an O_SYNC write that bypasses the page cache.
+  if (written && (flags & O_DSYNC) != 0) written = files.Sync(HandleOf(info));
+  if (!written) return Reply(request, written);
+  fuse_reply_write(request, size);
+}
+
+void Sync(fuse_req_t request, fuse_ino_t /*node*/, int /*data_only*/, fuse_file_info* info) {
+  Reply(request, EngineOf(request).files().Sync(HandleOf(info)));
+}
+
+void Allocate(fuse_req_t request, fuse_ino_t /*node*/, int mode, off_t offset, off_t length,
+              fuse_file_info* info) {
+  const Mutation allocation{.kind = Mutation::Kind::kAllocate,
+                            .offset = static_cast<uint64_t>(offset),
+                            .length = static_cast<uint64_t>(length),
+                            .mode = mode};
+  Reply(request, EngineOf(request).files().Mutate(HandleOf(info), allocation));
+}
+
+void CopyRange(fuse_req_t request, fuse_ino_t /*from_node*/, off_t from_offset,
+               fuse_file_info* from, fuse_ino_t /*to_node*/, off_t to_offset, fuse_file_info* to,
+               size_t length, int /*flags*/) {
+  Reply(
+      request,
+      EngineOf(request).files().Copy(HandleOf(from), from_offset, HandleOf(to), to_offset, length),
+      [&](uint64_t count) { fuse_reply_write(request, count); });
+}
+
+void Seek(fuse_req_t request, fuse_ino_t /*node*/, off_t offset, int whence, fuse_file_info* info) {
+  Reply(request, EngineOf(request).files().Seek(HandleOf(info), offset, whence),
+        [&](uint64_t found) { fuse_reply_lseek(request, static_cast<off_t>(found)); });
+}
+
+}  // namespace
+
+void AllowDirectReadWrite(bool allowed) { direct_read_write = allowed; }
+
+void AddFileOperations(fuse_lowlevel_ops& operations) {
+  operations.open = Open;
+  operations.create = Create;
+  operations.flush = Flush;
+  operations.release = Release;
+  operations.read = Read;
+  operations.write = Write;
+  operations.fsync = Sync;
+  operations.fallocate = Allocate;
+  operations.copy_file_range = CopyRange;
+  operations.lseek = Seek;
+}
+
+}  // namespace tierfs

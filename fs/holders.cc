@@ -1,0 +1,69 @@
+#include "fs/holders.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+
+#include <filesystem>
+#include <sstream>
+
+#include "fs/units.h"
+#include "tiering/base/fd.h"
+#include "tiering/base/text.h"
+
+namespace tierfs {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kMostHolders = 20;
+
+// Processes come and go while they are looked at, so every error just ends the list.
+std::vector<fs::path> Children(const fs::path& folder) {
+  std::vector<fs::path> children;
+  std::error_code error;
+  for (fs::directory_iterator at(folder, error); !error && at != fs::directory_iterator();
+       at.increment(error)) {
+    children.push_back(at->path());
+  }
+  return children;
+}
+
+std::string HowItHolds(const fs::path& process, const std::string& folder) {
+  std::error_code ignored;
+  for (const fs::path& descriptor : Children(process / "fd")) {
+    const std::string target = fs::read_symlink(descriptor, ignored);
+    if (target.starts_with('/') && IsWithin(target, folder))
+      return "has " + Printable(target) + " open";
+  }
+  const std::string directory = fs::read_symlink(process / "cwd", ignored);
+  if (!directory.empty() && IsWithin(directory, folder))
+    return "has its working directory in " + Printable(directory);
+  std::istringstream maps(ReadWholeFile(AT_FDCWD, process / "maps").value_or(""));
+  for (std::string line; std::getline(maps, line);) {
+    const size_t path = line.find('/');
+    if (path != std::string::npos && IsWithin(line.substr(path), folder))
+      return "has " + Printable(line.substr(path)) + " mapped";
+  }
+  return "";
+}
+
+}  // namespace
+
+std::string DescribeHolders(const std::string& folder, pid_t except) {
+  std::string lines;
+  int count = 0;
+  for (const fs::path& process : Children("/proc")) {
+    const std::string pid = process.filename();
+    if (pid.find_first_not_of("0123456789") != std::string::npos ||
+        pid == std::to_string(getpid()) || pid == std::to_string(except))
+      continue;
+    const std::string how = HowItHolds(process, folder);
+    if (how.empty()) continue;
+    if (++count > kMostHolders) return lines + "\n  and more";
+    const std::string name = ReadWholeFile(AT_FDCWD, process / "comm").value_or("?");
+    lines += fmt::format("\n  {} (pid {}) {}", Printable(Trim(name)), pid, how);
+  }
+  return lines;
+}
+
+}  // namespace tierfs

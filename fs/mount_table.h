@@ -1,0 +1,41 @@
+// What is mounted where, and taking a mount away. Nothing here sends a request to a daemon, unless
+// it says so.
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tiering/base/error.h"
+
+namespace tierfs {
+
+constexpr const char* kMountInfo = "/proc/self/mountinfo";
+
+struct Mount {
+  std::string device;  // "major:minor"
+  std::string point;
+  std::string type;
+  std::string source;
+  uid_t owner = 0;  // Of a FUSE mount.
+
+  bool IsTierfs() const { return type == "fuse.tierfs"; }
+};
+
+std::vector<Mount> ParseMountInfo(const std::string& text);
+Result<std::vector<Mount>> ReadMounts();
+// The mount that serves an absolute, resolved path.
+std::optional<Mount> MountOf(const std::vector<Mount>& mounts, const std::string& path);
+
+// Absolute and without symlinks, as far as the path can be followed; the rest stays as it is. It
+// so also serves for a dead mount, and for another user's.
+std::string Resolve(const std::string& path);
+
+// Whether the mount has lost its daemon. It asks the daemon.
+bool IsDead(const Mount& mount);
+// Fails with EBUSY if it is in use and not `lazy`.
+Status Unmount(const std::string& point, bool lazy);
+
+}  // namespace tierfs

@@ -1,0 +1,52 @@
+// What the FUSE handlers share.
+#pragma once
+
+#include <fuse_lowlevel.h>
+
+#include "tiering/engine.h"
+
+namespace tierfs {
+
+// Every change passes through the kernel, which keeps its own caches right.
+constexpr double kCacheSeconds = 86400;
+
+inline Engine& EngineOf(fuse_req_t request) {
+  return *static_cast<Engine*>(fuse_req_userdata(request));
+}
+
+inline Handle& HandleOf(const fuse_file_info* info) { return *reinterpret_cast<Handle*>(info->fh); }
+
+inline Credentials CallerOf(fuse_req_t request) {
+  const fuse_ctx* context = fuse_req_ctx(request);
+  return {context->uid, context->gid};
+}
+
+inline fuse_entry_param ToEntry(const NodeInfo& info) {
+  return {.ino = info.id,
+          .attr = info.stat,
+          .attr_timeout = kCacheSeconds,
+          .entry_timeout = kCacheSeconds};
+}
+
+inline void Reply(fuse_req_t request, const Error& error) {
+  fuse_reply_err(request, error.code != 0 ? error.code : EIO);
+}
+
+inline void Reply(fuse_req_t request, const Status& status) {
+  if (!status) return Reply(request, status.error());
+  fuse_reply_err(request, 0);
+}
+
+// Replies with the error, or lets `on_value` reply.
+template <typename T, typename OnValue>
+void Reply(fuse_req_t request, const Result<T>& result, OnValue on_value) {
+  if (!result) return Reply(request, result.error());
+  on_value(*result);
+}
+
+void AddNameOperations(fuse_lowlevel_ops& operations);
+void AddFileOperations(fuse_lowlevel_ops& operations);
+// Says that a handle that bypasses the page cache can still be mapped.
+void AllowDirectReadWrite(bool allowed);
+
+}  // namespace tierfs

@@ -1,0 +1,58 @@
+#include "fs/session.h"
+
+#include <poll.h>
+
+#include <algorithm>
+
+#include "fs/operations.h"
+
+namespace tierfs {
+
+Result<std::unique_ptr<Session>> Session::Mount(Engine& engine, const MountPaths& paths,
+                                                const MountOptions& options) {
+  std::vector<std::string> words = {"subtype=tierfs", "fsname=" + paths.source,
+                                    "default_permissions", "noatime"};
+  if (options.allow_other) words.emplace_back("allow_other");
+  if (options.settings.read_only) words.emplace_back("ro");
+  words.insert(words.end(), options.kernel_flags.begin(), options.kernel_flags.end());
+  char* list = nullptr;
+  for (const std::string& word : words) fuse_opt_add_opt_escaped(&list, word.c_str());
+  fuse_args arguments{};
+  for (const char* argument : {"tierfs", "-o", static_cast<const char*>(list)})
+    fuse_opt_add_arg(&arguments, argument);
+  const fuse_lowlevel_ops operations = MakeOperations();
+  fuse_session* created = fuse_session_new(&arguments, &operations, sizeof(operations), &engine);
+  fuse_opt_free_args(&arguments);
+  free(list);
+
+  // libfuse has printed the cause of either failure.
+  if (created == nullptr) return Refuse("libfuse refused the options");
+  std::unique_ptr<Session> session(new Session(created));
+  if (fuse_session_mount(created, paths.point.c_str()) != 0)
+    return Refuse("cannot mount on " + Printable(paths.point));
+  const auto mount = MountOf(ReadMounts().value_or(std::vector<tierfs::Mount>()), paths.point);
+  if (!mount || !mount->IsTierfs()) {
+    fuse_session_unmount(created);
+    return Refuse("the new mount is missing from the mount table");
+  }
+  session->mount_ = *mount;
+  return session;
+}
+
+// libfuse unmounts by path, and by now that path may be another filesystem's.
+Session::~Session() {
+  if (IsAttached()) fuse_session_unmount(session_);
+  fuse_session_destroy(session_);
+}
+
+bool Session::IsAttached() const {
+  // Once the kernel has ended the session, another mount may have the same device number.
+  pollfd connection{.fd = fuse_session_fd(session_)};
+  if (poll(&connection, 1, 0) != 0) return false;
+  return std::ranges::any_of(ReadMounts().value_or(std::vector<tierfs::Mount>()),
+                             [&](const auto& mount) {
+                               return mount.device == mount_.device && mount.point == mount_.point;
+                             });
+}
+
+}  // namespace tierfs

@@ -1,0 +1,32 @@
+// One FUSE mount in the kernel.
+#pragma once
+
+#include "fs/claim.h"
+#include "fs/mount_table.h"
+
+struct fuse_session;
+
+namespace tierfs {
+
+class Engine;
+
+class Session {
+ public:
+  static Result<std::unique_ptr<Session>> Mount(Engine& engine, const MountPaths& paths,
+                                                const MountOptions& options);
+  // Unmounts, lazily, unless that has happened. No thread may be serving it.
+  ~Session();
+
+  fuse_session* get() const { return session_; }
+  const tierfs::Mount& mount() const { return mount_; }
+  // Whether the mount is still in the mount table.
+  bool IsAttached() const;
+
+ private:
+  explicit Session(fuse_session* session) : session_(session) {}
+
+  fuse_session* session_;
+  tierfs::Mount mount_;
+};
+
+}  // namespace tierfs

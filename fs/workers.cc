@@ -1,0 +1,140 @@
+#include "fs/workers.h"
+
+#include <fcntl.h>
+#include <linux/fuse.h>
+#include <poll.h>
+#include <sched.h>
+#include <sys/eventfd.h>
+
+#include <array>
+
+namespace tierfs {
+namespace {
+
+using namespace std::chrono_literals;
+using Steady = std::chrono::steady_clock;
+
+constexpr size_t kMostThreads = 32;
+constexpr auto kSpin = 50us;
+constexpr auto kSlowRequest = 1ms;
+constexpr int kQuietTicks = 20;
+
+bool HasSeveralCores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof(cores), &cores) == 0 && CPU_COUNT(&cores) > 1;
+}
+
+bool IsSlowKind(const fuse_buf& buffer) {
+  const auto& header = *static_cast<const fuse_in_header*>(buffer.mem);
+  switch (header.opcode) {
+    case FUSE_READ:
+    case FUSE_FSYNC:
+    case FUSE_FSYNCDIR:
+    case FUSE_COPY_FILE_RANGE:
+      return true;
+    default:
+      return header.len > 256 * 1024;
+  }
+}
+
+}  // namespace
+
+Workers::Workers(fuse_session* session)
+    : session_(session), ended_(eventfd(0, EFD_CLOEXEC)), may_spin_(HasSeveralCores()) {
+  fcntl(fuse_session_fd(session), F_SETFL, O_NONBLOCK);
+  AddListener();
+  watcher_ = std::thread([this] { Watch(); });
+}
+
+Workers::~Workers() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  called_.notify_all();
+  wake_watcher_.notify_all();
+  eventfd_write(ended_.get(), 1);
+  watcher_.join();
+  for (std::thread& thread : threads_) thread.join();
+}
+
+void Workers::Serve() {
+  fuse_buf buffer{};
+  bool busy_times = false;
+  while (Receive(buffer, busy_times)) {
+    ++received_;
+    if (--listeners_ == 0 && IsSlowKind(buffer)) AddListener();
+    if (watcher_asleep_ && watcher_asleep_.exchange(false)) {
+      const std::lock_guard lock(mutex_);
+      wake_watcher_.notify_one();
+    }
+    fuse_session_process_buf(session_, &buffer);
+    if (!ListenAgain()) break;
+  }
+  free(buffer.mem);
+  eventfd_write(ended_.get(), 1);
+}
+
+// `busy_times` says that the last request came soon after the one before.
+bool Workers::Receive(fuse_buf& buffer, bool& busy_times) {
+  const Steady::time_point began = Steady::now();
+  while (!stopping_) {
+    const int size = fuse_session_receive_buf(session_, &buffer);
+    const Steady::duration waited = Steady::now() - began;
+    if (size > 0) {
+      busy_times = waited < 2 * kSpin;
+      return true;
+    }
+    if (size != -EAGAIN && size != -EINTR) break;
+    if (may_spin_ && busy_times && waited < kSpin) continue;
+    std::array<pollfd, 2> events = {{{fuse_session_fd(session_), POLLIN}, {ended_.get(), POLLIN}}};
+    poll(events.data(), events.size(), -1);
+    if (events[1].revents != 0) break;
+  }
+  return false;
+}
+
+// Stands by if another thread has taken over. False when it is time to stop.
+bool Workers::ListenAgain() {
+  if (int none = 0; listeners_.compare_exchange_strong(none, 1)) return true;
+  std::unique_lock lock(mutex_);
+  // A listener that found no thread to call did so under this lock, before this check.
+  if (int none = 0; listeners_.compare_exchange_strong(none, 1)) return true;
+  ++standing_by_;
+  called_.wait(lock, [&] { return calls_ > 0 || stopping_; });
+  --calls_;
+  return !stopping_;
+}
+
+void Workers::AddListener() {
+  const std::lock_guard lock(mutex_);
+  if (stopping_ || (standing_by_ == 0 && threads_.size() == kMostThreads)) return;
+  if (int none = 0; !listeners_.compare_exchange_strong(none, 1)) return;
+  if (standing_by_ == 0) {
+    threads_.emplace_back([this] { Serve(); });
+    return;
+  }
+  --standing_by_;
+  ++calls_;
+  called_.notify_one();
+}
+
+// Adds a listener when there has been none for a whole tick. It sleeps while the mount is quiet.
+void Workers::Watch() {
+  uint64_t seen = 0;
+  for (int quiet_ticks = 0; !stopping_;) {
+    std::this_thread::sleep_for(kSlowRequest);
+    const uint64_t received = received_;
+    const bool stalled = std::exchange(seen, received) == received;
+    if (stalled && listeners_ == 0) AddListener();
+    quiet_ticks = stalled && listeners_ > 0 ? quiet_ticks + 1 : 0;
+    if (quiet_ticks < kQuietTicks) continue;
+
+    std::unique_lock lock(mutex_);
+    watcher_asleep_ = true;
+    wake_watcher_.wait(lock, [&] { return received_ != seen || stopping_; });
+    quiet_ticks = 0;
+  }
+}
+
+}  // namespace tierfs

@@ -1,0 +1,92 @@
+#include "tools/cli/client.h"
+
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+#include "tiering/base/text.h"
+
+namespace tierfs {
+namespace {
+
+constexpr size_t kLongestReply = 64 * kMiB;
+
+// One line on the terminal, redrawn in place and wiped at the end.
+class ProgressLine {
+ public:
+  ProgressLine() = default;
+  ProgressLine(const ProgressLine&) = delete;
+  ProgressLine& operator=(const ProgressLine&) = delete;
+  ~ProgressLine() {
+    if (shown_) std::fputs("\r\033[K", stderr);
+  }
+
+  void Show(uint64_t done, uint64_t total) {
+    if (total == 0 || isatty(STDERR_FILENO) == 0) return;
+    constexpr uint64_t kWidth = 30;
+    fmt::print(stderr, "\rflushing [{:<{}}] {:3}%  {} of {}\033[K",
+               std::string(done * kWidth / total, '#'), kWidth, done * 100 / total,
+               FormatSize(done), FormatSize(total));
+    shown_ = true;
+  }
+
+ private:
+  bool shown_ = false;
+};
+
+Result<Mount> OnlyMount(std::vector<Mount> mounts) {
+  std::erase_if(mounts, [](const Mount& mount) {
+    return !mount.IsTierfs() || (geteuid() != 0 && mount.owner != geteuid());
+  });
+  if (mounts.empty()) return Refuse("no tierfs is mounted");
+  std::string points;
+  bool several = false;
+  for (const Mount& mount : mounts) {
+    points += "\n  " + Printable(mount.point);
+    several = several || mount.device != mounts.front().device;
+  }
+  if (several) return Refuse("there are several tierfs mounts; name one:" + points);
+  return mounts.front();
+}
+
+}  // namespace
+
+Result<Mount> FindMount(const std::string& path) {
+  TRY_VALUE(mounts, ReadMounts());
+  const std::string resolved = Resolve(path.empty() ? "." : path);
+  if (auto mount = MountOf(mounts, resolved); mount && mount->IsTierfs()) return *mount;
+  if (path.empty()) return OnlyMount(std::move(mounts));
+  return Refuse(Printable(resolved) + " is not inside a tierfs mount");
+}
+
+Result<Connection> Ask(const Mount& mount, const Json& request) {
+  Result<Connection> connection = Connection::To(mount);
+  if (!connection && IsDead(mount)) {
+    return Refuse(
+        fmt::format("the daemon of {} has died. Run mount.tierfs on it again, before a reboot, to "
+                    "recover its saves from RAM.",
+                    Printable(mount.point)));
+  }
+  // A daemon that turns the caller away hangs up, and its reason can still be read.
+  if (connection) std::ignore = connection->Send(request);
+  return connection;
+}
+
+Result<Json> AwaitReply(Connection& connection) {
+  ProgressLine line;
+  for (;;) {
+    Result<Json> reply = connection.Receive(kLongestReply);
+    if (FailedWith(reply, ECONNRESET)) return Refuse("the daemon went away before it answered");
+    TRY(reply);
+    if (reply->contains("error")) return Refuse(reply->at("error"));
+    if (!reply->contains("progress")) return reply;
+    line.Show(reply->at("progress").at("done_bytes"), reply->at("progress").at("total_bytes"));
+  }
+}
+
+Result<Json> Call(const Mount& mount, const Json& request) {
+  TRY_VALUE(connection, Ask(mount, request));
+  return AwaitReply(connection);
+}
+
+}  // namespace tierfs

@@ -1,0 +1,14 @@
+// The commands of `tierfs`. An empty path means the current directory's mount, else the only one.
+#pragma once
+
+#include <string>
+
+#include "tiering/base/error.h"
+
+namespace tierfs {
+
+Status FlushNow(const std::string& path, bool force);
+Status ShowStatus(const std::string& path, bool as_json);
+Status FlushAndUnmount(const std::string& path);
+
+}  // namespace tierfs

@@ -1,0 +1,90 @@
+// tierfs flush-now and tierfs unmount.
+#include <fmt/core.h>
+#include <poll.h>
+#include <sys/syscall.h>
+
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "fs/holders.h"
+#include "tiering/base/text.h"
+#include "tools/cli/client.h"
+#include "tools/cli/commands.h"
+
+namespace tierfs {
+namespace {
+
+void PrintFiles(const Json& files, const char* verdict, const char* advice) {
+  for (const Json& file : files) {
+    fmt::print(stderr, "tierfs: {} {}: {}{}\n", verdict, file.at("path").get<std::string>(),
+               file.at("reason").get<std::string>(), advice);
+  }
+}
+
+void PrintConflicts(const Json& report) {
+  for (const Json& conflict : report.at("conflicts"))
+    fmt::print(stderr, "tierfs: conflict: {}\n", conflict.get<std::string>());
+}
+
+// A program that has just exited or closed its files can hold the mount for a moment longer.
+Status UnmountOrExplain(const Mount& mount) {
+  Status unmounted = Unmount(mount.point, false);
+  for (int attempt = 0; attempt < 5 && FailedWith(unmounted, EBUSY); ++attempt) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    unmounted = Unmount(mount.point, false);
+  }
+  if (!FailedWith(unmounted, EBUSY)) return unmounted;
+  const std::string holders = DescribeHolders(mount.point);
+  return Refuse(fmt::format("{} is busy, and stays mounted; all that was finished is flushed{}",
+                            Printable(mount.point),
+                            holders.empty() ? ". Another user's process or another mount holds it."
+                                            : ". It is held by:" + holders));
+}
+
+}  // namespace
+
+Status FlushNow(const std::string& path, bool force) {
+  TRY_VALUE(mount, FindMount(path));
+  TRY_VALUE(report, Call(mount, {{"command", "flush"}, {"force", force}}));
+  PrintFiles(report.at("left"), "left", "");
+  PrintFiles(report.at("held_back"), "held back",
+             ". The disk keeps the last complete version; --force replaces it.");
+  PrintConflicts(report);
+  fmt::print("flushed {}\n", FormatSize(report.at("flushed_bytes")));
+  return {};
+}
+
+Status FlushAndUnmount(const std::string& path) {
+  TRY_VALUE(mount, FindMount(path));
+  std::ignore = chdir("/");
+  const Result<Json> flushed = Call(mount, {{"command", "flush"}});
+  if (!flushed)
+    return Refuse(
+        fmt::format("{}\n{} stays mounted.", flushed.error().Message(), Printable(mount.point)));
+  PrintConflicts(*flushed);
+
+  TRY_VALUE(connection, Ask(mount, {{"command", "await_end"}}));
+  TRY(AwaitReply(connection));
+  const Fd daemon(static_cast<int>(syscall(SYS_pidfd_open, connection.Peer().pid, 0)));
+  TRY(UnmountOrExplain(mount));
+  TRY_VALUE(mounts, ReadMounts());
+  for (const Mount& other : mounts) {
+    if (other.device != mount.device || other.source != mount.source) continue;
+    fmt::print(stderr, "tierfs: the daemon goes on serving {}\n", Printable(other.point));
+    return {};
+  }
+
+  const Result<Json> report = AwaitReply(connection);
+  if (!report) {
+    return Refuse(report.error().Message() +
+                  "\nWhat was not flushed is still in RAM: mount the directory again, before a "
+                  "reboot, to recover it.");
+  }
+  PrintFiles(report->at("left"), "left", "");
+  PrintFiles(report->at("held_back"), "held back", "");
+  PrintConflicts(*report);
+  if (pollfd exited{daemon.get(), POLLIN}; daemon) poll(&exited, 1, -1);
+  return {};
+}
+
+}  // namespace tierfs
