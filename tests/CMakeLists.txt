@@ -1,1 +1,5 @@
+add_subdirectory(fs)
+add_subdirectory(tiering/crash)
+add_subdirectory(tiering/engine)
 add_subdirectory(tiering/formats)
+add_subdirectory(tiering/support)

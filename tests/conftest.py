@@ -1,0 +1,51 @@
+import faulthandler
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.mounts import Mount
+
+
+@pytest.fixture(autouse=True)
+def _time_limit():
+    """A hung mount ends the run with a traceback, and does not hang it."""
+    faulthandler.dump_traceback_later(180, exit=True)
+    yield
+    faulthandler.cancel_dump_traceback_later()
+
+
+@pytest.fixture
+def ramdir():
+    with tempfile.TemporaryDirectory(dir="/dev/shm", prefix="tierfs-test-") as folder:
+        yield Path(folder)
+
+
+@pytest.fixture
+def make_mount(ramdir):
+    """Makes a Mount for a folder, not yet mounted, and cleans it up."""
+    if not os.access("/dev/fuse", os.R_OK | os.W_OK):
+        pytest.skip("/dev/fuse is not available")
+    mounts = []
+
+    def make(path):
+        mounts.append(Mount(path, ramdir))
+        return mounts[-1]
+
+    yield make
+    for mount in reversed(mounts):
+        mount.close()
+
+
+@pytest.fixture
+def workspace(tmp_path, make_mount):
+    """An empty directory that is not yet mounted."""
+    (tmp_path / "workspace").mkdir()
+    return make_mount(tmp_path / "workspace")
+
+
+@pytest.fixture
+def mount(workspace):
+    workspace.mount()
+    return workspace

@@ -1,0 +1,100 @@
+"""Real mounts for tests. Nothing here waits without a time limit."""
+
+import contextlib
+import json
+import os
+import select
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+BIN = Path(os.environ.get("TIERFS_BIN", Path(__file__).resolve().parents[2] / "build" / "bin"))
+TIMEOUT = 60
+
+
+def run(*command, check=True, **options):
+    """Runs a program, taking ours from the build, and captures its output as text."""
+    words = [str(word) for word in command]
+    if words[0] in ("tierfs", "mount.tierfs"):
+        words[0] = str(BIN / words[0])
+    options.setdefault("timeout", TIMEOUT)
+    done = subprocess.run(words, capture_output=True, text=True, errors="replace", **options)
+    assert not check or done.returncode == 0, f"{words} gave {done.returncode}: {done.stderr}"
+    return done
+
+
+def wait_until(condition, what, timeout=30):
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting until {what}"
+        time.sleep(0.01)
+    return result
+
+
+def is_mounted(path):
+    escaped = os.fsencode(path)
+    for special in b"\\ \t\n":
+        escaped = escaped.replace(bytes([special]), b"\\%03o" % special)
+    return any(
+        line.split(b" ")[4] == escaped
+        for line in Path("/proc/self/mountinfo").read_bytes().splitlines()
+    )
+
+
+class Mount:
+    """A directory to mount in place. `path` is the mount, and `disk` is what lies beneath it."""
+
+    def __init__(self, path, ramdir):
+        self.path = Path(path)
+        self.ramdir = Path(ramdir)
+        self._beneath = os.open(self.path, os.O_PATH)
+        self.disk = Path(f"/proc/{os.getpid()}/fd/{self._beneath}")
+        self.pid = None
+        self._daemon = None
+
+    def mount(self, options=""):
+        """Nothing is flushed unasked unless `options` says so. Returns the finished command."""
+        defaults = f"flush=never,idle=never,ram=512M,ramdir={self.ramdir}"
+        done = run("mount.tierfs", self.path, "-o", f"{defaults},{options}")
+        self.watch_daemon()
+        return done
+
+    def watch_daemon(self):
+        self._forget_daemon()
+        self.pid = self.status()["pid"]
+        self._daemon = os.pidfd_open(self.pid)
+
+    def status(self):
+        return json.loads(run("tierfs", "status", "--json", self.path).stdout)
+
+    def flush(self, *flags, check=True):
+        return run("tierfs", "flush-now", *flags, self.path, check=check)
+
+    def unmount(self, check=True):
+        return run("tierfs", "unmount", self.path, check=check)
+
+    def signal(self, number):
+        signal.pidfd_send_signal(self._daemon, number)
+
+    def wait_for_exit(self):
+        assert select.select([self._daemon], [], [], TIMEOUT)[0], "the daemon did not exit"
+
+    def kill(self):
+        """Leaves a dead mount and the RAM tier."""
+        self.signal(signal.SIGKILL)
+        self.wait_for_exit()
+
+    def close(self):
+        if self._daemon is not None:
+            with contextlib.suppress(ProcessLookupError):
+                self.kill()
+        self._forget_daemon()
+        if is_mounted(self.path):
+            run("fusermount3", "-uz", self.path)
+        os.close(self._beneath)
+
+    def _forget_daemon(self):
+        if self._daemon is not None:
+            os.close(self._daemon)
+        self._daemon = None
