@@ -62,5 +62,5 @@ bool IsMissing(const Result<T>& result) {
   if (!name##_result) {                                      \
     return ::tierfs::Fail(std::move(name##_result.error())); \
   }                                                          \
-  auto& name = *name##_result
+  [[maybe_unused]] auto& name = *name##_result
 // NOLINTEND(bugprone-macro-parentheses)
