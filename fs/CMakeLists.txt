@@ -1,12 +1,13 @@
 # What the daemon and the `tierfs` command share.
 add_library(tierfs_common STATIC
   control_socket.cc
+  history_requests.cc
   holders.cc
   mount_table.cc
   options.cc
   ram_limit.cc
   units.cc)
-target_link_libraries(tierfs_common PUBLIC tierfs_base nlohmann_json::nlohmann_json)
+target_link_libraries(tierfs_common PUBLIC tierfs_tiering nlohmann_json::nlohmann_json)
 
 add_library(tierfs_daemon STATIC
   claim.cc
@@ -18,4 +19,4 @@ add_library(tierfs_daemon STATIC
   session.cc
   workers.cc)
 target_compile_definitions(tierfs_daemon PRIVATE FUSE_USE_VERSION=35)
-target_link_libraries(tierfs_daemon PUBLIC tierfs_common tierfs_tiering PRIVATE PkgConfig::fuse3)
+target_link_libraries(tierfs_daemon PUBLIC tierfs_common PRIVATE PkgConfig::fuse3)

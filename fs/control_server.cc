@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "fs/history_requests.h"
+
 namespace tierfs {
 namespace {
 
@@ -67,19 +69,22 @@ Json StatusOf(Engine& engine, const Mount& mount) {
 
 }  // namespace
 
-ControlServer::ControlServer(Engine& engine, Mount mount, Fd listener)
+ControlServer::ControlServer(Engine& engine, const Session& session, Fd listener)
     : engine_(engine),
-      mount_(std::move(mount)),
+      mount_(session.mount()),
       listener_(std::move(listener)),
+      session_(&session),
       acceptor_([this] { Accept(); }) {}
 
-ControlServer::~ControlServer() { StopListening(); }
+ControlServer::~ControlServer() { LeaveSession(); }
 
-void ControlServer::StopListening() {
+void ControlServer::LeaveSession() {
   if (!listener_) return;
   shutdown(listener_.get(), SHUT_RDWR);
   acceptor_.join();
   listener_ = Fd();
+  const std::lock_guard lock(session_mutex_);
+  session_ = nullptr;
 }
 
 void ControlServer::AnnounceEnd(const Result<FlushReport>& outcome) { end_.set_value(outcome); }
@@ -129,6 +134,13 @@ Json ControlServer::Answer(Connection& connection, const Json& request) {
     return Follow(connection, std::async(std::launch::async, [this, force] {
                     return engine_.flusher().FlushNow(force);
                   }));
+  }
+  if (command == "versions" || command == "restore") {
+    const Result<Json> reply = AnswerHistory(engine_.history(), request, [&](NodeId node) {
+      const std::lock_guard lock(session_mutex_);
+      if (session_ != nullptr) session_->Invalidate(node);
+    });
+    return reply ? *reply : Failure(reply.error().Message());
   }
   if (command == "await_end") {
     std::ignore = connection.Send({{"waiting", true}});

@@ -6,18 +6,20 @@
 #include <thread>
 
 #include "fs/control_socket.h"
+#include "fs/session.h"
 #include "tiering/engine.h"
 
 namespace tierfs {
 
 class ControlServer {
  public:
-  ControlServer(Engine& engine, Mount mount, Fd listener);
+  ControlServer(Engine& engine, const Session& session, Fd listener);
   // Waits for the requests that are being served. Call AnnounceEnd() first.
   ~ControlServer();
 
-  // The kernel may give the mount's device number to another mount from now on.
-  void StopListening();
+  // Stops listening, since the kernel may give the mount's device number to another mount, and
+  // stops using the session. Requests that are under way go on.
+  void LeaveSession();
   // Tells those who wait for the end how the last flush went.
   void AnnounceEnd(const Result<FlushReport>& outcome);
 
@@ -32,6 +34,8 @@ class ControlServer {
   Engine& engine_;
   const Mount mount_;
   Fd listener_;
+  std::mutex session_mutex_;  // Guards session_.
+  const Session* session_;
   std::promise<Result<FlushReport>> end_;
   const Outcome ended_ = end_.get_future();
   std::list<std::future<void>> connections_;  // Belongs to the acceptor while it runs.

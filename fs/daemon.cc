@@ -65,14 +65,14 @@ bool AwaitEnd(Engine& engine, const Session& session, const Workers& workers, co
 Result<FlushReport> Serve(Engine& engine, std::unique_ptr<Session> session, Fd listener,
                           const Fd& signals, Fd ready) {
   auto workers = std::make_unique<Workers>(session->get());
-  ControlServer control(engine, session->mount(), std::move(listener));
+  ControlServer control(engine, *session, std::move(listener));
   std::thread schedule([&] { engine.RunSchedule(); });
   LogInfo("serving " + Printable(session->mount().point));
   if (ready) Detach(std::move(ready));
 
   const bool unmounted = AwaitEnd(engine, *session, *workers, signals);
   if (unmounted) {
-    control.StopListening();
+    control.LeaveSession();
     workers.reset();
   } else {
     // The mount stays until the flush is done. A program that wrote to the bare directory before
@@ -83,7 +83,7 @@ Result<FlushReport> Serve(Engine& engine, std::unique_ptr<Session> session, Fd l
   engine.StopSchedule();
   schedule.join();
   Result<FlushReport> outcome = engine.End(unmounted);
-  control.StopListening();
+  control.LeaveSession();
   workers.reset();
   session.reset();
   control.AnnounceEnd(outcome);

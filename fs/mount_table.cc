@@ -75,7 +75,8 @@ std::vector<Mount> ParseMountInfo(const std::string& text) {
     size_t dash = 6;
     while (dash < fields.size() && fields[dash] != "-") ++dash;
     if (dash + 3 >= fields.size()) continue;
-    Mount mount{fields[2], Unescape(fields[4]), fields[dash + 1], Unescape(fields[dash + 2])};
+    Mount mount{fields[2], Unescape(fields[3]), Unescape(fields[4]), fields[dash + 1],
+                Unescape(fields[dash + 2])};
     const std::string& options = fields[dash + 3];
     if (const size_t key = options.find("user_id="); key != std::string::npos) {
       std::from_chars(options.data() + key + 8, options.data() + options.size(), mount.owner);

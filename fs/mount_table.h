@@ -16,6 +16,7 @@ constexpr const char* kMountInfo = "/proc/self/mountinfo";
 
 struct Mount {
   std::string device;  // "major:minor"
+  std::string root;    // The folder of the filesystem that is mounted: "/", unless it is a bind.
   std::string point;
   std::string type;
   std::string source;

@@ -45,6 +45,10 @@ Session::~Session() {
   fuse_session_destroy(session_);
 }
 
+void Session::Invalidate(uint64_t node) const {
+  fuse_lowlevel_notify_inval_inode(session_, node, 0, 0);
+}
+
 bool Session::IsAttached() const {
   // Once the kernel has ended the session, another mount may have the same device number.
   pollfd connection{.fd = fuse_session_fd(session_)};

@@ -21,6 +21,8 @@ class Session {
   const tierfs::Mount& mount() const { return mount_; }
   // Whether the mount is still in the mount table.
   bool IsAttached() const;
+  // Drops what the kernel has cached of a file. Never call it from a FUSE handler.
+  void Invalidate(uint64_t node) const;
 
  private:
   explicit Session(fuse_session* session) : session_(session) {}

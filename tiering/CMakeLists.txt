@@ -18,6 +18,7 @@ add_library(tierfs_tiering STATIC
   disk/posix_file.cc
   disk/posix_metadata.cc
   engine.cc
+  history.cc
   flush/apply.cc
   flush/cut.cc
   flush/flusher.cc

@@ -54,7 +54,8 @@ Engine::Engine(const Settings& settings, Disk& disk, Clock& clock, RamFolder ram
       side_files_(state_, flusher_),
       names_(state_, flusher_, side_files_),
       attributes_(state_, flusher_),
-      files_(state_, names_, side_files_, flusher_, kept_) {}
+      files_(state_, names_, side_files_, flusher_, kept_),
+      history_(state_, flusher_, kept_) {}
 
 Result<std::unique_ptr<Engine>> Engine::Open(const Settings& settings, Disk& disk, Clock& clock,
                                              const std::string& ram_parent) {

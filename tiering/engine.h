@@ -4,6 +4,7 @@
 #pragma once
 
 #include "tiering/flush/flusher.h"
+#include "tiering/history.h"
 #include "tiering/ops/attributes.h"
 #include "tiering/ops/files.h"
 #include "tiering/ops/side_files.h"
@@ -43,6 +44,7 @@ class Engine {
   AttributeOps& attributes() { return attributes_; }
   Files& files() { return files_; }
   Flusher& flusher() { return flusher_; }
+  History& history() { return history_; }
   const Settings& settings() const { return state_.settings; }
   const std::string& ram_path() const { return ram_.path(); }
 
@@ -77,6 +79,7 @@ class Engine {
   Names names_;
   AttributeOps attributes_;
   Files files_;
+  History history_;
   bool stopping_ = false;  // Guarded by State::mutex.
 };
 

@@ -34,6 +34,19 @@ int main(int argc, char** argv) try {
   unmount->add_option("DIR", path, "The mount")->required();
   unmount->callback([&] { outcome = tierfs::FlushAndUnmount(path); });
 
+  CLI::App* versions =
+      app.add_subcommand("versions", "List earlier complete versions, newest first");
+  versions->add_option("PATH", path, "A file or folder, mounted or not")->required();
+  versions->add_flag("--json", json, "Print one JSON object");
+  versions->callback([&] { outcome = tierfs::ListVersions(path, json); });
+
+  int number = 1;
+  CLI::App* restore = app.add_subcommand("restore", "Bring an earlier version back");
+  restore->add_option("PATH", path, "A file or folder, mounted or not")->required();
+  restore->add_option("--version", number, "Its number in `tierfs versions` (1)")
+      ->check(CLI::PositiveNumber);
+  restore->callback([&] { outcome = tierfs::Restore(path, number); });
+
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -79,6 +79,7 @@ Result<FlushReport> Flusher::Flush(const FlushRequest& request) {
   if (state_.settings.read_only) return FlushReport{};
   const std::lock_guard one_at_a_time(flush_mutex_);
   Lock lock(state_.mutex);
+  keep_all_ = request.keep_all;
   progress_.running = true;
   done_bytes_ = progress_.total_bytes = 0;
   Result<FlushReport> report = Run(lock, request);
@@ -159,7 +160,8 @@ void Flusher::WarnOfShrinking(const Cut& cut) {
 }
 
 Status Flusher::Publish(Lock& lock, Cut cut, FlushReport& report) {
-  publication_ = std::make_unique<Publication>(state_, std::move(cut), NextStamp());
+  publication_ = std::make_unique<Publication>(state_, std::move(cut), NextStamp(),
+                                               keep_all_ || state_.settings.keep > 0);
   const uint64_t bytes = publication_->bytes();
   progress_.total_bytes += bytes;
   if (Status committed = StageAndCommit(lock); !committed) {
@@ -246,7 +248,7 @@ void Flusher::TidyKept(Lock& lock, const Plan& plan) {
   for (const auto& [from, to] : plan.moved_folders) kept_.MoveFolder(from, to);
   if (closed > 0 || !intent.removals.empty() ||
       std::ranges::any_of(intent.placements, &Move::keep)) {
-    kept_.Prune(state_.settings.keep);
+    kept_.Prune(keep_all_ ? UINT32_MAX : state_.settings.keep);
   }
 }
 

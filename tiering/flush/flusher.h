@@ -62,6 +62,7 @@ class Flusher {
   std::mutex flush_mutex_;                    // Guards all below.
   std::unique_ptr<Publication> publication_;  // Between flushes, one that is stuck.
   bool stage_is_clean_ = true;
+  bool keep_all_ = false;  // As the running request says.
   int failures_ = 0;
   FileTime last_stamp_ = 0;
   std::map<NodeId, std::string> log_predecessors_;

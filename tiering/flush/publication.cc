@@ -32,12 +32,11 @@ Result<Stat> CatchUp(Disk& disk, const Lease& lease, const Version& written, con
 
 }  // namespace
 
-Publication::Publication(State& state, Cut cut, const std::string& stamp)
+Publication::Publication(State& state, Cut cut, const std::string& stamp, bool keep)
     : state_(state),
       hold_(state.tree),
       cut_(std::move(cut)),
-      plan_(MakePlan(cut_, {stamp, state.settings.keep > 0,
-                            [&](const Node& node) { return state.CanLink(node); }})),
+      plan_(MakePlan(cut_, {stamp, keep, [&](const Node& node) { return state.CanLink(node); }})),
       edited_(std::exchange(state.edited_on_disk, {})),
       too_many_edited_(std::exchange(state.too_many_edited, false)) {
   for (const auto& [entry, node] : cut_.entries) {

@@ -14,7 +14,7 @@ namespace tierfs {
 class Publication {
  public:
   // `cut` was taken under this hold of the lock.
-  Publication(State& state, Cut cut, const std::string& stamp);
+  Publication(State& state, Cut cut, const std::string& stamp, bool keep);
 
   uint64_t bytes() const;  // That staging will write.
   const Plan& plan() const { return plan_; }

@@ -21,7 +21,8 @@ struct FlushRequest {
 
   Kind kind = kAtOnce;
   Instant asked_at;
-  bool force = false;  // Also publish what is held back, and remove before adding.
+  bool force = false;     // Also publish what is held back, and remove before adding.
+  bool keep_all = false;  // Keep what it replaces, and drop no kept version, whatever `keep` says.
   std::vector<records::Name> publish;
 
   bool IsLast() const { return kind == kAfterUnmount || kind == kAfterSeal; }

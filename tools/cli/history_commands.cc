@@ -1,0 +1,96 @@
+// tierfs versions and tierfs restore.
+#include <fcntl.h>
+#include <fmt/chrono.h>
+#include <sys/file.h>
+
+#include <nlohmann/json.hpp>
+
+#include "fs/history_requests.h"
+#include "tiering/disk/layout.h"
+#include "tiering/disk/posix_disk.h"
+#include "tiering/engine.h"
+#include "tools/cli/client.h"
+#include "tools/cli/commands.h"
+
+namespace tierfs {
+namespace {
+
+std::string Below(const std::string& path, std::string_view top) {
+  return path.substr(std::min(path.size(), top == "/" ? 1 : top.size() + 1));
+}
+
+// Does for one request what a daemon would do, recovery included.
+Result<Json> AnswerUnmounted(const std::string& path, Json request) {
+  std::string_view top = path;
+  while (!top.empty() && access(JoinPath(top, layout::kOwn).c_str(), F_OK) != 0)
+    top = FolderOf(top);
+  if (top.empty())
+    return Refuse(Printable(path) + " is not in a directory that tierfs has mounted");
+  TRY_VALUE(directory, OpenAt(AT_FDCWD, std::string(top), O_RDONLY | O_DIRECTORY));
+  if (flock(directory.get(), LOCK_EX | LOCK_NB) != 0) {
+    return Refuse(
+        fmt::format("a daemon is using {}; name the path inside its mount", Printable(top)));
+  }
+  // How many versions the user keeps is not known here, so none is dropped.
+  const Settings settings{.ram = Settings::kSmallestRam,
+                          .keep = UINT32_MAX,
+                          .read_only = request.at("command") == "versions"};
+  umask(0);
+  SystemClock clock;
+  TRY_VALUE(disk, PosixDisk::Create(std::move(directory)));
+  TRY_VALUE(engine, Engine::Open(settings, *disk, clock, "/dev/shm"));
+  for (const std::string& error : engine->GetStatus().errors)
+    fmt::print(stderr, "tierfs: {}\n", error);
+  request["path"] = PathToJson(Below(path, top));
+  Result<Json> reply = AnswerHistory(engine->history(), request, [](NodeId) {});
+  TRY_VALUE(report, engine->End(true));
+  for (const auto& [held, reason] : report.held_back)
+    fmt::print(stderr, "tierfs: held back {}: {}\n", Printable(held), reason);
+  return reply;
+}
+
+Result<Json> AskAbout(const std::string& typed, Json request) {
+  const std::string path = Resolve(typed);
+  const Result<Mount> mount = FindMount(path);
+  if (!mount) return AnswerUnmounted(path, std::move(request));
+  request["path"] = PathToJson(JoinPath(mount->root.substr(1), Below(path, mount->point)));
+  return Call(*mount, request);
+}
+
+std::string Describe(const Json& version) {
+  constexpr size_t kMostNamed = 4;
+  const Json& files = version.at("files");
+  std::string names;
+  for (size_t i = 0; i < std::min(files.size(), kMostNamed); ++i)
+    names += (i == 0 ? "" : ", ") + files[i].get<std::string>();
+  if (files.size() > kMostNamed) names += fmt::format(" and {} more", files.size() - kMostNamed);
+  return fmt::format("{:%Y-%m-%d %H:%M:%S}  {:>8}  {}",
+                     fmt::localtime(version.at("saved_at").get<time_t>()),
+                     FormatSize(version.at("size_bytes")), names);
+}
+
+}  // namespace
+
+Status ListVersions(const std::string& path, bool as_json) {
+  TRY_VALUE(reply, AskAbout(path, {{"command", "versions"}}));
+  if (as_json) {
+    fmt::print("{}\n", reply.dump(2));
+  } else if (reply.at("versions").empty()) {
+    fmt::print("no earlier versions\n");
+  } else {
+    for (const Json& version : reply.at("versions"))
+      fmt::print("{:>3}  {}\n", version.at("number").get<int>(), Describe(version));
+  }
+  return {};
+}
+
+Status Restore(const std::string& path, int number) {
+  TRY_VALUE(reply, AskAbout(path, {{"command", "restore"}, {"number", number}}));
+  fmt::print("restored {}\n", Describe(reply.at("restored")));
+  const std::string fragments = reply.at("fragments_in");
+  fmt::print("{}\n", fragments.empty() ? "Restore it once more to undo this."
+                                       : "What was held back is in " + fragments + ".");
+  return {};
+}
+
+}  // namespace tierfs
