@@ -1,0 +1,45 @@
+// Seeded random operations, applied alike to an engine and to a plain directory.
+#pragma once
+
+#include <random>
+
+#include "tests/tiering/support/test_mount.h"
+
+namespace tierfs {
+
+class RandomOperations {
+ public:
+  struct Mix {
+    bool hard_links = true;
+    bool edits = true;  // Changes that go straight to disk, and so are not part of any cut.
+    uint64_t largest_file = 300;
+  };
+
+  // `plain` is an empty folder, or one that is equal to the mount.
+  RandomOperations(uint64_t seed, std::string plain, const Mix& mix)
+      : random_(seed), plain_(std::move(plain)), mix_(mix) {}
+
+  // Throws if the two disagree on whether the operation works.
+  void Step(TestMount& mount);
+  const std::string& history() const { return history_; }
+  void Note(const std::string& event) { history_ += event + '\n'; }
+  uint64_t Below(uint64_t bound) { return random_() % bound; }
+
+ private:
+  std::string Path();
+  std::string Bytes();
+  std::string Plain(const std::string& path) const { return plain_ + "/" + path; }
+  bool IsFileOrAbsent(const std::string& path) const;
+  void Compare(const std::string& operation, const Status& ours, int theirs);
+  void Save(TestMount& mount, const std::string& path);
+  void Edit(TestMount& mount, const std::string& path);
+  void ChangeName(TestMount& mount, const std::string& path);
+  void ChangeAttributes(TestMount& mount, const std::string& path);
+
+  std::mt19937_64 random_;
+  const std::string plain_;
+  const Mix mix_;
+  std::string history_;
+};
+
+}  // namespace tierfs
