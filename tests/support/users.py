@@ -1,0 +1,94 @@
+"""Running programs as other users, in a mount namespace where /dev/fuse is open to them."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.mounts import BIN, TIMEOUT, run
+
+ROOT = 0
+ALICE = 65534  # nobody
+BOB = 1  # daemon
+
+
+def require_root():
+    if os.geteuid() != ROOT:
+        pytest.skip("needs root")
+
+
+class Sandbox:
+    """A private mount namespace, and a folder that every user can reach, with the programs in it.
+
+    Scripts start in `home`. They find Alice's empty `workspace` there, and $OPTIONS to mount with.
+    """
+
+    def __init__(self, ramdir):
+        require_root()
+        if run("unshare", "--mount", "true", check=False).returncode != 0:
+            pytest.skip("cannot make a mount namespace")
+        self._options = f"flush=never,idle=never,ram=64M,ramdir={ramdir}"
+        ramdir.chmod(0o1777)
+        with contextlib.ExitStack() as self._cleanup:
+            self._make_home()
+            self._make_namespace()
+            self._cleanup = self._cleanup.pop_all()
+
+    def _make_home(self):
+        folder = tempfile.TemporaryDirectory(prefix="tierfs-test-")
+        self.home = Path(self._cleanup.enter_context(folder))
+        self.home.chmod(0o755)
+        for name in ("bin", "dev", "workspace"):
+            (self.home / name).mkdir()
+        for program in ("tierfs", "mount.tierfs"):
+            shutil.copy(BIN / program, self.home / "bin")
+        self.workspace = self.home / "workspace"
+        os.chown(self.workspace, ALICE, ALICE)
+
+    def _make_namespace(self):
+        command = ["unshare", "--mount", "--propagation=private", "sh", "-c", "echo; exec cat"]
+        keeper = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self._keeper = self._cleanup.enter_context(keeper)
+        assert keeper.stdout.readline(), "unshare failed"
+        # Our copies of the machine's tierfs mounts would keep their daemons from ending.
+        self.shell(ROOT, "umount --all --lazy --types fuse.tierfs", check=False)
+        self.shell(
+            ROOT,
+            "mount -t tmpfs none dev; mknod -m 666 dev/fuse c 10 229;"
+            "mount --bind dev/fuse /dev/fuse",
+        )
+
+    def shell(self, user, script, check=True):
+        return run(
+            *("nsenter", f"--target={self._keeper.pid}", "--mount"),
+            *(f"--setuid={user}", f"--setgid={user}", "sh", "-ec", f'cd "$HOME"; {script}'),
+            env={
+                "PATH": f"{self.home}/bin:/usr/bin:/bin:/usr/sbin:/sbin",
+                "HOME": str(self.home),
+                "OPTIONS": self._options,
+            },
+            check=check,
+            timeout=TIMEOUT,
+        )
+
+    def mount(self, user, options="", folder="workspace"):
+        """Returns the new mount's status."""
+        self.shell(user, f'mount.tierfs {folder} -o "$OPTIONS,{options}"')
+        status = json.loads(self.shell(user, f"tierfs status --json {folder}").stdout)
+        self._cleanup.callback(_kill, os.pidfd_open(status["pid"]))
+        return status
+
+    def close(self):
+        self._cleanup.close()
+
+
+def _kill(pidfd):
+    with contextlib.suppress(ProcessLookupError):
+        signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+    os.close(pidfd)
