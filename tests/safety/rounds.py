@@ -1,0 +1,243 @@
+"""One round: train on a real mount, strike at a seeded instant, and judge what is left.
+
+The seed fixes the workload and the aim. The scheduler still has a say in where the blow lands.
+"""
+
+import contextlib
+import itertools
+import os
+import random
+import select
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tests.safety import trainer
+from tests.safety.flush_watch import FlushWatch
+from tests.safety.watchdog import watchdog
+from tests.support.mounts import TIMEOUT, Mount
+
+# tierfs takes a pause of about 0.25 s to be the end of a set.
+LONGEST_GAP_IN_A_SET = 0.2
+# About as many as FlushWatch sees of one flush of one set.
+STEPS_IN_A_FLUSH = 12
+
+
+@dataclass
+class Outcome:
+    in_flush: bool = False
+    in_renames: bool = False
+    # Why a mixture would break no promise, and whether there was one.
+    excuse: str = ""
+    excused: bool = False
+    # Each is ("torn" | "mixed" | "lost" | "failed", details).
+    faults: list = field(default_factory=list)
+
+    def require(self, condition, kind, details):
+        if not condition:
+            self.faults.append((kind, details))
+
+
+class Training:
+    """The trainer and a caller of flush-now, both running, and what each has been told."""
+
+    def __init__(self, mount, chance):
+        self._mount = mount
+        self._output = b""
+        self._flushes = []
+        self._stop = threading.Event()
+        mode = chance.choice(["delete", "truncate", "wal"])
+        self._process = subprocess.Popen(
+            [sys.executable, "-S", trainer.__file__, mount.path, str(chance.getrandbits(32)), mode],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        )
+        # In some rounds the schedule is nearly alone.
+        pace = random.Random(chance.random()), chance.choice([0.5, 1, 5])
+        self._caller = threading.Thread(target=self._call_flush_now, args=pace)
+        self._caller.start()
+
+    def _call_flush_now(self, chance, longest_wait):
+        while not self._stop.wait(chance.uniform(0, longest_wait)):
+            asked = time.monotonic()
+            if self._mount.flush(check=False).returncode == 0:
+                self._flushes.append((asked, time.monotonic()))
+
+    def fileno(self):
+        return self._process.stdout.fileno()
+
+    def catch_up(self):
+        more = os.read(self.fileno(), 1 << 16)
+        assert more, f"the trainer ended early: {self._process.stderr.read()}"
+        self._output += more
+
+    def close(self):
+        self._stop.set()
+        self._process.kill()
+        self._output += self._process.communicate(timeout=TIMEOUT)[0]
+        self._caller.join()
+
+    def reports(self, *kinds, before=float("inf")):
+        lines = (line.split() for line in self._output.decode().splitlines())
+        found = [(int(step), float(at)) for kind, step, at in lines if kind in kinds]
+        return [(step, at) for step, at in found if at < before]
+
+    def flushed_step(self, before):
+        asked = max((asked for asked, returned in self._flushes if returned < before), default=0)
+        return max((step for step, _ in self.reports("saved", before=asked)), default=0)
+
+    def stalled_in_a_set(self, before):
+        """A busy machine can put a pause where the trainer meant none."""
+        marks = self.reports("began", "did", before=before)
+        if len(self.reports("began", before=before)) > len(self.reports("saved", before=before)):
+            marks.append((marks[-1][0], before))
+        return any(
+            step == next_step and then - at > LONGEST_GAP_IN_A_SET
+            for (step, at), (next_step, then) in itertools.pairwise(marks)
+        )
+
+
+def await_instant(chance, training, watch):
+    """Returns at some step of a flush, in some set, or at any time at all."""
+
+    def follow(reached, seconds):
+        deadline = time.monotonic() + seconds
+        while not reached() and (left := deadline - time.monotonic()) > 0:
+            for source in select.select([watch, training], [], [], left)[0]:
+                source.catch_up()
+        return reached()
+
+    assert follow(lambda: training.reports("began"), TIMEOUT), "the trainer never began"
+    follow(lambda: False, chance.uniform(0, 1.5))
+    aim = chance.random()
+    if aim < 0.7:
+        target = watch.steps + chance.randint(1, STEPS_IN_A_FLUSH)
+        assert follow(lambda: watch.steps >= target, TIMEOUT), "no flush came"
+    elif aim < 0.85:
+        target = len(training.reports("did")) + chance.randint(1, 10)
+        assert follow(lambda: len(training.reports("did")) >= target, TIMEOUT), "saving stopped"
+
+
+@contextlib.contextmanager
+def fresh_mount(folder, ramdir):
+    with contextlib.closing(Mount(folder, ramdir)) as mount, watchdog(mount):
+        yield mount
+
+
+@contextlib.contextmanager
+def scratch(parent):
+    """A workspace that holds the set of step 0, and a ramdir."""
+    folder = Path(tempfile.mkdtemp(dir=parent))
+    for action in trainer.actions(0):
+        trainer.perform(folder, 0, *action)
+    with tempfile.TemporaryDirectory(dir="/dev/shm", prefix="tierfs-test-") as ramdir:
+        yield folder, Path(ramdir)
+    shutil.rmtree(folder)
+
+
+def train_until_struck(mount, chance, outcome, strike):
+    """`strike` leaves the daemon dead. Returns the training, and when the blow began."""
+    with (
+        contextlib.closing(FlushWatch(mount.disk)) as watch,
+        contextlib.closing(Training(mount, chance)) as training,
+    ):
+        await_instant(chance, training, watch)
+        struck = time.monotonic()
+        strike()
+        watch.catch_up()
+        outcome.in_flush, outcome.in_renames = watch.flushing, watch.renaming
+    outcome.require(not training.reports("failed", before=struck), "failed", "a save got an error")
+    return training, struck
+
+
+def judge_bare_disk(folder, outcome):
+    tree = trainer.read_tree(folder)
+    outcome.require(trainer.TORN not in tree.values(), "torn", f"on the bare disk: {tree}")
+    there = all(name in tree for name in ("weights.bin", "optimizer.bin", "state.json"))
+    outcome.require(there and checkpoints(tree), "lost", f"on the bare disk: {tree}")
+
+
+def checkpoints(tree):
+    """The steps of the checkpoint folders that have both their files."""
+    return [
+        int(name.removeprefix("checkpoint-"))
+        for name in tree
+        if f"{name}/model.bin" in tree and f"{name}/state.json" in tree
+    ]
+
+
+def recover(mount, committed, outcome):
+    """Mounts again, judges what any blow must leave, and returns the tree."""
+    mount.mount()
+    tree, commits = trainer.read_tree(mount.path), trainer.read_commits(mount.path)
+    errors = mount.status()["errors"]
+    mount.unmount()
+    outcome.require(not errors, "failed", f"recovery reported {errors}")
+    outcome.require(trainer.TORN not in tree.values(), "torn", f"after recovery: {tree}")
+    outcome.require(commits != trainer.TORN, "torn", "the database is corrupt")
+    if commits != trainer.TORN:
+        missing = {step for step, _ in committed} - set(commits)
+        outcome.require(not missing, "lost", f"the commits of steps {missing}")
+    plain = trainer.read_tree(mount.path)
+    outcome.require(plain == tree, "lost", f"{tree} became {plain} at unmount")
+    return tree
+
+
+def tree_after(step):
+    return [
+        tree for _, tree in itertools.takewhile(lambda at: at[0] <= step, trainer.expected_trees())
+    ][-1]
+
+
+def power_cut_round(disk, seed):
+    chance, outcome = random.Random(seed), Outcome()
+    with scratch(disk.root) as (folder, ramdir):
+        disk.sync()
+        with fresh_mount(folder, ramdir) as mount, disk.power_switch(seed % 2 == 0) as cut_power:
+
+            def strike():
+                cut_power()
+                if any("did not pause" in warning for warning in mount.status()["warnings"]):
+                    outcome.excuse = "status announced a forced flush"
+                mount.kill()
+
+            mount.mount("flush=1s")
+            training, struck = train_until_struck(mount, chance, outcome, strike)
+        for tier in ramdir.iterdir():
+            shutil.rmtree(tier)
+        disk.restart()
+
+        judge_bare_disk(folder, outcome)
+        with fresh_mount(folder, ramdir) as mount:
+            tree = recover(mount, training.reports("committed", before=struck), outcome)
+
+    steps = [tree.get(name) for name in ("weights.bin", "optimizer.bin", "state.json")]
+    steps = [step for step in steps if isinstance(step, int)] + [max(checkpoints(tree), default=0)]
+    flushed = training.flushed_step(before=struck)
+    outcome.require(min(steps) >= flushed, "lost", f"step {flushed} was flushed, but: {tree}")
+    if tree != tree_after(max(steps)):
+        if training.stalled_in_a_set(before=struck):
+            outcome.excuse = "the trainer stalled inside a set"
+        outcome.excused = bool(outcome.excuse)
+        outcome.require(outcome.excused, "mixed", str(tree))
+    return outcome
+
+
+def kill_round(parent, seed):
+    chance, outcome = random.Random(seed), Outcome()
+    with scratch(parent) as (folder, ramdir), fresh_mount(folder, ramdir) as mount:
+        mount.mount(f"flush=1s,ram={chance.choice(['4M', '64M', '64M'])}")
+        training, _ = train_until_struck(mount, chance, outcome, mount.kill)
+        judge_bare_disk(mount.disk, outcome)
+        tree = recover(mount, training.reports("committed"), outcome)
+
+    # The one action that was under way may or may not have happened.
+    done = len(training.reports("did"))
+    allowed = [tree for _, tree in itertools.islice(trainer.expected_trees(), done, done + 2)]
+    outcome.require(tree in allowed, "lost", f"found {tree}, not {allowed[0]}")
+    return outcome

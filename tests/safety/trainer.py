@@ -1,0 +1,136 @@
+"""A stand-in for a trainer, and the model of what it has done. Run: FOLDER SEED JOURNAL_MODE.
+
+Each step saves one set of files, commits a row to SQLite and pauses. Once an action has returned,
+it prints a line: `KIND STEP TIME`.
+"""
+
+import contextlib
+import hashlib
+import itertools
+import json
+import os
+import random
+import sqlite3
+import sys
+import time
+from pathlib import Path
+
+DATABASE = "study.db"
+FOLDER = "folder"
+TORN = "torn"
+
+
+def contents(name, step):
+    """JSON, or bytes in no known format, so that no format check hides a torn file."""
+    if name.endswith(".json"):
+        return json.dumps({"step": step, "sum": hashlib.sha256(b"%d" % step).hexdigest()}).encode()
+    # Large and small files take different ways to the disk.
+    size = 1_100_000 if name == "weights.bin" else 20_000 + 5_000 * (step % 3)
+    digest = hashlib.sha256(f"{Path(name).stem} {step}".encode()).digest()
+    return b"step %d\n" % step + digest * (size // len(digest))
+
+
+def step_of(name, data):
+    try:
+        step = json.loads(data)["step"] if name.endswith(".json") else int(data.split(None, 2)[1])
+    except (ValueError, LookupError, TypeError):
+        return TORN
+    return step if data == contents(name, step) else TORN
+
+
+def actions(step):
+    new, old = f"checkpoint-{step}", f"checkpoint-{step - 2}"
+    yield "save", "weights.bin"
+    yield "save", "optimizer.tmp"
+    yield "rename", "optimizer.tmp", "optimizer.bin"
+    yield "save", "state.json"
+    yield "mkdir", new
+    yield "save", f"{new}/model.bin"
+    yield "save", f"{new}/state.json"
+    if step >= 2:
+        yield "unlink", f"{old}/model.bin"
+        yield "unlink", f"{old}/state.json"
+        yield "rmdir", old
+
+
+def perform(folder, step, verb, *names):
+    if verb != "save":
+        getattr(os, verb)(*(folder / name for name in names))
+        return
+    data = contents(names[0], step)
+    with open(folder / names[0], "wb") as file:
+        file.write(data[: len(data) // 2])
+        file.write(data[len(data) // 2 :])
+
+
+def expected_trees():
+    """What `read_tree` should find after each action, with its step, from the end of step 0."""
+    tree = {}
+    for step in itertools.count():
+        for verb, name, *target in actions(step):
+            if verb == "rename":
+                tree[target[0]] = tree.pop(name)
+            elif verb in ("save", "mkdir"):
+                tree[name] = step if verb == "save" else FOLDER
+            else:
+                del tree[name]
+            if step > 0:
+                yield step, dict(tree)
+        if step == 0:
+            yield step, dict(tree)
+
+
+def read_tree(folder):
+    """Maps each path to its step, FOLDER or TORN."""
+    tree = {}
+    for path in folder.rglob("*"):
+        name = str(path.relative_to(folder))
+        if not name.startswith((".tierfs", DATABASE)):
+            tree[name] = FOLDER if path.is_dir() else step_of(name, path.read_bytes())
+    return tree
+
+
+def read_commits(folder):
+    """The committed steps, or TORN."""
+    if not (folder / DATABASE).exists():
+        return []
+    with contextlib.closing(sqlite3.connect(folder / DATABASE)) as database:
+        try:
+            if database.execute("PRAGMA integrity_check").fetchall() != [("ok",)]:
+                return TORN
+            if not database.execute("SELECT name FROM sqlite_master").fetchall():
+                return []
+            return [step for (step,) in database.execute("SELECT step FROM trials")]
+        except sqlite3.DatabaseError:
+            return TORN
+
+
+def report(kind, step):
+    os.write(sys.stdout.fileno(), f"{kind} {step} {time.monotonic()}\n".encode())
+
+
+def train(folder, seed, journal_mode):
+    pauses = random.Random(seed)
+    database = sqlite3.connect(folder / DATABASE, isolation_level=None)
+    # With less, SQLite itself may lose a commit by not syncing the removal of its journal.
+    database.execute("PRAGMA synchronous = EXTRA")
+    database.execute(f"PRAGMA journal_mode = {journal_mode}")
+    database.execute("CREATE TABLE trials (step, notes)")
+    for step in itertools.count(1):
+        report("began", step)
+        for action in actions(step):
+            perform(folder, step, *action)
+            report("did", step)
+        report("saved", step)
+        database.execute("INSERT INTO trials VALUES (?, randomblob(6000))", (step,))
+        report("committed", step)
+        time.sleep(pauses.uniform(0.3, 0.45))
+
+
+if __name__ == "__main__":
+    try:
+        train(Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3])
+    except (OSError, sqlite3.Error) as error:
+        print(repr(error), file=sys.stderr)
+        report("failed", 0)
+        os._exit(1)
