@@ -1,7 +1,6 @@
 // Cuts the power, kills the daemon and fails the disk at every call that a seeded workload makes,
 // and at every call of the recoveries that follow.
-#include <filesystem>
-
+#include "tests/tiering/crash/borrowed_ram_tier.h"
 #include "tests/tiering/crash/seeds.h"
 #include "tests/tiering/crash/workload.h"
 #include "tests/tiering/support/sim_disk.h"
@@ -64,26 +63,24 @@ class CrashRun {
         << operations_.history();
   }
 
-  // The next daemon gets a copy of the RAM tier, as the marker names it, and of the disk.
   void Kill() {
-    namespace fs = std::filesystem;
-    const std::string path = mount_->engine().ram_path();
-    const std::string aside = path + ".running";
-    fs::rename(path, aside);
-    fs::create_directory(path, aside);
-    fs::copy_file(aside + "/journal", path + "/journal");
-    CopySparse(aside + "/slots", path + "/slots");
+    const BorrowedRamTier copy(mount_->engine().ram_path(), true);
+    const std::unique_ptr<SimDisk> disk = disk_.Clone();
     ++points_;
-    {
-      const std::unique_ptr<SimDisk> disk = disk_.Clone();
-      auto next = Must(TestMount::Open(*disk, clock_, ram_.path(), settings_));
-      EXPECT_EQ(next->engine().GetStatus().errors, std::vector<std::string>())
-          << operations_.history();
-      EXPECT_EQ(next->TakeSnapshot(), after_) << operations_.history();
-      Must(next->engine().End(true));
-      EXPECT_EQ(SnapshotOf(*disk->AfterPowerCut(random_)), after_) << operations_.history();
+    // The next daemon may be killed too, while it recovers.
+    if (random_() % 2 == 0) {
+      disk->SetHook([calls = random_() % 60](std::string_view, const std::string&) mutable {
+        return calls == 0 || --calls == 0 ? EIO : 0;
+      });
+      std::ignore = TestMount::Open(*disk, clock_, ram_.path(), settings_);
+      disk->SetHook({});
     }
-    fs::rename(aside, path);
+    const auto next = Must(TestMount::Open(*disk, clock_, ram_.path(), settings_));
+    EXPECT_EQ(next->engine().GetStatus().errors, std::vector<std::string>())
+        << operations_.history();
+    EXPECT_EQ(next->TakeSnapshot(), after_) << operations_.history();
+    Must(next->engine().End(true));
+    EXPECT_EQ(SnapshotOf(*disk->AfterPowerCut(random_)), after_) << operations_.history();
   }
 
   // Fails call number `failing` of the last round's flush, and `run` calls in all. False if the
@@ -114,20 +111,6 @@ class CrashRun {
   uint64_t points() const { return points_; }
 
  private:
-  static void CopySparse(const std::string& from, const std::string& to) {
-    const Fd source = Must(OpenAt(AT_FDCWD, from, O_RDONLY));
-    const Fd target = Must(OpenAt(AT_FDCWD, to, O_WRONLY | O_CREAT, 0600));
-    // The files are small, so their slots lie at the start of each chunk.
-    const off_t size = lseek(source.get(), 0, SEEK_END);
-    std::string part(128 * kKiB, '\0');
-    for (off_t at = 0; at < size && lseek(source.get(), at, SEEK_DATA) >= 0;
-         at += SlotPool::kChunkSize) {
-      Must(ReadAt(source.get(), at, part));
-      Must(WriteAt(target.get(), at, part));
-    }
-    ASSERT_EQ(ftruncate(target.get(), size), 0);
-  }
-
   // Mounts a disk whose RAM tier is gone. With `interrupt`, the power also fails during that.
   Snapshot Recover(SimDisk& disk, bool interrupt) {
     std::vector<std::unique_ptr<SimDisk>> cuts;
@@ -137,16 +120,13 @@ class CrashRun {
         return 0;
       });
     }
-    const std::string path = mount_->engine().ram_path();
-    std::filesystem::rename(path, path + ".running");
     {
+      const BorrowedRamTier empty(mount_->engine().ram_path(), false);
       const auto next = Must(TestMount::Open(disk, clock_, ram_.path(), settings_));
       disk.SetHook({});
       EXPECT_EQ(next->engine().GetStatus().errors, std::vector<std::string>())
           << operations_.history();
-      std::filesystem::remove_all(next->engine().ram_path());
     }
-    std::filesystem::rename(path + ".running", path);
     Snapshot recovered = SnapshotOf(disk);
     for (const std::unique_ptr<SimDisk>& cut : cuts) {
       ++points_;
@@ -218,7 +198,7 @@ TEST(Crash, AKilledDaemonLosesNothingFinished) {
 
 TEST(Crash, AFailedCallLosesNothingAndIsRetried) {
   int points = 0;
-  ForEachSeed(6, [&](uint64_t seed) {
+  ForEachSeed(12, [&](uint64_t seed) {
     // One failure that passes, or a disk that stays broken.
     const int run = seed % 2 == 0 ? 1 : INT32_MAX;
     for (int call = 0; !HasFailure(); ++call, ++points) {

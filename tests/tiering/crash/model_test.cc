@@ -1,4 +1,5 @@
 // Random operations, flushes, remounts and kills, compared with a plain directory.
+#include "tests/tiering/crash/borrowed_ram_tier.h"
 #include "tests/tiering/crash/seeds.h"
 #include "tests/tiering/crash/workload.h"
 #include "tests/tiering/support/sim_disk.h"
@@ -9,12 +10,12 @@ namespace {
 class ModelRun {
  public:
   ModelRun(uint64_t seed, Disk& disk, const RandomOperations::Mix& mix, uint64_t ram)
-      : disk_(disk), settings_{.ram = ram}, operations_(seed, plain_.path(), mix) {
+      : disk_(disk),
+        sim_(dynamic_cast<SimDisk*>(&disk)),
+        settings_{.ram = ram},
+        operations_(seed, plain_.path(), mix) {
     Remount();
   }
-
-  TestMount& mount() { return *mount_; }
-  RandomOperations& operations() { return operations_; }
 
   void Run(int steps) {
     try {
@@ -28,8 +29,10 @@ class ModelRun {
  private:
   void Step() {
     const uint64_t kind = operations_.Below(100);
-    if (kind < 88) return operations_.Step(*mount_);
-    if (kind < 93) {
+    if (kind < 86) return operations_.Step(*mount_);
+    if (kind < 89) {
+      if (sim_ != nullptr) FlushAmidOperations();
+    } else if (kind < 93) {
       Flush();
     } else if (kind < 95) {
       FlushBesideOpenSave();
@@ -67,6 +70,40 @@ class ModelRun {
     Must(mount_->Unlink(path));
   }
 
+  // Programs go on while the flush writes its stage. The daemon may be killed at any call of it.
+  void FlushAmidOperations() {
+    operations_.Note("flush begins");
+    operations_.AllowSyncs(false);
+    bool frozen = false;
+    bool in_operation = false;
+    sim_->SetHook([&](std::string_view call, const std::string& path) {
+      if (std::exchange(in_operation, true)) return 0;
+      // From the first look at a spill, or at the intent record, nodes may be frozen.
+      frozen = frozen || path.ends_with("intent") ||
+               (call == "stat" && path.starts_with(".tierfs/spill"));
+      const bool staging = !frozen && path.starts_with(".tierfs/stage/");
+      for (uint64_t count = staging ? operations_.Below(3) : 0; count > 0; --count)
+        operations_.Step(*mount_);
+      if (operations_.Below(20) == 0) ExpectRecoveryOfAll();
+      in_operation = false;
+      return 0;
+    });
+    const Result<FlushReport> report = mount_->FlushNow();
+    sim_->SetHook({});
+    Must(report);
+    operations_.AllowSyncs(true);
+    operations_.Note("flush ends");
+  }
+
+  void ExpectRecoveryOfAll() {
+    const BorrowedRamTier copy(mount_->engine().ram_path(), true);
+    const std::unique_ptr<SimDisk> disk = sim_->Clone();
+    const auto next = Must(TestMount::Open(*disk, clock_, ram_.path(), settings_));
+    ExpectEqual(next->TakeSnapshot(), "the recovered mount");
+    Must(next->engine().End(true));
+    ExpectEqual(SnapshotOf(*disk), "the recovered disk");
+  }
+
   void Flush() {
     operations_.Note("flush");
     const auto times = Times([&](const std::string& path) { return mount_->GetStat(path); });
@@ -95,6 +132,7 @@ class ModelRun {
   }
 
   Disk& disk_;
+  SimDisk* const sim_;  // Null on a real disk.
   const Settings settings_;
   const TempFolder plain_;
   const TempFolder ram_{"/dev/shm"};

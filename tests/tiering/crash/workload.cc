@@ -88,7 +88,7 @@ void RandomOperations::Edit(TestMount& mount, const std::string& path) {
                                                                 bytes.size(),
                                                                 kPunch})
                                : mount.Write(handle, offset, bytes);
-    if (changed && kind == 3) changed = mount.files().Sync(*handle);
+    if (changed && kind == 3 && syncs_) changed = mount.files().Sync(*handle);
     Must(mount.Close(handle));
     return changed;
   });

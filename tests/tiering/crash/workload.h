@@ -23,6 +23,8 @@ class RandomOperations {
   void Step(TestMount& mount);
   const std::string& history() const { return history_; }
   void Note(const std::string& event) { history_ += event + '\n'; }
+  // An fsync may need a flush, so it cannot run on the thread of one.
+  void AllowSyncs(bool allowed) { syncs_ = allowed; }
   uint64_t Below(uint64_t bound) { return random_() % bound; }
 
  private:
@@ -39,6 +41,7 @@ class RandomOperations {
   std::mt19937_64 random_;
   const std::string plain_;
   const Mix mix_;
+  bool syncs_ = true;
   std::string history_;
 };
 
