@@ -1,0 +1,3 @@
+add_executable(parsing_test parsing_test.cc)
+target_link_libraries(parsing_test PRIVATE tierfs_common GTest::gtest_main)
+add_test(NAME parsing_test COMMAND parsing_test)
