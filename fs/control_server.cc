@@ -32,7 +32,8 @@ Json ToJson(const Result<FlushReport>& report) {
   return {{"flushed_bytes", report->bytes},
           {"left", ToJson(report->left)},
           {"held_back", ToJson(report->held_back)},
-          {"conflicts", report->conflicts}};
+          {"conflicts", report->conflicts},
+          {"stranded", report->stranded}};
 }
 
 Json StatusOf(Engine& engine, const Mount& mount) {

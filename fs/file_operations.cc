@@ -2,14 +2,10 @@
 #include <fcntl.h>
 #include <sys/uio.h>
 
-#include <atomic>
-
 #include "fs/request.h"
 
 namespace tierfs {
 namespace {
-
-std::atomic<bool> direct_read_write = false;
 
 // libfuse has the field from 3.11 on.
 void SkipFlush(auto& info) {
@@ -18,10 +14,10 @@ void SkipFlush(auto& info) {
 
 // Bypassing the page cache saves a copy, but only a write-only handle is sure never to be mapped,
 // and only a cached write makes the kernel clear set-id bits.
-void Describe(const Opened& opened, fuse_file_info& info) {
+void Describe(fuse_req_t request, const Opened& opened, fuse_file_info& info) {
   const int access = info.flags & O_ACCMODE;
-  const bool direct =
-      access == O_WRONLY || (access == O_RDWR && opened.is_save && direct_read_write);
+  const bool direct = access == O_WRONLY ||
+                      (access == O_RDWR && opened.is_save && ServedOf(request).maps_direct_handles);
   info.fh = reinterpret_cast<uint64_t>(opened.handle);
   info.direct_io = direct && !opened.privileged ? 1 : 0;
   info.keep_cache = opened.cache_is_valid ? 1 : 0;
@@ -29,10 +25,22 @@ void Describe(const Opened& opened, fuse_file_info& info) {
   if (!opened.is_save && (access == O_RDONLY || (info.flags & O_APPEND) != 0)) SkipFlush(info);
 }
 
+// The kernel leaves this to the daemon when the truncation comes with the open.
+void ClearSetId(fuse_req_t request, fuse_ino_t node) {
+  if (CallerOf(request).uid == 0) return;
+  AttributeOps& attributes = EngineOf(request).attributes();
+  const mode_t mode = attributes.Get(node).st_mode;
+  std::ignore =
+      attributes.Set(node, {.mode = mode & ~(S_ISUID | ((mode & S_IXGRP) != 0 ? S_ISGID : 0))});
+  // A negative offset leaves the pages alone, so this cannot wait for a request.
+  fuse_lowlevel_notify_inval_inode(ServedOf(request).session, node, -1, 0);
+}
+
 void Open(fuse_req_t request, fuse_ino_t node, fuse_file_info* info) {
   Files& files = EngineOf(request).files();
   Reply(request, files.Open(node, info->flags), [&](const Opened& opened) {
-    Describe(opened, *info);
+    Describe(request, opened, *info);
+    if (opened.privileged && (info->flags & O_TRUNC) != 0) ClearSetId(request, node);
     if (fuse_reply_open(request, info) != 0) files.Release(opened.handle);
   });
 }
@@ -43,7 +51,7 @@ void Create(fuse_req_t request, fuse_ino_t folder, const char* name, mode_t mode
   const NewNode wanted{S_IFREG | mode, CallerOf(request)};
   Reply(request, engine.files().Create(folder, name, wanted, info->flags),
         [&](const Opened& opened) {
-          Describe(opened, *info);
+          Describe(request, opened, *info);
           const fuse_entry_param entry = ToEntry(opened.info);
           if (fuse_reply_create(request, &entry, info) == 0) return;
           engine.files().Release(opened.handle);
@@ -115,8 +123,6 @@ void Seek(fuse_req_t request, fuse_ino_t /*node*/, off_t offset, int whence, fus
 }
 
 }  // namespace
-
-void AllowDirectReadWrite(bool allowed) { direct_read_write = allowed; }
 
 void AddFileOperations(fuse_lowlevel_ops& operations) {
   operations.open = Open;

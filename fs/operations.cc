@@ -5,14 +5,15 @@
 namespace tierfs {
 namespace {
 
-void Init(void* /*engine*/, fuse_conn_info* connection) {
+void Init([[maybe_unused]] void* served, fuse_conn_info* connection) {
   // An O_TRUNC open is what starts a save.
   connection->want |= connection->capable & (FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_CACHE_SYMLINKS);
   // The kernel is to clear set-id bits, and requests are to arrive in memory.
   connection->want &= ~(FUSE_CAP_HANDLE_KILLPRIV | FUSE_CAP_SPLICE_READ);
 #ifdef FUSE_CAP_DIRECT_IO_ALLOW_MMAP
   connection->want |= connection->capable & FUSE_CAP_DIRECT_IO_ALLOW_MMAP;
-  AllowDirectReadWrite((connection->want & FUSE_CAP_DIRECT_IO_ALLOW_MMAP) != 0);
+  static_cast<Served*>(served)->maps_direct_handles =
+      (connection->want & FUSE_CAP_DIRECT_IO_ALLOW_MMAP) != 0;
 #endif
   connection->max_write = kMiB;
   connection->max_background = 64;  // RELEASE queues behind it.

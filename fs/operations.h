@@ -3,9 +3,19 @@
 
 #include <fuse_lowlevel.h>
 
+#include <atomic>
+
 namespace tierfs {
 
-// The session's user data must be the Engine.
+class Engine;
+
+// The session's user data.
+struct Served {
+  Engine& engine;
+  fuse_session* session = nullptr;
+  std::atomic<bool> maps_direct_handles = false;  // Those that bypass the page cache.
+};
+
 fuse_lowlevel_ops MakeOperations();
 
 }  // namespace tierfs

@@ -1,8 +1,7 @@
 // What the FUSE handlers share.
 #pragma once
 
-#include <fuse_lowlevel.h>
-
+#include "fs/operations.h"
 #include "tiering/engine.h"
 
 namespace tierfs {
@@ -10,9 +9,10 @@ namespace tierfs {
 // Every change passes through the kernel, which keeps its own caches right.
 constexpr double kCacheSeconds = 86400;
 
-inline Engine& EngineOf(fuse_req_t request) {
-  return *static_cast<Engine*>(fuse_req_userdata(request));
+inline Served& ServedOf(fuse_req_t request) {
+  return *static_cast<Served*>(fuse_req_userdata(request));
 }
+inline Engine& EngineOf(fuse_req_t request) { return ServedOf(request).engine; }
 
 inline Handle& HandleOf(const fuse_file_info* info) { return *reinterpret_cast<Handle*>(info->fh); }
 
@@ -46,7 +46,5 @@ void Reply(fuse_req_t request, const Result<T>& result, OnValue on_value) {
 
 void AddNameOperations(fuse_lowlevel_ops& operations);
 void AddFileOperations(fuse_lowlevel_ops& operations);
-// Says that a handle that bypasses the page cache can still be mapped.
-void AllowDirectReadWrite(bool allowed);
 
 }  // namespace tierfs

@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "fs/operations.h"
-
 namespace tierfs {
 
 Result<std::unique_ptr<Session>> Session::Mount(Engine& engine, const MountPaths& paths,
@@ -20,14 +18,16 @@ Result<std::unique_ptr<Session>> Session::Mount(Engine& engine, const MountPaths
   fuse_args arguments{};
   for (const char* argument : {"tierfs", "-o", static_cast<const char*>(list)})
     fuse_opt_add_arg(&arguments, argument);
+  std::unique_ptr<Session> session(new Session(engine));
   const fuse_lowlevel_ops operations = MakeOperations();
-  fuse_session* created = fuse_session_new(&arguments, &operations, sizeof(operations), &engine);
+  fuse_session* created =
+      fuse_session_new(&arguments, &operations, sizeof(operations), &session->served_);
   fuse_opt_free_args(&arguments);
   free(list);
 
   // libfuse has printed the cause of either failure.
   if (created == nullptr) return Refuse("libfuse refused the options");
-  std::unique_ptr<Session> session(new Session(created));
+  session->served_.session = created;
   if (fuse_session_mount(created, paths.point.c_str()) != 0)
     return Refuse("cannot mount on " + Printable(paths.point));
   const auto mount = MountOf(ReadMounts().value_or(std::vector<tierfs::Mount>()), paths.point);
@@ -41,17 +41,18 @@ Result<std::unique_ptr<Session>> Session::Mount(Engine& engine, const MountPaths
 
 // libfuse unmounts by path, and by now that path may be another filesystem's.
 Session::~Session() {
-  if (IsAttached()) fuse_session_unmount(session_);
-  fuse_session_destroy(session_);
+  if (get() == nullptr) return;
+  if (IsAttached()) fuse_session_unmount(get());
+  fuse_session_destroy(get());
 }
 
 void Session::Invalidate(uint64_t node) const {
-  fuse_lowlevel_notify_inval_inode(session_, node, 0, 0);
+  fuse_lowlevel_notify_inval_inode(get(), node, 0, 0);
 }
 
 bool Session::IsAttached() const {
   // Once the kernel has ended the session, another mount may have the same device number.
-  pollfd connection{.fd = fuse_session_fd(session_)};
+  pollfd connection{.fd = fuse_session_fd(get())};
   if (poll(&connection, 1, 0) != 0) return false;
   return std::ranges::any_of(ReadMounts().value_or(std::vector<tierfs::Mount>()),
                              [&](const auto& mount) {

@@ -3,12 +3,9 @@
 
 #include "fs/claim.h"
 #include "fs/mount_table.h"
-
-struct fuse_session;
+#include "fs/operations.h"
 
 namespace tierfs {
-
-class Engine;
 
 class Session {
  public:
@@ -17,7 +14,7 @@ class Session {
   // Unmounts, lazily, unless that has happened. No thread may be serving it.
   ~Session();
 
-  fuse_session* get() const { return session_; }
+  fuse_session* get() const { return served_.session; }
   const tierfs::Mount& mount() const { return mount_; }
   // Whether the mount is still in the mount table.
   bool IsAttached() const;
@@ -25,9 +22,9 @@ class Session {
   void Invalidate(uint64_t node) const;
 
  private:
-  explicit Session(fuse_session* session) : session_(session) {}
+  explicit Session(Engine& engine) : served_{engine} {}
 
-  fuse_session* session_;
+  Served served_;
   tierfs::Mount mount_;
 };
 

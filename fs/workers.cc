@@ -132,7 +132,7 @@ void Workers::Watch() {
 
     std::unique_lock lock(mutex_);
     watcher_asleep_ = true;
-    wake_watcher_.wait(lock, [&] { return received_ != seen || stopping_; });
+    wake_watcher_.wait(lock, [&] { return received_ != seen || !watcher_asleep_ || stopping_; });
     quiet_ticks = 0;
   }
 }

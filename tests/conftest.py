@@ -1,3 +1,4 @@
+import contextlib
 import faulthandler
 import os
 import tempfile
@@ -6,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.mounts import Mount
+from tests.support.watchdog import watchdog
 
 
 @pytest.fixture(autouse=True)
@@ -27,15 +29,14 @@ def make_mount(ramdir):
     """Makes a Mount for a folder, not yet mounted, and cleans it up."""
     if not os.access("/dev/fuse", os.R_OK | os.W_OK):
         pytest.skip("/dev/fuse is not available")
-    mounts = []
+    with contextlib.ExitStack() as stack:
 
-    def make(path):
-        mounts.append(Mount(path, ramdir))
-        return mounts[-1]
+        def make(path):
+            mount = stack.enter_context(contextlib.closing(Mount(path, ramdir)))
+            stack.enter_context(watchdog(mount))
+            return mount
 
-    yield make
-    for mount in reversed(mounts):
-        mount.close()
+        yield make
 
 
 @pytest.fixture

@@ -21,6 +21,12 @@ void Change::TouchFolder(Node& folder) {
   Touch(folder);
 }
 
+void Change::ExpectEditOnDisk(Node& node) {
+  if (!node.tracked || !(node.version_dirty || node.NamesPending())) return;
+  node.disk.mtime = Identity::kChanging;
+  Touch(node);
+}
+
 void Change::SetVersion(Node& node, std::shared_ptr<Version> version) {
   node.version_dirty = version != nullptr;
   state_.journal.Record(node, records::Role::kCurrent, version.get());

@@ -22,6 +22,10 @@ class Change {
   // An entry of the folder has changed.
   void TouchFolder(Node& folder);
 
+  // Must come before a write to the file on disk, so that recovery does not take that write for
+  // someone else's.
+  void ExpectEditOnDisk(Node& node);
+
   // A null version means that the disk has the node's bytes.
   void SetVersion(Node& node, std::shared_ptr<Version> version);
   void SetFallback(Node& node, std::shared_ptr<Version> version);

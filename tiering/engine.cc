@@ -186,7 +186,7 @@ void Engine::StopSchedule() {
 void Engine::Seal() {
   Lock lock(state_.mutex);
   const FlushRequest request{FlushRequest::kOnDemand, state_.clock.Now() + kTimeToStartSaving};
-  flusher_.AwaitQuiet(lock, request);
+  cut_off_ = flusher_.AwaitQuiet(lock, request) == Decision::kUneasy;
   state_.sealed = true;
 }
 
@@ -194,8 +194,13 @@ Result<FlushReport> Engine::End(bool unmounted) {
   if (state_.settings.read_only) return FlushReport{};
   Lock lock(state_.mutex);
   state_.sealed = true;
-  const FlushRequest last{unmounted ? FlushRequest::kAfterUnmount : FlushRequest::kAfterSeal};
-  TRY_VALUE(report, WithoutLock(lock, [&] { return flusher_.Flush(last); }));
+  const FlushRequest last{
+      .kind = unmounted ? FlushRequest::kAfterUnmount : FlushRequest::kAfterSeal,
+      .cut_off = cut_off_};
+  Result<FlushReport> flushed = WithoutLock(lock, [&] { return flusher_.Flush(last); });
+  // The disk works, but objects to some file, and a reboot may come before the next mount.
+  if (IsRefused(flushed)) std::ignore = SetAside(state_, lock);
+  TRY_VALUE(report, std::move(flushed));
   TRY_VALUE(aside, SetAside(state_, lock));
   report.held_back = std::move(aside);
   std::erase_if(report.left, [&](const Left& left) {

@@ -80,7 +80,8 @@ class Engine {
   AttributeOps attributes_;
   Files files_;
   History history_;
-  bool stopping_ = false;  // Guarded by State::mutex.
+  bool stopping_ = false;  // This and the next are guarded by State::mutex.
+  bool cut_off_ = false;   // Saving had not paused when it was sealed.
 };
 
 }  // namespace tierfs

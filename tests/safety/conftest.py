@@ -6,7 +6,6 @@ import sys
 import pytest
 
 from tests.safety.devices import LoopDisk, unmount, why_no_loop_disk
-from tests.safety.watchdog import watchdog
 from tests.support.mounts import TIMEOUT, run
 
 
@@ -19,12 +18,8 @@ def cleanup():
 
 @pytest.fixture
 def make_mount(cleanup, make_mount):
-    def make(path):
-        mount = make_mount(path)
-        cleanup.enter_context(watchdog(mount))
-        return mount
-
-    return make
+    """Asks for `cleanup` first, so that it is torn down last."""
+    return make_mount
 
 
 @pytest.fixture

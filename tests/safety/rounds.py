@@ -19,8 +19,8 @@ from pathlib import Path
 
 from tests.safety import trainer
 from tests.safety.flush_watch import FlushWatch
-from tests.safety.watchdog import watchdog
 from tests.support.mounts import TIMEOUT, Mount
+from tests.support.watchdog import watchdog
 
 # tierfs takes a pause of about 0.25 s to be the end of a set.
 LONGEST_GAP_IN_A_SET = 0.2

@@ -45,6 +45,20 @@ bool IsMissing(const Result<T>& result) {
   return FailedWith(result, ENOENT) || FailedWith(result, ENOTDIR) || FailedWith(result, ELOOP);
 }
 
+template <typename T>
+bool IsDiskFull(const Result<T>& result) {
+  return FailedWith(result, ENOSPC) || FailedWith(result, EDQUOT);
+}
+
+// Whether the disk objects to this file or name, so that trying again would not help.
+template <typename T>
+bool IsRefused(const Result<T>& result) {
+  for (const int code : {EPERM, EACCES, EINVAL, EXDEV, EBUSY, ENAMETOOLONG, EILSEQ}) {
+    if (FailedWith(result, code)) return true;
+  }
+  return false;
+}
+
 }  // namespace tierfs
 
 // Returns the error of a Status or Result from the enclosing function.

@@ -30,6 +30,9 @@ using Xattrs = std::map<std::string, std::string>;
 
 // What tells that a file on disk is still the one that tierfs recorded.
 struct Identity {
+  // In place of the mtime while tierfs itself is writing to the file.
+  static constexpr FileTime kChanging = INT64_MIN;
+
   uint64_t inode = 0;  // 0 stands for no file.
   uint64_t size = 0;
   FileTime mtime = 0;
@@ -39,7 +42,7 @@ struct Identity {
   }
   // A folder's size and time follow its entries, so only its inode counts.
   bool Matches(const Stat& stat) const {
-    return S_ISDIR(stat.st_mode) ? inode == stat.st_ino : *this == Of(stat);
+    return S_ISDIR(stat.st_mode) || mtime == kChanging ? inode == stat.st_ino : *this == Of(stat);
   }
   bool operator==(const Identity&) const = default;
   static auto Fields(auto& self) { return std::tie(self.inode, self.size, self.mtime); }

@@ -10,8 +10,14 @@ namespace {
 
 class Applier {
  public:
-  Applier(Disk& disk, const Intent& intent, Precedence precedence, Applied& applied)
-      : disk_(disk), intent_(intent), precedence_(precedence), applied_(applied), batch_(disk) {}
+  Applier(Disk& disk, const Intent& intent, Precedence precedence, OnRefusal on_refusal,
+          Applied& applied)
+      : disk_(disk),
+        intent_(intent),
+        precedence_(precedence),
+        on_refusal_(on_refusal),
+        applied_(applied),
+        batch_(disk) {}
 
   // A step that was done before still has its folders synced, since that may not have been.
   Status Run() {
@@ -20,7 +26,9 @@ class Applier {
     for (const Move& move : intent_.placements) TRY(Apply(move));
     // What a removal gives up must be replaced for good first.
     if (!intent_.removals.empty()) TRY(batch_.Commit());
-    for (const Removal& removal : intent_.removals) TRY(Apply(removal));
+    if (applied_.stranded.empty()) {
+      for (const Removal& removal : intent_.removals) TRY(Apply(removal));
+    }
     for (const Update& update : intent_.updates) TRY(Apply(update));
     TRY(batch_.Commit());
     return RescueContents(disk_, layout::kParked, intent_.stamp, applied_.conflicts);
@@ -33,6 +41,11 @@ class Applier {
     TRY_VALUE(source, StatIfPresent(disk_, move.from));
     if (!source || (move.source.identity.inode != 0 && !move.source.Matches(*source))) return {};
 
+    const Status placed = Place(move);
+    return IsMissing(placed) || GivesUpOn(placed) ? Strand(move, placed.error()) : placed;
+  }
+
+  Status Place(const Move& move) {
     std::string to = move.to;
     TRY_VALUE(occupant, StatIfPresent(disk_, to));
     if (occupant && !move.replaces.Matches(*occupant)) {
@@ -50,21 +63,25 @@ class Applier {
     } else if (occupant && move.keep) {
       Keep(to);
     }
-    return Place(move.from, to);
+    if (Status renamed = disk_.Rename(move.from, to); !IsMissing(renamed)) return renamed;
+    // Someone else has removed the folder.
+    TRY(MakeFolders(disk_, std::string(FolderOf(to)), batch_));
+    return disk_.Rename(move.from, to);
   }
 
-  Status Place(const std::string& from, const std::string& to) {
-    Status renamed = disk_.Rename(from, to);
-    if (!IsMissing(renamed)) return renamed;
-    // Someone else has removed the folder, or put a file in its place.
-    renamed = MakeFolders(disk_, std::string(FolderOf(to)), batch_);
-    if (renamed) renamed = disk_.Rename(from, to);
-    if (!IsMissing(renamed)) return renamed;
-    const std::string rescued = JoinPath(JoinPath(layout::kRescued, intent_.stamp), to);
-    TRY(MakeFolders(disk_, std::string(FolderOf(rescued)), batch_));
-    TRY(disk_.Rename(from, rescued));
-    batch_.AddFolderOf(rescued);
-    Report("the folder of " + to + " is gone from the disk; the file is now " + rescued);
+  // A step that can never work must not keep all other files, and all later ones, off the disk.
+  Status Strand(const Move& move, const Error& cause) {
+    std::string path = move.from;
+    if (IsWithin(path, layout::kOwn)) {
+      const std::string folder = JoinPath(layout::kRescued, intent_.stamp);
+      TRY(MakeFolders(disk_, folder, batch_));
+      path = JoinPath(folder, std::string(NameOf(move.from)));
+      TRY(disk_.Rename(move.from, path));
+      batch_.Add(folder);
+    }
+    applied_.stranded[move.node] = path;
+    applied_.conflicts.push_back(Error{cause.code, "put in place", move.to}.Message() + "; it is " +
+                                 Printable(path));
     return {};
   }
 
@@ -89,6 +106,10 @@ class Applier {
       removed =
           S_ISDIR(found->st_mode) ? disk_.RemoveFolder(removal.path) : disk_.Unlink(removal.path);
     }
+    if (GivesUpOn(removed)) {
+      applied_.conflicts.push_back(removed.error().Message());
+      return {};
+    }
     if (!FailedWith(removed, ENOTEMPTY) && !FailedWith(removed, EEXIST)) return removed;
     if (!IsWithin(removal.path, layout::kParked)) {
       Report(removal.path + " was changed outside the mount, so it was not removed");
@@ -107,11 +128,16 @@ class Applier {
     return {};
   }
 
+  bool GivesUpOn(const Status& status) const {
+    return IsRefused(status) && on_refusal_ == OnRefusal::kGoOn;
+  }
+
   void Report(const std::string& message) { applied_.conflicts.push_back(Printable(message)); }
 
   Disk& disk_;
   const Intent& intent_;
   const Precedence precedence_;
+  const OnRefusal on_refusal_;
   Applied& applied_;
   SyncBatch batch_;
   std::string last_kept_folder_;
@@ -119,8 +145,9 @@ class Applier {
 
 }  // namespace
 
-Status ApplyIntent(Disk& disk, const Intent& intent, Precedence precedence, Applied& applied) {
-  return Applier(disk, intent, precedence, applied).Run();
+Status ApplyIntent(Disk& disk, const Intent& intent, Precedence precedence, OnRefusal on_refusal,
+                   Applied& applied) {
+  return Applier(disk, intent, precedence, on_refusal, applied).Run();
 }
 
 Status RescueContents(Disk& disk, const std::string& folder, const std::string& stamp,

@@ -12,12 +12,20 @@ enum class Precedence {
   kTheirs,  // At recovery: the stranger is newer work.
 };
 
-struct Applied {
-  std::vector<std::string> conflicts;       // Messages for the user.
-  std::map<uint64_t, Identity> identities;  // By node: files whose times were set.
+// What to do about a step that the disk refuses, as it does for an immutable file.
+enum class OnRefusal {
+  kFail,  // Someone may yet lift the cause.
+  kGoOn,  // Leave the file in .tierfs/rescued, and remove nothing.
 };
 
-Status ApplyIntent(Disk& disk, const Intent& intent, Precedence precedence, Applied& applied);
+struct Applied {
+  std::vector<std::string> conflicts;        // Messages for the user.
+  std::map<uint64_t, Identity> identities;   // By node: files whose times were set.
+  std::map<uint64_t, std::string> stranded;  // By node: where those are that could not be placed.
+};
+
+Status ApplyIntent(Disk& disk, const Intent& intent, Precedence precedence, OnRefusal on_refusal,
+                   Applied& applied);
 
 // Moves whatever is in `folder`, one of tierfs's own, to .tierfs/rescued, and says so.
 Status RescueContents(Disk& disk, const std::string& folder, const std::string& stamp,

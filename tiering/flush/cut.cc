@@ -107,11 +107,11 @@ class Chooser {
       if (entry->folder->OnDisk()) added[entry->folder] += Weight(*entry, &Entry::now);
     }
     for (Entry* entry : pending_) {
-      if (entry->now != nullptr || !entry->folder->HasName() || rules_.must_go.contains(entry))
-        continue;
+      if (entry->now != nullptr || !entry->folder->HasName()) continue;
       const bool renamed = entry->on_disk->HasName();
       const uint64_t bytes = added[entry->folder];
-      if (entry->has_waited && bytes > 0 && 2 * bytes >= Weight(*entry, &Entry::on_disk)) continue;
+      const bool overdue = entry->has_waited && !rules_.is_last;
+      if (overdue && bytes > 0 && 2 * bytes >= Weight(*entry, &Entry::on_disk)) continue;
       entry->has_waited = true;
       Leave(*entry, renamed ? "its old name stays until the open saves are finished"
                             : "its removal waits until the open saves are finished");
@@ -119,8 +119,13 @@ class Chooser {
   }
 
   void Leave(Entry& entry, const char* reason) {
-    if (entry.in_cut) Report(PathNow(entry), reason);
-    Defer(entry);
+    const std::vector<Entry*> deferred = Defer(entry);
+    const auto must_go = [&](const Entry* other) { return rules_.must_go.contains(other); };
+    if (std::ranges::any_of(deferred, must_go)) {
+      for (Entry* other : deferred) other->in_cut = true;
+    } else if (!deferred.empty()) {
+      Report(PathNow(entry), reason);
+    }
   }
 
   void Report(std::string path, const char* reason) {
@@ -128,9 +133,10 @@ class Chooser {
     if (cut_.left.size() < Cut::kMostLeft) cut_.left.push_back({std::move(path), reason});
   }
 
-  // Takes the entry out of the cut, with all that makes no sense without it.
-  void Defer(Entry& first) {
+  // Takes the entry out of the cut, with all that makes no sense without it. Returns them all.
+  std::vector<Entry*> Defer(Entry& first) {
     std::vector<Entry*> work;
+    bool moves_deferred = false;
     const auto push = [&](Entry& entry) {
       if (std::exchange(entry.in_cut, false)) work.push_back(&entry);
     };
@@ -140,15 +146,15 @@ class Chooser {
     const auto push_contents = [&](const Node& folder) {
       for (auto& [name, entry] : folder.folder->entries) push(entry);
     };
-    for (push(first); !work.empty();) {
-      const Entry& entry = *work.back();
-      work.pop_back();
+    push(first);
+    for (size_t next = 0; next < work.size();) {
+      const Entry& entry = *work[next++];
       if (const Node* arriving = entry.now) {
         push_all(arriving->places);  // It must not leave where it is.
         if (arriving->IsFolder() && !arriving->OnDisk()) push_contents(*arriving);
         // Some of the moves of folders, without the others, can put a folder inside itself.
-        if (arriving->IsFolder() && arriving->OnDisk()) {
-          for (Entry* move : std::exchange(folder_moves_, {})) push(*move);
+        if (arriving->IsFolder() && arriving->OnDisk() && !std::exchange(moves_deferred, true)) {
+          for (Entry* move : folder_moves_) push(*move);
         }
       }
       if (const Node* staying = entry.on_disk) {
@@ -157,6 +163,7 @@ class Chooser {
         if (!entry.folder->HasName()) push_all(entry.folder->places);
       }
     }
+    return work;
   }
 
   void TakeNode(Node& node) {

@@ -11,8 +11,9 @@ namespace tierfs {
 struct CutRules {
   // Something is unfinished that may replace what was removed or renamed away, so those wait.
   bool holding = false;
-  std::unordered_set<const Entry*> must_go;  // Removals that do not wait even so.
+  std::unordered_set<const Entry*> must_go;  // Nothing waits that would make these wait.
   bool ignore_holds = false;                 // Of files on disk; versions have `as_is`.
+  bool is_last = false;  // No later cut will make up for a removal that went too early.
   bool removals_only = false;
   std::unordered_set<const Node*> left_out;  // New folders that are still being written.
   // If set, the cut has only these nodes and their names. None of those may displace or move.

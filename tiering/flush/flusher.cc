@@ -12,12 +12,11 @@
 namespace tierfs {
 namespace {
 
-bool IsDiskFull(const Status& status) {
-  return FailedWith(status, ENOSPC) || FailedWith(status, EDQUOT);
-}
+// With the back-off, about five minutes, during which nothing else can be flushed.
+constexpr int kMostRefusals = 10;
 
 std::string Explain(const Error& error, uint64_t bytes) {
-  const bool full = error.code == ENOSPC || error.code == EDQUOT;
+  const bool full = IsDiskFull(Status(Fail(error)));
   return error.Message() + (full ? fmt::format(" (the flush needs {}). The saves are still in RAM; "
                                                "free some space and it will be retried.",
                                                FormatSize(bytes))
@@ -46,12 +45,14 @@ FlushProgress Flusher::progress(const Lock& /*held*/) const {
   return progress;
 }
 
-void Flusher::AwaitQuiet(Lock& lock, const FlushRequest& request) {
+Decision::Kind Flusher::AwaitQuiet(Lock& lock, const FlushRequest& request) {
   ++state_.watchers;
-  for (Decision decision; (decision = DecideOn(state_, request)).kind == Decision::kWait;) {
+  Decision decision;
+  while ((decision = DecideOn(state_, request)).kind == Decision::kWait) {
     state_.clock.WaitUntil(state_.schedule, lock, decision.at);
   }
   --state_.watchers;
+  return decision.kind;
 }
 
 Result<FlushReport> Flusher::FlushNow(bool force) {
@@ -79,7 +80,7 @@ Result<FlushReport> Flusher::Flush(const FlushRequest& request) {
   if (state_.settings.read_only) return FlushReport{};
   const std::lock_guard one_at_a_time(flush_mutex_);
   Lock lock(state_.mutex);
-  keep_all_ = request.keep_all;
+  request_ = &request;
   progress_.running = true;
   done_bytes_ = progress_.total_bytes = 0;
   Result<FlushReport> report = Run(lock, request);
@@ -121,7 +122,10 @@ Result<FlushReport> Flusher::Run(Lock& lock, const FlushRequest& request) {
   if (moment == Decision::kWait) return FlushReport{.postponed = true};
   Cut cut = TakeCutFor(state_, request, moment, false);
   if (request.kind != FlushRequest::kPublish) Reschedule(cut);
-  if (moment == Decision::kUneasy && !cut.empty()) {
+  const auto is_saved = [](const CutNode& taken) {
+    return taken.version && !taken.version->edited;
+  };
+  if (moment == Decision::kUneasy && std::ranges::any_of(cut.nodes, is_saved)) {
     state_.ReportWarning(
         "saving did not pause for a flush, so files that were saved together may "
         "have reached the disk apart");
@@ -161,7 +165,7 @@ void Flusher::WarnOfShrinking(const Cut& cut) {
 
 Status Flusher::Publish(Lock& lock, Cut cut, FlushReport& report) {
   publication_ = std::make_unique<Publication>(state_, std::move(cut), NextStamp(),
-                                               keep_all_ || state_.settings.keep > 0);
+                                               request_->keep_all || state_.settings.keep > 0);
   const uint64_t bytes = publication_->bytes();
   progress_.total_bytes += bytes;
   if (Status committed = StageAndCommit(lock); !committed) {
@@ -191,14 +195,16 @@ Status Flusher::StageAndCommit(Lock& lock) {
     staged = publication_->Stage(lock, on_written);
   }
   TRY(staged);
-  return publication_->Commit(lock);
+  return publication_->Commit(lock, kept_);
 }
 
 Status Flusher::Finish(Lock& lock, FlushReport& report) {
-  Status applied = publication_->Apply(lock);
+  const bool give_up = request_->force || failures_ >= kMostRefusals;
+  const OnRefusal on_refusal = give_up ? OnRefusal::kGoOn : OnRefusal::kFail;
+  Status applied = publication_->Apply(lock, on_refusal);
   if (IsDiskFull(applied)) {
     WithoutLock(lock, [&] { kept_.DropAll(); });
-    applied = publication_->Apply(lock);
+    applied = publication_->Apply(lock, on_refusal);
   }
   if (!applied) {
     state_.stuck = true;
@@ -206,7 +212,8 @@ Status Flusher::Finish(Lock& lock, FlushReport& report) {
     return applied;
   }
   publication_->Settle();
-  for (const std::string& conflict : publication_->conflicts()) {
+  report.stranded = report.stranded || !publication_->applied().stranded.empty();
+  for (const std::string& conflict : publication_->applied().conflicts) {
     state_.ReportError(conflict);
     report.conflicts.push_back(conflict);
   }
@@ -248,7 +255,7 @@ void Flusher::TidyKept(Lock& lock, const Plan& plan) {
   for (const auto& [from, to] : plan.moved_folders) kept_.MoveFolder(from, to);
   if (closed > 0 || !intent.removals.empty() ||
       std::ranges::any_of(intent.placements, &Move::keep)) {
-    kept_.Prune(keep_all_ ? UINT32_MAX : state_.settings.keep);
+    kept_.Prune(request_->keep_all ? UINT32_MAX : state_.settings.keep);
   }
 }
 

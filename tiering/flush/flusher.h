@@ -12,6 +12,7 @@ struct FlushReport {
   std::vector<Left> left;
   std::vector<Left> held_back;
   std::vector<std::string> conflicts;
+  bool stranded = false;  // A file is on disk, but not under its name.
 };
 
 struct FlushProgress {
@@ -36,7 +37,7 @@ class Flusher {
   // Waits for a moment's quiet, and flushes all that is finished.
   Result<FlushReport> FlushNow(bool force);
   // Waits for a moment's quiet, but not long.
-  void AwaitQuiet(Lock& lock, const FlushRequest& request);
+  Decision::Kind AwaitQuiet(Lock& lock, const FlushRequest& request);
 
   // Flushes first if the journal is outgrowing its share of the RAM tier. It may drop the lock.
   Status MakeJournalRoom(Lock& lock);
@@ -62,7 +63,7 @@ class Flusher {
   std::mutex flush_mutex_;                    // Guards all below.
   std::unique_ptr<Publication> publication_;  // Between flushes, one that is stuck.
   bool stage_is_clean_ = true;
-  bool keep_all_ = false;  // As the running request says.
+  const FlushRequest* request_ = nullptr;  // The one that is running.
   int failures_ = 0;
   FileTime last_stamp_ = 0;
   std::map<NodeId, std::string> log_predecessors_;

@@ -20,6 +20,7 @@ Status StageIntent(Disk& disk, const Intent& intent) {
   Encoder(payload).Put(intent);
   std::string bytes = FileHeader(kIntentFormat);
   AppendFrame(bytes, payload);
+  TRY(RemoveTree(disk, StagedPath()));
   return WriteSmallFile(disk, StagedPath(), bytes);
 }
 

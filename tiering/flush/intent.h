@@ -26,6 +26,7 @@ struct Move {
   Expected replaces;
   std::string park_as;  // Where `replaces` goes first if a rename cannot replace it.
   bool keep = false;    // Whether `replaces` becomes a kept version.
+  uint64_t node = 0;    // Not stored: the node that moves.
 
   static auto Fields(auto& self) {
     return std::tie(self.from, self.to, self.source, self.replaces, self.park_as, self.keep);

@@ -158,6 +158,7 @@ class Planner {
   void Place(std::string from, const Entry& entry, const Expected& source) {
     Move move{.from = std::move(from), .to = FinalPath(entry), .source = source};
     const Node& node = *entry.Target();
+    move.node = node.id;
     if (const Node* old = entry.on_disk; old != nullptr && !renamed_from_.contains(&entry)) {
       move.replaces = Expect(*old);
       if (const auto parked = displaced_.find(&entry); parked != displaced_.end()) {
@@ -187,7 +188,7 @@ class Planner {
       if (in_the_way) {
         const std::string parked = JoinPath(layout::kParked, NextNumber());
         plan_.intent.parks.push_back(
-            {.from = std::exchange(path, parked), .to = parked, .source = source});
+            {.from = std::exchange(path, parked), .to = parked, .source = source, .node = node.id});
         if (node.IsFolder()) while_parking[&node] = parked;
       }
       touched_.insert(from->folder);

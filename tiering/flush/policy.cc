@@ -6,6 +6,20 @@ namespace tierfs {
 
 using namespace std::chrono_literals;
 
+namespace {
+
+// The pause since `last_save` grows, while the quiet asked for falls from `first` at `begin` to
+// `last` at `end`. This is where they meet.
+Instant PauseSuffices(Instant last_save, Instant begin, Duration first, Instant end,
+                      Duration last) {
+  const double share = static_cast<double>((first - last).count()) /
+                       static_cast<double>(std::max(1ns, first - last + (end - begin)).count());
+  const Instant earliest = last_save + last;
+  return earliest + std::chrono::duration_cast<Duration>((end - earliest) * share);
+}
+
+}  // namespace
+
 Window ScheduledWindow(const Settings& settings, const Activity& activity) {
   if (activity.oldest_change == kNever) return {};
   Instant due = activity.pressure_since;
@@ -22,17 +36,19 @@ Decision Decide(const Window& window, Instant last_save, std::optional<Instant> 
                 Instant now) {
   if (window.due == kNever) return {};
   const Instant deadline = window.due + window.grace;
-  // The pause since last_save grows while the quiet asked for shrinks; this is where they meet.
-  const double share = static_cast<double>(window.quiet.count()) /
-                       static_cast<double>(std::max(1ns, window.quiet + window.grace).count());
-  const Instant quiet_at =
-      last_save + std::chrono::duration_cast<Duration>((deadline - last_save) * share);
+  const Instant halfway = window.due + window.grace / 2;
+  const Instant last_eighth = deadline - window.grace / 8;
+  const Duration moment = std::min(kMoment, window.quiet);
+  Instant quiet_at = PauseSuffices(last_save, window.due, window.quiet, halfway, moment);
+  if (quiet_at > halfway) quiet_at = last_save + moment;
+  if (quiet_at > last_eighth)
+    quiet_at = PauseSuffices(last_save, last_eighth, moment, deadline, 0s);
   const Instant at =
       std::clamp(std::max(quiet_at, open_until.value_or(quiet_at)), window.due, deadline);
   if (now < at) return {Decision::kWait, at};
 
-  const bool paused = now - last_save >= std::min(kMoment, window.quiet) * 9 / 10;
-  return {paused && open_until.value_or(now) <= now ? Decision::kCalm : Decision::kUneasy, now};
+  const bool calm = now - last_save >= moment && open_until.value_or(now) <= now;
+  return {calm ? Decision::kCalm : Decision::kUneasy, now};
 }
 
 Duration RetryDelay(int failures) {

@@ -21,8 +21,8 @@ struct Activity {
   Instant not_before;               // After a failed flush, or one that had to leave something.
 };
 
-// A flush that is due from `due`. It asks for `quiet` at first, for less and less as the grace
-// runs out, and for nothing at its end.
+// A flush that is due from `due`. It asks for `quiet` at first, and for less and less as the grace
+// runs out: for kMoment from halfway on, and in the last eighth for ever less of that.
 struct Window {
   Instant due = kNever;
   Duration grace{};

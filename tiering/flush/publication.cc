@@ -72,7 +72,7 @@ Status Publication::Stage(Lock& lock, const OnWritten& on_written) {
   return synced;
 }
 
-Status Publication::Commit(Lock& lock) {
+Status Publication::Commit(Lock& lock, Kept& kept) {
   if (cut_.empty()) return {};
   Freeze(lock);
   TRY(RefreshSpills(lock));
@@ -81,7 +81,14 @@ Status Publication::Commit(Lock& lock) {
   JournalOutcomes();
   const Unlocked unlocked(lock);
   for (const Node* node : frozen_) state_.disk_files.Close(node->id);
-  TRY(StageIntent(state_.disk, plan_.intent));
+  Status staged = StageIntent(state_.disk, plan_.intent);
+  if (IsDiskFull(staged)) {
+    kept.DropAll();
+    staged = StageIntent(state_.disk, plan_.intent);
+  }
+  // Removals are safe in any order and part, and a full disk can be emptied only without a record.
+  if (IsDiskFull(staged) && plan_.intent.placements.empty()) return {};
+  TRY(staged);
   return ArmIntent(state_.disk);
 }
 
@@ -227,7 +234,7 @@ void Publication::Abandon() {
   state_.journal.Retrack();
 }
 
-Status Publication::Apply(Lock& lock) {
+Status Publication::Apply(Lock& lock, OnRefusal on_refusal) {
   if (cut_.empty()) return {};
   if (!record_is_durable_) {
     TRY(WithoutLock(lock, [&] { return state_.disk.Sync(layout::kOwn); }));
@@ -235,7 +242,7 @@ Status Publication::Apply(Lock& lock) {
     record_is_durable_ = true;
   }
   const Unlocked unlocked(lock);
-  TRY(ApplyIntent(state_.disk, plan_.intent, Precedence::kOurs, applied_));
+  TRY(ApplyIntent(state_.disk, plan_.intent, Precedence::kOurs, on_refusal, applied_));
   return DropIntent(state_.disk);
 }
 
@@ -247,6 +254,7 @@ void Publication::Settle() {
   }
   for (const auto& [entry, node] : cut_.entries) {
     state_.tree.SetOnDisk(*entry, node);
+    if (node != nullptr) node->flushed = true;
     entry->in_cut = entry->has_waited = false;
   }
   for (const CutEntry& taken : cut_.entries) state_.tree.Prune(*taken.entry);
@@ -255,6 +263,10 @@ void Publication::Settle() {
     if (!node->OnDisk() && node->unseen_links == 0) state_.tree.SetIdentity(*node, {}, 0);
   }
   for (const CutNode& taken : cut_.nodes) SettleNode(taken);
+  for (const Move& move : plan_.intent.placements) {
+    if (Extras* extras = state_.tree.Get(move.node).extras.get()) extras->stranded_at.clear();
+  }
+  for (auto& [id, path] : applied_.stranded) state_.tree.Get(id).EnsureExtras().stranded_at = path;
   Thaw();
   state_.journal.Retrack();
 }
@@ -262,6 +274,7 @@ void Publication::Settle() {
 void Publication::SettleNode(const CutNode& taken) {
   Node& node = *taken.node;
   Attributes& attr = node.attr;
+  node.flushed = true;
   if (taken.is_new) {
     attr.nlink -= std::min(attr.nlink, node.unseen_links);
     state_.tree.SetIdentity(node, taken.written, 0);
@@ -306,6 +319,7 @@ void Publication::HandOverLogs(Lock& lock) {
     const auto io = WithoutLock(lock, [&] { return std::unique_lock(file->io); });
     if (Continues(taken) && node.draft() == nullptr && node.OnDisk()) {
       const Lease lease(state_, node);
+      Change(state_).ExpectEditOnDisk(node);
       const std::shared_ptr<Version> latest = node.version;
       const Metadata metadata{taken.mode, taken.uid, taken.gid, true, taken.atime, node.attr.mtime};
       const Result<Stat> stat = WithoutLock(lock, [&] {

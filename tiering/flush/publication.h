@@ -18,17 +18,17 @@ class Publication {
 
   uint64_t bytes() const;  // That staging will write.
   const Plan& plan() const { return plan_; }
-  const std::vector<std::string>& conflicts() const { return applied_.conflicts; }
+  const Applied& applied() const { return applied_; }
 
   // Writes and syncs all new bytes, and syncs the edits that went straight to disk.
   Status Stage(Lock& lock, const OnWritten& on_written);
   // Freezes the nodes that will change on disk, and puts the intent record in force.
-  Status Commit(Lock& lock);
+  Status Commit(Lock& lock, Kept& kept);
   // After a failure of either: leaves everything pending, as it was.
   void Abandon();
 
   // Renames into place. There is no way back: after a failure, call it again.
-  Status Apply(Lock& lock);
+  Status Apply(Lock& lock, OnRefusal on_refusal);
   // Tells the tree what the disk now has, and thaws it.
   void Settle();
   // Moves the logs that grew in RAM meanwhile onto the disk, where they are edited from now on.

@@ -20,9 +20,10 @@ bool IsArchive(Format format) {
   return format == Format::kZip || format == Format::kTorch || format == Format::kKeras;
 }
 
-// Formats that are written in one go, and are of no use until they are closed.
-bool IsWrittenWhole(Format format) {
-  return IsArchive(format) || format == Format::kSafetensors || format == Format::kNpy;
+// Whether it is written in one go, and is of no use until it is closed. A mapped array is not.
+bool IsWrittenWhole(const Draft& draft, Format format) {
+  return IsArchive(format) || format == Format::kSafetensors ||
+         (format == Format::kNpy && !draft.Mappable());
 }
 
 bool IsOverdue(State& state, const Draft& draft) {
@@ -47,7 +48,7 @@ bool MayBecomeLog(State& state, Lock& lock, Node& node, const Finding& finding, 
     return !IsArchive(finding.format) && (is_last || !LastComplete(node));
   }
   // A finished version in RAM goes to disk first, so that there is a predecessor to keep.
-  if (IsWrittenWhole(finding.format) || LastComplete(node)) return false;
+  if (IsWrittenWhole(*node.draft(), finding.format) || LastComplete(node)) return false;
   for (Node* old : Predecessors(node)) Examine(state, lock, *old);
   return !HasCompletePredecessor(node);
 }
@@ -57,14 +58,14 @@ void ResolveDraft(State& state, Lock& lock, Node& node, const FlushRequest& requ
                   bool published) {
   const Draft& draft = *node.draft();
   const Finding finding = CheckDraft(lock, node);
-  bool closed = draft.LooksFinished() && finding.verdict == Verdict::kComplete;
+  bool closed = draft.LooksFinished() && !draft.Mappable() && finding.verdict == Verdict::kComplete;
   if (request.kind == FlushRequest::kAfterSeal) closed = draft.LooksFinished();
   if (request.kind == FlushRequest::kAfterUnmount) closed = draft.AllClosed() || !draft.is_save;
 
   if (!closed) {
     const bool overdue =
         IsOverdue(state, draft) || (request.IsLast() && (HasLogName(node) || !draft.is_save));
-    const bool must = published && !draft.is_save;
+    const bool must = published && (!draft.is_save || request.is_database);
     if (!must && !(overdue && MayBecomeLog(state, lock, node, finding, request.IsLast()))) return;
     draft.bytes->as_is = node.open->log = node.open->edited = true;
   }
@@ -143,6 +144,14 @@ void LeaveOutFolders(State& state, Node* innermost, Instant born_since, CutRules
   }
 }
 
+// Half a folder must not take the place of a whole one.
+void LeaveOutReplacements(const Node* folder, CutRules& rules) {
+  for (; folder != nullptr && !folder->OnDisk() && folder->HasName(); folder = Parent(*folder)) {
+    const Node* old = folder->names.front().on_disk;
+    if (old != nullptr && !old->HasName()) rules.left_out.insert(folder);
+  }
+}
+
 void AddWhatIsUnfinished(State& state, const FlushRequest& request, Decision::Kind moment,
                          const std::vector<Node*>& tracked, CutRules& rules) {
   const bool on_demand = request.kind == FlushRequest::kOnDemand;
@@ -161,11 +170,16 @@ void AddWhatIsUnfinished(State& state, const FlushRequest& request, Decision::Ki
     }
   }
   if (moment != Decision::kUneasy) return;
-  rules.holding = true;
+  // Removals that fill the journal cannot wait for anything.
+  const auto removals =
+      std::ranges::count_if(tracked, [](const Node* node) { return !node->HasName(); });
+  rules.holding = rules.holding || request.kind != FlushRequest::kJournalFull ||
+                  4 * removals < std::ssize(tracked);
   const FileTime lately = state.clock.Wall() - Duration(kStalled).count();
   for (Node* node : tracked) {
-    if (node->IsFolder() && node->attr.ctime >= lately)
-      LeaveOutFolders(state, node, after_the_call, rules);
+    if (!node->IsFolder() || node->attr.ctime < lately) continue;
+    if (may_leave_folders) LeaveOutFolders(state, node, after_the_call, rules);
+    if (request.cut_off) LeaveOutReplacements(node, rules);
   }
 }
 
@@ -175,7 +189,13 @@ Decision DecideOn(State& state, const FlushRequest& request) {
   const Instant now = state.clock.Now();
   const bool on_demand = request.kind == FlushRequest::kOnDemand;
   if (request.kind == FlushRequest::kJournalFull && !state.journal.NearlyFull()) return {};
-  if (!on_demand && request.kind != FlushRequest::kScheduled) return {Decision::kCalm, now};
+  if (!on_demand && request.kind != FlushRequest::kScheduled) {
+    // These two come at no time of the trainer's choosing.
+    const bool unasked =
+        request.kind == FlushRequest::kJournalFull || request.kind == FlushRequest::kPublish;
+    const bool uneasy = request.cut_off || (unasked && now - state.activity.last_save < kMoment);
+    return {uneasy ? Decision::kUneasy : Decision::kCalm, now};
+  }
 
   std::optional<Instant> open_until;
   for (const NodeId id : state.drafts) {
@@ -210,7 +230,8 @@ Status PrepareCut(State& state, Lock& lock, const FlushRequest& request) {
 Cut TakeCutFor(State& state, const FlushRequest& request, Decision::Kind moment,
                bool removals_only) {
   const std::vector<Node*> tracked = state.journal.Tracked();
-  CutRules rules{.removals_only = removals_only,
+  CutRules rules{.is_last = request.IsLast(),
+                 .removals_only = removals_only,
                  .can_link = [&](const Node& node) { return state.CanLink(node); }};
   if (request.force) {
     for (Node* node : tracked) PassAsIs(state, *node);
@@ -230,9 +251,8 @@ Cut TakeCutFor(State& state, const FlushRequest& request, Decision::Kind moment,
   }
   for (const Node* node : published) {
     for (; node != nullptr; node = Parent(*node)) {
+      for (const Entry& name : node->names) rules.must_go.insert(&name);
       for (const Entry& place : node->places) rules.must_go.insert(&place);
-      // The moves of folders go or wait together.
-      if (node->IsFolder() && node->OnDisk() && node->NamesPending()) rules.holding = false;
     }
   }
   return TakeCut(tracked, rules);

@@ -45,7 +45,12 @@ Result<std::vector<Left>> SetAside(State& state, Lock& lock) {
   SyncBatch batch(state.disk);
   std::vector<Left> left;
   for (const Item& item : items) {
-    TRY(WriteAside(state.disk, item.top, item.path, *item.version, batch));
+    Status written = WriteAside(state.disk, item.top, item.path, *item.version, batch);
+    if (IsRefused(written)) {
+      written = WriteAside(state.disk, item.top, "unnamed-" + std::to_string(item.version->serial),
+                           *item.version, batch);
+    }
+    TRY(written);
     if (left.size() == Cut::kMostLeft) continue;
     left.push_back({item.path, std::string(item.reason) + "; it is in " + item.top});
   }

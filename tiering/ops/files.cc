@@ -28,9 +28,10 @@ struct WriteLocks {
 
 Opened Files::NewHandle(Node& node, int flags) {
   const bool writable = (flags & O_ACCMODE) != O_RDONLY;
-  Opened opened{.handle = new Handle{&node, Tree::Attach(node), writable},
-                .privileged = (node.attr.mode & (S_ISUID | S_ISGID)) != 0,
-                .cache_is_valid = !node.cache_is_stale};
+  Opened opened{
+      .handle = new Handle{&node, Tree::Attach(node), writable, (flags & O_ACCMODE) == O_RDWR},
+      .privileged = (node.attr.mode & (S_ISUID | S_ISGID)) != 0,
+      .cache_is_valid = !node.cache_is_stale};
   // An open that does not keep the cache drops it.
   if (!writable) node.cache_is_stale = false;
   return opened;
@@ -152,7 +153,9 @@ void Files::Release(Handle* released) {
 template <typename InRam, typename OnDisk>
 auto Files::WithBytes(Handle& handle, InRam in_ram, OnDisk on_disk) {
   using Outcome = std::invoke_result_t<OnDisk, DiskFile&>;
-  const std::shared_lock io(handle.file->io);
+  // Once a reader has its answer it may close the file, so the handle can go before this returns.
+  const std::shared_ptr<OpenFile> open = handle.file;
+  const std::shared_lock io(open->io);
   Lock lock(state_.mutex);
   Node& node = *handle.node;
   const std::shared_ptr<Version> version =
@@ -257,6 +260,8 @@ Status Files::Sync(Handle& handle) {
   };
   if (!node.HasName()) return {};
   if (is_saved()) return WithoutLock(lock, [&] { return SyncSave(handle); });
+  // A reader's fsync vouches for nothing: an unfinished or failed edit stays off the disk.
+  if (!handle.writable && (node.draft() != nullptr || HoldReason(node) != nullptr)) return {};
   if (node.open->edited || node.version_dirty || state_.settings.fsync == FsyncMode::kDisk) {
     TRY(side_files_.Publish(lock, node));
   }

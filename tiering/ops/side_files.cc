@@ -54,7 +54,7 @@ Status SideFiles::PublishFamily(Lock& lock, Node& folder, const std::string& dat
   std::vector<std::string> names = {database, std::string(also_vacate)};
   for (const std::string_view suffix : kSuffixes) names.push_back(database + std::string(suffix));
 
-  FlushRequest request{.kind = FlushRequest::kPublish};
+  FlushRequest request{.kind = FlushRequest::kPublish, .is_database = also_vacate != database};
   bool needed = false;
   for (const std::string& name : names) {
     const Entry* entry = Tree::FindEntry(folder, name);
@@ -75,8 +75,8 @@ Status SideFiles::Publish(Lock& lock, Node& node) {
   return PublishFamily(lock, folder, database.empty() ? name : std::string(database), name);
 }
 
-void SideFiles::NoteChangeOnDisk(Node& folder) {
-  folder.attr.mtime = folder.attr.ctime = state_.clock.Wall();
+void SideFiles::NoteChangeOnDisk(Change& change, Node& folder) {
+  change.TouchFolder(folder);
   folder.changed_on_disk = true;
   state_.NoteEditOnDisk(folder);
 }
@@ -97,10 +97,12 @@ Result<Node*> SideFiles::CreateOnDisk(Lock& lock, Node& folder, std::string_view
               return state_.disk.WriteFile(JoinPath(lease.path(), name), {},
                                            {attr.mode, attr.uid, attr.gid}, [](uint64_t) {});
             }));
+  {
+    Change change(state_);
+    NoteChangeOnDisk(change, folder);
+  }
   Node* node = Tree::Child(folder, name);  // A lookup may have loaded it meanwhile.
-  if (node == nullptr) node = &state_.tree.Load(folder, name, stat);
-  NoteChangeOnDisk(folder);
-  return node;
+  return node != nullptr ? node : &state_.tree.Load(folder, name, stat);
 }
 
 Result<bool> SideFiles::UnlinkOnDisk(Lock& lock, Node& folder, std::string_view name) {
@@ -138,7 +140,7 @@ Result<bool> SideFiles::UnlinkOnDisk(Lock& lock, Node& folder, std::string_view 
   state_.tree.SetIdentity(*node, {}, 0);
   state_.edited_on_disk.erase(node->id);
   if (node->tracked) change.Touch(*node);
-  NoteChangeOnDisk(folder);
+  NoteChangeOnDisk(change, folder);
   return true;
 }
 

@@ -74,6 +74,11 @@ Writer::Done Writer::Route() {
 
 Writer::Done Writer::EditDraft() {
   Draft& draft = *node_.draft();
+  // A save that has written nothing, such as that of mkstemp, has only reserved the name.
+  if (!handle_.in_draft && handle_.mappable && !draft.mutated) {
+    draft.is_save = false;
+    node_.open->edited = true;
+  }
   JoinDraft(handle_);
   WithdrawCandidate(state_, node_);
   const uint64_t size_before = draft.bytes->size;
@@ -157,7 +162,6 @@ Version& Writer::OwnVersion() {
 void Writer::RecordVersionEdit(Change& change) {
   Version& version = *node_.version;
   ++version.revision;
-  version.edited = true;
   version.checked = false;
   version.finding = {};
   version.mtime = change.now();
@@ -169,10 +173,22 @@ void Writer::RecordVersionEdit(Change& change) {
   state_.NoteChange();
 }
 
+// Recovery expects a saved version to be exactly as journalled, so it must hear first.
+void Writer::AnnounceEdit() {
+  if (std::exchange(node_.version->edited, true)) return;
+  state_.journal.RecordEdit(node_, 0, 0);
+  state_.journal.Commit();
+}
+
 Writer::Done Writer::EditVersionInRam() {
+  AnnounceEdit();
   {
     Change change(state_);
-    const bool done = ApplyToRam(OwnVersion(), change.retired());
+    Version& version = OwnVersion();
+    const uint64_t size_before = version.size;
+    const bool done = ApplyToRam(version, change.retired());
+    // The retry may go to the file on disk, where an append lands after any part that was made.
+    if (!done) version.ram.Resize(version.size = size_before, change.retired());
     RecordVersionEdit(change);
     if (done) return true;
   }
@@ -183,6 +199,7 @@ Writer::Done Writer::EditVersionInRam() {
   TRY_VALUE(copy, WithoutLock(lock_, [&] { return SpillCopy(*version); }));
   if (node_.DirtyVersion() == version.get()) {
     copy->serial = ++state_.last_serial;
+    copy->edited = true;
     copy->as_is = version->as_is;
     copy->mtime = version->mtime;
     copy->finished_at = version->finished_at;
@@ -194,6 +211,7 @@ Writer::Done Writer::EditVersionInRam() {
 Writer::Done Writer::EditSpilledVersion() {
   TRY_VALUE(waited, WaitUntilThawed(state_, lock_, node_));
   if (waited) return false;
+  AnnounceEdit();
   // A flush links the spill into place, and the lease keeps that from ending under this write.
   const Lease lease(state_, node_);
   const std::shared_ptr<Spill> spill = node_.version->spill;
@@ -210,6 +228,7 @@ Writer::Done Writer::EditOnDisk() {
   if (waited) return false;
   node_.version.reset();
   const Lease lease(state_, node_);
+  Change(state_).ExpectEditOnDisk(node_);
   Status applied;
   TRY_VALUE(stat, WithoutLock(lock_, [&]() -> Result<Stat> {
               TRY_VALUE(file, lease.Open(OpenMode::kReadWrite));
@@ -248,7 +267,7 @@ bool Writer::ApplyToRam(Version& version, Retired& retired) {
 
 Status Writer::MakingRoomOnDisk(const std::function<Status()>& write) {
   Status written = write();
-  if (!FailedWith(written, ENOSPC) && !FailedWith(written, EDQUOT)) return written;
+  if (!IsDiskFull(written)) return written;
   state_.spills.Sweep();
   kept_.DropAll();
   return write();

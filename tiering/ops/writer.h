@@ -44,6 +44,7 @@ class Writer {
   Result<std::shared_ptr<Version>> SpillCopy(const Version& version);
   Status MakingRoomOnDisk(const std::function<Status()>& write);
   Version& OwnVersion();
+  void AnnounceEdit();
   void RecordVersionEdit(Change& change);
   void Stamp(FileTime now);
 

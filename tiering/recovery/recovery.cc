@@ -36,6 +36,7 @@ class Recovery {
     } else {
       TRY(Rebuild());
     }
+    state_.too_many_edited = journal_.present;  // The dead daemon's edits on disk may be unsynced.
     versions_.clear();
     slots_.clear();
     // The new journal comes before anything that the old one names is freed for good.
@@ -63,7 +64,7 @@ class Recovery {
     Applied applied;
     if (stored.intent && !discard) {
       TRY(disk.Sync(layout::kOwn));
-      TRY(ApplyIntent(disk, *stored.intent, Precedence::kTheirs, applied));
+      TRY(ApplyIntent(disk, *stored.intent, Precedence::kTheirs, OnRefusal::kGoOn, applied));
       LogInfo("finished a flush that was interrupted");
     } else if (stored.present && !discard) {
       applied.conflicts.emplace_back("the record of an interrupted flush is damaged");
@@ -226,8 +227,33 @@ class Recovery {
     } else if (!node.OnDisk() && node.HasName()) {
       state_.ReportWarning(Printable(PathNow(node)) +
                            " was still being written when the daemon died, and is lost");
+      lost_a_save_ = lost_a_save_ || !HasLogName(node);
       DropNames(state_, node);
     }
+  }
+
+  // The lost save may have been the replacement of what was removed before it.
+  Status RescueRemoved(const std::vector<Node*>& nodes) {
+    const std::string top = JoinPath(layout::kRescued, stamp_);
+    SyncBatch batch(state_.disk);
+    bool any = false;
+    for (const Node* node : nodes) {
+      if (!node->IsFile() || node->HasName() || !node->OnDisk() ||
+          node->places.front().now != nullptr)
+        continue;
+      const std::string path = PathOnDisk(*node);
+      const std::string rescued = JoinPath(top, path);
+      // A full disk must still mount. The removal then happens as it would have without tierfs.
+      Status kept = MakeFolders(state_.disk, std::string(FolderOf(rescued)), batch);
+      if (kept)
+        kept = state_.CanLink(*node) ? state_.disk.Link(path, rescued)
+                                     : state_.disk.Rename(path, rescued);
+      if (!IsDiskFull(kept) && !IsRefused(kept)) TRY(kept);
+      batch.AddFolderOf(rescued);
+      any = any || kept;
+    }
+    if (any) state_.ReportWarning("files that were removed before that are still in " + top);
+    return batch.Commit();
   }
 
   Status Rebuild() {
@@ -247,6 +273,7 @@ class Recovery {
       if (node->IsFile()) RestoreBytes(*node);
     }
     TRY(Reconcile(state_, nodes, stamp_));
+    if (lost_a_save_) TRY(RescueRemoved(nodes));
 
     size_t pending = 0;
     for (Node* node : nodes) {
@@ -266,6 +293,7 @@ class Recovery {
   State& state_;
   JournalContents journal_;
   const std::string stamp_;
+  bool lost_a_save_ = false;
   std::map<NodeId, Versions> versions_;
   std::map<uint64_t, Slot> slots_;  // By position.
 };

@@ -11,6 +11,7 @@
 #include "tiering/base/text.h"
 #include "tiering/disk/disk_util.h"
 #include "tiering/disk/layout.h"
+#include "tiering/flush/apply.h"
 #include "tiering/journal/journal.h"
 
 namespace tierfs {
@@ -40,7 +41,7 @@ Result<StoredMarker> ReadMarker(Disk& disk) {
   }
   if (!bytes) return Fail(bytes.error());
   TRY_VALUE(frames, ParseFrames(*bytes, kWorkspaceFormat));
-  if (frames.payloads.size() != 1) return StoredMarker{.damaged = true};
+  if (frames.payloads.empty()) return StoredMarker{.damaged = true};
   TRY_VALUE(top, disk.GetStat(""));
   auto marker = Decoder(frames.payloads.front()).Take<Marker>();
   if (marker.inode != top.st_ino) return StoredMarker{};
@@ -51,6 +52,8 @@ Status WriteMarker(Disk& disk, const Marker& marker) {
   std::string payload;
   Encoder(payload).Put(marker);
   std::string bytes = FileHeader(kWorkspaceFormat);
+  // Twice, since nothing else says where the RAM tier is.
+  AppendFrame(bytes, payload);
   AppendFrame(bytes, payload);
   const std::string next = layout::kFormat + ".new";
   TRY(RemoveTree(disk, next));
@@ -152,8 +155,14 @@ Result<Workspace> OpenWorkspace(Disk& disk, const std::string& ram_parent) {
   if (Status probed = disk.Probe(layout::kSpill); !FailedWith(probed, ENOSPC)) TRY(probed);
 
   Workspace workspace;
-  if (stored.damaged)
-    workspace.problems.push_back(".tierfs/format was damaged, and was written anew");
+  if (stored.damaged) {
+    workspace.problems.push_back(fmt::format(
+        ".tierfs/format was damaged, and was written anew. If the last daemon was killed, its "
+        "unflushed saves are in a tierfs-* folder in {} that could not be identified.",
+        Printable(ram_parent)));
+    TRY(RescueContents(disk, layout::kSpill, FormatStamp(ToFileTime(top.st_ctim)),
+                       workspace.problems));
+  }
   const std::string earlier = stored.marker ? stored.marker->ram_path : "";
   const bool reusable = FolderOf(earlier) == ram_parent && access(earlier.c_str(), F_OK) != 0;
   if (!earlier.empty() && (reusable || HasJournal(earlier))) {

@@ -8,13 +8,19 @@ namespace {
 // Python and the C library size their write buffers by it, and each write is a round trip.
 constexpr blksize_t kPreferredIoSize = 128 * kKiB;
 
-template <typename List>
-std::string PathThrough(const Entry& last, List Node::*list) {
+std::string_view StrandedAt(const Node& node) {
+  return node.extras ? std::string_view(node.extras->stranded_at) : "";
+}
+
+std::string PathThrough(const Entry& last, bool on_disk) {
   std::vector<const Entry*> chain = {&last};
-  while (!(chain.back()->folder->*list).empty()) {
-    chain.push_back(&(chain.back()->folder->*list).front());
-  }
   std::string path;
+  for (const Node* folder = last.folder; on_disk ? !folder->places.empty() : !folder->names.empty();
+       folder = chain.back()->folder) {
+    if (on_disk) path = StrandedAt(*folder);
+    if (!path.empty()) break;
+    chain.push_back(on_disk ? &folder->places.front() : &folder->names.front());
+  }
   for (; !chain.empty(); chain.pop_back()) {
     if (!path.empty()) path += '/';
     path += *chain.back()->name;
@@ -77,15 +83,16 @@ Stat Node::ToStat() const {
   return stat;
 }
 
-std::string PathNow(const Entry& entry) { return PathThrough(entry, &Node::names); }
-std::string PathOnDisk(const Entry& entry) { return PathThrough(entry, &Node::places); }
+std::string PathNow(const Entry& entry) { return PathThrough(entry, false); }
+std::string PathOnDisk(const Entry& entry) { return PathThrough(entry, true); }
 
 std::string PathNow(const Node& node) {
   return node.names.empty() ? "" : PathNow(node.names.front());
 }
 
 std::string PathOnDisk(const Node& node) {
-  return node.places.empty() ? "" : PathOnDisk(node.places.front());
+  if (node.places.empty()) return "";
+  return StrandedAt(node).empty() ? PathOnDisk(node.places.front()) : node.extras->stranded_at;
 }
 
 }  // namespace tierfs

@@ -108,12 +108,14 @@ struct Dirt {
 struct Extras {
   std::string target;            // Of a symlink.
   std::optional<Xattrs> xattrs;  // Absent until they are read from disk or set.
+  std::string stranded_at;       // Where it is on disk, if the disk refused to put it in its place.
 };
 
 struct Handle {
-  Node* node = nullptr;  // This and the next two never change.
+  Node* node = nullptr;  // This and the next three never change.
   std::shared_ptr<OpenFile> file;
   bool writable = false;
+  bool mappable = false;  // Stores through a mapping may follow its close.
 
   bool in_draft = false;
   bool closed = false;       // Its writer has closed a descriptor, and has not written since.
@@ -138,6 +140,7 @@ struct Draft {
   bool AllClosed() const {
     return !writers.empty() && std::ranges::all_of(writers, &Handle::closed);
   }
+  bool Mappable() const { return std::ranges::any_of(writers, &Handle::mappable); }
   // It has been written and closed, and only the kernel's word on that is missing.
   bool LooksFinished() const { return mutated && AllClosed(); }
 };
@@ -182,6 +185,7 @@ struct Node {
   bool foreign : 1 = false;             // On another device, where a flush cannot rename.
   bool changed_on_disk : 1 = false;     // A folder in which side files came or went.
   bool cache_is_stale : 1 = false;      // It was written past the kernel's page cache.
+  bool flushed : 1 = false;             // A flush has changed it on disk, and so its ctime there.
   bool release_queued : 1 = false;
 
   bool IsFile() const { return S_ISREG(attr.mode); }

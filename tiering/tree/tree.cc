@@ -33,7 +33,13 @@ Node& Tree::Load(Node& folder, std::string_view name, const Stat& stat) {
     SetIdentity(*node, node->disk, node->unseen_links - 1);
   } else {
     node = &Create(Attributes::Of(stat));
-    node->number = NumberOf(stat.st_ino);
+    node->number = stat.st_ino;
+    if (const auto seen = remembered_.find(stat.st_ino);
+        seen != remembered_.end() && !folder.foreign) {
+      node->number = seen->second.number;
+      if (seen->second.mtime == node->attr.mtime) node->attr.ctime = seen->second.ctime;
+      node->flushed = true;
+    }
     node->disk_blocks = stat.st_blocks;
     node->foreign = folder.foreign;
     const bool may_have_links = !node->IsFolder() && !node->foreign && stat.st_nlink > 1;
@@ -94,7 +100,7 @@ void Tree::SetIdentity(Node& node, const Identity& identity, uint32_t unseen_lin
   if (node.unseen_links > 0) with_unseen_links_.erase(node.disk.inode);
   // Another file may get this inode next, and must not get this number with it.
   if (node.disk.inode != identity.inode) {
-    numbers_.erase(node.disk.inode);
+    remembered_.erase(node.disk.inode);
     node.links_searched = false;
   }
   node.disk = identity;
@@ -103,8 +109,8 @@ void Tree::SetIdentity(Node& node, const Identity& identity, uint32_t unseen_lin
 }
 
 uint64_t Tree::NumberOf(uint64_t inode) const {
-  const auto found = numbers_.find(inode);
-  return found == numbers_.end() ? inode : found->second;
+  const auto found = remembered_.find(inode);
+  return found == remembered_.end() ? inode : found->second.number;
 }
 
 std::shared_ptr<OpenFile> Tree::Attach(Node& node) {
@@ -151,8 +157,8 @@ void Tree::Collect() {
 }
 
 void Tree::Evict(Node& node) {
-  if (node.disk.inode != 0 && node.disk.inode != node.number && !node.foreign) {
-    numbers_[node.disk.inode] = node.number;
+  if (node.disk.inode != 0 && node.flushed) {
+    remembered_[node.disk.inode] = {node.number, node.attr.mtime, node.attr.ctime};
   }
   SetIdentity(node, node.disk, 0);
   while (!node.names.empty()) {

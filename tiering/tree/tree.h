@@ -62,11 +62,18 @@ class Tree {
   void Collect();
 
  private:
+  // What programs saw of an evicted node, and the disk would now tell differently.
+  struct Remembered {
+    uint64_t number;
+    FileTime mtime;  // On disk. If that has changed, so has the ctime.
+    FileTime ctime;
+  };
+
   void Evict(Node& node);
 
   std::unordered_map<NodeId, std::unique_ptr<Node>> nodes_;
   std::unordered_map<uint64_t, Node*> with_unseen_links_;  // By inode on disk.
-  std::unordered_map<uint64_t, uint64_t> numbers_;  // Of evicted nodes, where it is not the inode.
+  std::unordered_map<uint64_t, Remembered> remembered_;    // By inode on disk.
   std::vector<NodeId> released_;
   std::vector<NodeId> awaiting_eviction_;
   NodeId last_id_ = 0;

@@ -41,6 +41,16 @@ Status UnmountOrExplain(const Mount& mount) {
                                             : ". It is held by:" + holders));
 }
 
+// A daemon stops listening as soon as the kernel ends its session.
+bool GoesOnServing(const Mount& mount, pid_t daemon) {
+  for (auto pause = std::chrono::milliseconds(1); pause < std::chrono::seconds(3); pause *= 2) {
+    const Result<Connection> connection = Connection::To(mount);
+    if (!connection || connection->Peer().pid != daemon) return false;
+    std::this_thread::sleep_for(pause);
+  }
+  return true;
+}
+
 }  // namespace
 
 Status FlushNow(const std::string& path, bool force) {
@@ -50,6 +60,7 @@ Status FlushNow(const std::string& path, bool force) {
   PrintFiles(report.at("held_back"), "held back",
              ". The disk keeps the last complete version; --force replaces it.");
   PrintConflicts(report);
+  if (report.at("stranded")) return Refuse("not every file could be put under its name");
   fmt::print("flushed {}\n", FormatSize(report.at("flushed_bytes")));
   return {};
 }
@@ -67,10 +78,10 @@ Status FlushAndUnmount(const std::string& path) {
   TRY(AwaitReply(connection));
   const Fd daemon(static_cast<int>(syscall(SYS_pidfd_open, connection.Peer().pid, 0)));
   TRY(UnmountOrExplain(mount));
-  TRY_VALUE(mounts, ReadMounts());
-  for (const Mount& other : mounts) {
-    if (other.device != mount.device || other.source != mount.source) continue;
-    fmt::print(stderr, "tierfs: the daemon goes on serving {}\n", Printable(other.point));
+  if (GoesOnServing(mount, connection.Peer().pid)) {
+    fmt::print(stderr,
+               "tierfs: flushed and unmounted here, but the daemon goes on serving a copy of the "
+               "mount elsewhere, such as a bind mount or a container\n");
     return {};
   }
 

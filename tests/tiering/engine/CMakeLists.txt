@@ -1,6 +1,7 @@
 add_executable(engine_test
   concurrency_test.cc
   cut_test.cc
+  hazard_test.cc
   policy_test.cc
   ram_test.cc
   recovery_test.cc

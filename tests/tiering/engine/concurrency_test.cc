@@ -190,15 +190,14 @@ TEST_F(BlockedFlush, SavesCompleteInANewFolderThatItIsPlacing) {
   EXPECT_EQ(std::ssize(OnDiskAt("run/")), step + 1);
 }
 
-TEST_F(BlockedFlush, SavesCompleteInAFolderThatItIsRenaming) {
+// Looking up a name that is not loaded does wait for the rename: docs/semantics.md says so.
+TEST_F(BlockedFlush, RewritesCompleteInAFolderThatItIsRenaming) {
   Must(mount_->MakeFolder("old"));
   SaveAndFlush("old/model", Checkpoint(0));
   Must(mount_->Rename("old", "new"));
-  int step = 0;
-  FlushWhile([&] {
-    Save("new/model.tmp", Checkpoint(++step));
-    Must(mount_->Rename("new/model.tmp", "new/model"));
-  });
+  int step = 1;
+  Save("new/model", Checkpoint(step));
+  FlushWhile([&] { Save("new/model", Checkpoint(++step)); });
   FlushNow();
   EXPECT_EQ(OnDisk("new/model"), Checkpoint(step));
 }

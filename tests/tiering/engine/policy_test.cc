@@ -16,13 +16,15 @@ TEST(Decide, WaitsUntilTheFlushIsDueHoweverQuietItIs) {
 
 TEST(Decide, AsksForLessQuietAsTheGraceRunsOut) {
   Duration before = kQuiet;
-  for (Instant saved = kDue; saved < kDue + 2min; saved += 10s) {
+  for (Instant saved = kDue; saved <= kDue + 1min; saved += 10s) {
     const Duration asked = Decide(kWindow, saved, std::nullopt, saved).at - saved;
     EXPECT_LT(asked, before);
-    EXPECT_GT(asked, before - 300ms);
+    EXPECT_GT(asked, before - 500ms);
     before = asked;
   }
-  EXPECT_LT(before, kMoment);
+  EXPECT_EQ(before, kMoment);
+  EXPECT_EQ(Decide(kWindow, kDue + 100s, std::nullopt, kDue).at, kDue + 100s + kMoment);
+  EXPECT_LT(Decide(kWindow, kDue + 115s, std::nullopt, kDue).at, kDue + 115s + kMoment / 2);
 }
 
 TEST(Decide, WaitsForAnOpenSaveUntilTheGraceEndsAndNoLonger) {
@@ -105,8 +107,8 @@ TEST_F(Policy, ShortPausesAreUsedOnceTheGraceHasShrunkToThem) {
     Save("model", "weights");
     Pass(1s);
   }
-  EXPECT_GT(clock_.Now() - start, 3min);
-  EXPECT_LT(clock_.Now() - start, 4min);
+  EXPECT_GT(clock_.Now() - start, 150s);
+  EXPECT_LT(clock_.Now() - start, 3min);
   EXPECT_EQ(status().warnings, Strings{});
 }
 
