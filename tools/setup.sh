@@ -9,7 +9,7 @@ BUILD_PACKAGES=(
   nlohmann-json3-dev libxxhash-dev libexpected-dev python3
 )
 TEST_PACKAGES=(
-  libgtest-dev librapidcheck-dev clang-format clang-tidy git rsync sqlite3 attr e2fsprogs xfsprogs
+  libgtest-dev clang-format clang-tidy git rsync sqlite3 attr e2fsprogs xfsprogs
   python3-venv
 )
 BENCHMARK_PACKAGES=(e2fsprogs mergerfs rclone)

@@ -229,10 +229,18 @@ Writer::Done Writer::EditOnDisk() {
   node_.version.reset();
   const Lease lease(state_, node_);
   Change(state_).ExpectEditOnDisk(node_);
+  const uint64_t size_before = node_.disk.size;
   Status applied;
   TRY_VALUE(stat, WithoutLock(lock_, [&]() -> Result<Stat> {
               TRY_VALUE(file, lease.Open(OpenMode::kReadWrite));
-              applied = mutation_.append ? file->Append(mutation_.bytes) : mutation_.ApplyTo(*file);
+              applied = MakingRoomOnDisk([&, attempt = 0]() mutable -> Status {
+                if (!mutation_.append) return mutation_.ApplyTo(*file);
+                if (attempt++ == 0) return file->Append(mutation_.bytes);
+                // The first attempt may have appended a part.
+                TRY_VALUE(grown, file->GetStat());
+                const uint64_t made = std::max<uint64_t>(grown.st_size, size_before) - size_before;
+                return file->Append(mutation_.bytes.substr(std::min(made, mutation_.bytes.size())));
+              });
               return file->GetStat();
             }));
   if (stat.st_nlink == 0 && node_.OnDisk() && !node_.NamesPending() && node_.attr.nlink > 0) {

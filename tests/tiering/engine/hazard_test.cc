@@ -97,6 +97,16 @@ TEST_F(Hazard, ADiskWithNoRoomForARecordCanStillBeEmptied) {
   EXPECT_TRUE(IsDurable("large", kAbsent));
 }
 
+TEST_F(Hazard, KeptVersionsMakeRoomForALog) {
+  Must(mount_->Append("log", "one\n"));
+  SaveAndFlush("model", std::string(10'000, '1'));
+  SaveAndFlush("model", std::string(10'000, '2'));
+  disk_->SetCapacity(20'000);
+  Must(mount_->Append("log", "two\n"));
+  EXPECT_EQ(OnDisk("log"), "one\ntwo\n");
+  EXPECT_EQ(OnDiskAt(layout::kKept), Strings{});
+}
+
 TEST_F(Hazard, AClosedFileThatMayStillBeMappedDisplacesNothing) {
   SaveAndFlush("model", Checkpoint(1));
   CloseWithoutRelease(Begin("model", Checkpoint(2), O_RDWR | O_TRUNC));
