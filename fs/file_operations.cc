@@ -88,11 +88,15 @@ void Write(fuse_req_t request, fuse_ino_t /*node*/, const char* bytes, size_t si
   const Mutation write{.offset = static_cast<uint64_t>(offset),
                        .bytes = {bytes, size},
                        .append = (flags & O_APPEND) != 0};
-  Status written = files.Mutate(HandleOf(info), write, {info->lock_owner, mapped});
+  const WriteOrigin origin{info->lock_owner, mapped};
+  const auto acknowledge = [request, size] { fuse_reply_write(request, size); };
   // No FSYNC follows an O_SYNC write that bypasses the page cache.
-  if (written && (flags & O_DSYNC) != 0) written = files.Sync(HandleOf(info));
+  const bool syncs = (flags & O_DSYNC) != 0;
+  if (!syncs && files.ContinueSave(HandleOf(info), write, origin, acknowledge)) return;
+  Status written = files.Mutate(HandleOf(info), write, origin);
+  if (written && syncs) written = files.Sync(HandleOf(info));
   if (!written) return Reply(request, written);
-  fuse_reply_write(request, size);
+  acknowledge();
 }
 
 void Sync(fuse_req_t request, fuse_ino_t /*node*/, int /*data_only*/, fuse_file_info* info) {

@@ -21,11 +21,6 @@ void AddPredecessor(const Node& node, const std::string& path, EarlierSet& set) 
   }
 }
 
-Status RefuseIfOpen(const Node& node) {
-  if (node.draft() == nullptr) return {};
-  return Refuse(Printable(PathNow(node)) + " is being written; stop that program first");
-}
-
 }  // namespace
 
 Result<Node*> History::Find(Lock& lock, std::string_view path) {
@@ -119,28 +114,61 @@ Result<std::shared_ptr<Version>> History::Copy(const EarlierSet::File& file) {
       Version{.spill = spill, .size = file.size, .mtime = file.mtime, .as_is = true});
 }
 
-Status History::Install(Lock& lock, Node& node, std::shared_ptr<Version> version,
-                        Restored& restored) {
-  TRY(RefuseIfOpen(node));
-  if (node.version_dirty && HoldReason(node) != nullptr) {
-    if (restored.fragments_in.empty())
-      restored.fragments_in = JoinPath(layout::kHeld, FormatStamp(state_.clock.Wall()));
-    const std::shared_ptr<Version> fragment = node.version;
-    const std::string path = PathNow(node);
-    const Unlocked unlocked(lock);
-    SyncBatch batch(state_.disk);
-    TRY(WriteAside(state_.disk, restored.fragments_in, path, *fragment, batch));
-    TRY(batch.Commit());
-  }
-  TRY(state_.CheckWritable(node));
+Status History::SetFragmentAside(Lock& lock, const Node& node, Restored& restored) {
+  if (!node.version_dirty || HoldReason(node) == nullptr) return {};
+  if (restored.fragments_in.empty())
+    restored.fragments_in = JoinPath(layout::kHeld, FormatStamp(state_.clock.Wall()));
+  const std::shared_ptr<Version> fragment = node.version;
+  const std::string path = PathNow(node);
+  const Unlocked unlocked(lock);
+  SyncBatch batch(state_.disk);
+  TRY(WriteAside(state_.disk, restored.fragments_in, path, *fragment, batch));
+  return batch.Commit();
+}
+
+void History::Install(Lock& lock, Node& node, std::shared_ptr<Version> version) {
+  const std::shared_ptr<OpenFile> file = Tree::Attach(node);
+  const auto io = WithoutLock(lock, [&] { return std::unique_lock(file->io); });
   Change change(state_);
   state_.NoteSave();
-  node.attr.size = version->size;
-  node.attr.mtime = version->mtime;
-  node.attr.ctime = change.now();
-  node.cache_is_stale = true;
+  // A save that has started since the check is newer, and is what programs go on seeing.
+  if (node.draft() == nullptr) {
+    node.attr.size = version->size;
+    node.attr.mtime = version->mtime;
+    node.attr.ctime = change.now();
+    node.cache_is_stale = true;
+  }
   InstallVersion(change, node, std::move(version));
-  return {};
+  state_.tree.Detach(node);
+}
+
+// All that can fail comes before the first file is replaced, and no flush falls between two.
+Result<std::vector<NodeId>> History::Replace(const std::string& path, size_t index,
+                                             Restored& restored) {
+  const Lock no_flush = flusher_.Exclude();
+  TRY_VALUE(chosen, Choose(path, index));
+  restored.set = std::move(chosen);
+  std::vector<std::shared_ptr<Version>> copies;
+  for (const EarlierSet::File& file : restored.set.files) {
+    TRY_VALUE(copy, Copy(file));
+    copies.push_back(std::move(copy));
+  }
+
+  Lock lock(state_.mutex);
+  const Tree::Hold hold(state_.tree);
+  std::vector<NodeId> ids;
+  for (const EarlierSet::File& file : restored.set.files) {
+    TRY_VALUE(node, Find(lock, file.path));
+    if (!node->IsFile()) return Refuse(Printable(file.path) + " is no longer a regular file");
+    if (node->draft() != nullptr)
+      return Refuse(Printable(file.path) + " is being written; stop that program first");
+    TRY(SetFragmentAside(lock, *node, restored));
+    TRY(state_.CheckWritable(*node));
+    ids.push_back(node->id);
+  }
+  for (size_t i = 0; i < ids.size(); ++i)
+    Install(lock, state_.tree.Get(ids[i]), std::move(copies[i]));
+  return ids;
 }
 
 Result<Restored> History::Restore(const std::string& path, size_t index,
@@ -151,34 +179,9 @@ Result<Restored> History::Restore(const std::string& path, size_t index,
   // that flush leaves the order of the list as it was.
   const FlushRequest keeping{.kind = FlushRequest::kAtOnce, .keep_all = true};
   TRY(flusher_.Flush(keeping));
-  TRY_VALUE(chosen, Choose(path, index));
-  std::vector<std::shared_ptr<Version>> copies;
-  for (const EarlierSet::File& file : chosen.files) {
-    TRY_VALUE(copy, Copy(file));
-    copies.push_back(std::move(copy));
-  }
-
-  Restored restored{std::move(chosen)};
-  {
-    Lock lock(state_.mutex);
-    const Tree::Hold hold(state_.tree);
-    std::vector<Node*> nodes;
-    for (const EarlierSet::File& file : restored.set.files) {
-      TRY_VALUE(node, Find(lock, file.path));
-      if (!node->IsFile()) return Refuse(Printable(file.path) + " is no longer a regular file");
-      TRY(RefuseIfOpen(*node));
-      nodes.push_back(node);
-    }
-    for (size_t i = 0; i < nodes.size(); ++i) {
-      const std::shared_ptr<OpenFile> file = Tree::Attach(*nodes[i]);
-      auto io = WithoutLock(lock, [&] { return std::unique_lock(file->io); });
-      const Status installed = Install(lock, *nodes[i], std::move(copies[i]), restored);
-      io.unlock();
-      state_.tree.Detach(*nodes[i]);
-      TRY(installed);
-      WithoutLock(lock, [&, id = nodes[i]->id] { on_changed(id); });
-    }
-  }
+  Restored restored;
+  TRY_VALUE(changed, Replace(path, index, restored));
+  for (const NodeId id : changed) on_changed(id);
   TRY(flusher_.Flush(keeping));
   kept_.Prune(std::max(state_.settings.keep, 1U));
   return restored;

@@ -44,7 +44,9 @@ class History {
                  std::vector<EarlierSet>& sets);
   Result<EarlierSet> Choose(const std::string& path, size_t index);
   Result<std::shared_ptr<Version>> Copy(const EarlierSet::File& file);
-  Status Install(Lock& lock, Node& node, std::shared_ptr<Version> version, Restored& restored);
+  Status SetFragmentAside(Lock& lock, const Node& node, Restored& restored);
+  void Install(Lock& lock, Node& node, std::shared_ptr<Version> version);
+  Result<std::vector<NodeId>> Replace(const std::string& path, size_t index, Restored& restored);
 
   State& state_;
   Flusher& flusher_;

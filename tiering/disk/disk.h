@@ -91,6 +91,7 @@ struct DiskTraits {
   uint64_t max_file_size = INT64_MAX;
   size_t max_xattr_bytes = 65536;  // Of all names and values of one file.
   size_t max_name = 255;
+  uint64_t reserve_bytes = 0;  // That renames may need on a disk that is otherwise full.
 };
 
 class DiskFile {

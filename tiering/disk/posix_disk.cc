@@ -136,6 +136,7 @@ Result<std::unique_ptr<PosixDisk>> PosixDisk::Create(Fd top) {
   if (fstatfs(top.get(), &filesystem) != 0) return FailErrno("examine the disk");
   std::unique_ptr<PosixDisk> disk(new PosixDisk(std::move(top)));
   DiskTraits& traits = disk->traits_;
+  traits.reserve_bytes = 256 * kKiB;
   traits.device = stat.st_dev;
   traits.max_name = std::min<size_t>(filesystem.f_namelen, NAME_MAX);
   traits.xattrs =

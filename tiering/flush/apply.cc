@@ -26,9 +26,7 @@ class Applier {
     for (const Move& move : intent_.placements) TRY(Apply(move));
     // What a removal gives up must be replaced for good first.
     if (!intent_.removals.empty()) TRY(batch_.Commit());
-    if (applied_.stranded.empty()) {
-      for (const Removal& removal : intent_.removals) TRY(Apply(removal));
-    }
+    for (const Removal& removal : intent_.removals) TRY(Apply(removal));
     for (const Update& update : intent_.updates) TRY(Apply(update));
     TRY(batch_.Commit());
     return RescueContents(disk_, layout::kParked, intent_.stamp, applied_.conflicts);
@@ -102,9 +100,13 @@ class Applier {
     TRY_VALUE(found, StatIfPresent(disk_, removal.path));
     if (!found) return {};
     Status removed = Fail(ENOTEMPTY);
-    if (removal.expected.Matches(*found)) {
-      removed =
-          S_ISDIR(found->st_mode) ? disk_.RemoveFolder(removal.path) : disk_.Unlink(removal.path);
+    const bool is_folder = S_ISDIR(found->st_mode);
+    // What a stranded file was to replace must not be lost either.
+    const bool rescue = removal.rescue || (!is_folder && !applied_.stranded.empty());
+    if (removal.expected.Matches(*found) && rescue) {
+      removed = Rescue(removal.path);
+    } else if (removal.expected.Matches(*found)) {
+      removed = is_folder ? disk_.RemoveFolder(removal.path) : disk_.Unlink(removal.path);
     }
     if (GivesUpOn(removed)) {
       applied_.conflicts.push_back(removed.error().Message());
@@ -114,6 +116,19 @@ class Applier {
     if (!IsWithin(removal.path, layout::kParked)) {
       Report(removal.path + " was changed outside the mount, so it was not removed");
     }
+    return {};
+  }
+
+  Status Rescue(const std::string& path) {
+    const std::string top = JoinPath(layout::kRescued, intent_.stamp);
+    const std::string rescued =
+        JoinPath(top, IsWithin(path, layout::kOwn) ? path.substr(layout::kOwn.size() + 1) : path);
+    TRY(MakeFolders(disk_, std::string(FolderOf(rescued)), batch_));
+    TRY(batch_.Commit());
+    TRY(disk_.Rename(path, rescued));
+    batch_.AddFolderOf(rescued);
+    if (!std::exchange(rescued_any_, true))
+      Report("removed files that nothing complete replaces are still in " + top);
     return {};
   }
 
@@ -141,6 +156,7 @@ class Applier {
   Applied& applied_;
   SyncBatch batch_;
   std::string last_kept_folder_;
+  bool rescued_any_ = false;
 };
 
 }  // namespace

@@ -15,7 +15,7 @@ enum class Precedence {
 // What to do about a step that the disk refuses, as it does for an immutable file.
 enum class OnRefusal {
   kFail,  // Someone may yet lift the cause.
-  kGoOn,  // Leave the file in .tierfs/rescued, and remove nothing.
+  kGoOn,  // Leave the file in .tierfs/rescued, with those that were to be removed.
 };
 
 struct Applied {

@@ -57,6 +57,7 @@ class Chooser {
     for (Node* node : tracked_) {
       if (!rules_.removals_only && (!rules_.only || rules_.only->contains(node))) TakeNode(*node);
     }
+    SpareWhatFragmentsReplace();
     return std::move(cut_);
   }
 
@@ -95,6 +96,7 @@ class Chooser {
       Entry& entry = folder->names.front();
       if (entry.on_disk != nullptr && !entry.on_disk->HasName()) {
         Leave(entry, "it replaces a folder, and a file in it is not complete");
+        if (entry.in_cut && entry.on_disk->IsFolder()) cut_.spared.insert(entry.on_disk);
       }
     }
   }
@@ -164,6 +166,28 @@ class Chooser {
       }
     }
     return work;
+  }
+
+  // A trainer that removes its last checkpoint and dies in writing the next leaves a fragment under
+  // a new name. Files that end alike stand for one another.
+  void SpareWhatFragmentsReplace() {
+    const auto ending = [](const Entry& entry) {
+      return entry.name->substr(std::min(entry.name->size(), entry.name->rfind('.')));
+    };
+    std::map<std::string, bool> any_complete;
+    for (const CutNode& taken : cut_.nodes) {
+      if (!taken.version || taken.version->as_is || taken.version->edited) continue;
+      const Verdict verdict = FindingOf(*taken.version, PromisedFormat(*taken.node)).verdict;
+      if (verdict == Verdict::kUnknown) continue;
+      bool& complete = any_complete[ending(taken.node->names.front())];
+      complete = complete || verdict == Verdict::kComplete;
+    }
+    for (const auto& [entry, node] : cut_.entries) {
+      const Node* old = entry->on_disk;
+      if (node != nullptr || !old->IsFile() || old->HasName()) continue;
+      const auto found = any_complete.find(ending(*entry));
+      if (found != any_complete.end() && !found->second) cut_.spared.insert(old);
+    }
   }
 
   void TakeNode(Node& node) {

@@ -56,6 +56,8 @@ struct Cut {
   std::vector<Left> left;        // At most kMostLeft, and not what is held back.
   Instant oldest_left = kNever;  // When the oldest finished version that waits was finished.
   bool left_any = false;
+  // Removed files and folders that nothing complete replaces. They go to .tierfs/rescued.
+  std::unordered_set<const Node*> spared;
 
   static constexpr size_t kMostLeft = 100;
   bool empty() const { return entries.empty() && nodes.empty(); }

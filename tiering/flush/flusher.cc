@@ -203,7 +203,10 @@ Status Flusher::Finish(Lock& lock, FlushReport& report) {
   const OnRefusal on_refusal = give_up ? OnRefusal::kGoOn : OnRefusal::kFail;
   Status applied = publication_->Apply(lock, on_refusal);
   if (IsDiskFull(applied)) {
-    WithoutLock(lock, [&] { kept_.DropAll(); });
+    WithoutLock(lock, [&] {
+      kept_.DropAll();
+      std::ignore = state_.disk.Unlink(layout::kReserve);
+    });
     applied = publication_->Apply(lock, on_refusal);
   }
   if (!applied) {

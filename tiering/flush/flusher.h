@@ -42,6 +42,9 @@ class Flusher {
   // Flushes first if the journal is outgrowing its share of the RAM tier. It may drop the lock.
   Status MakeJournalRoom(Lock& lock);
 
+  // No flush runs while the result is held.
+  Lock Exclude() { return Lock(flush_mutex_); }
+
   FlushProgress progress(const Lock& held) const;
 
  private:

@@ -36,8 +36,9 @@ struct Move {
 struct Removal {
   std::string path;
   Expected expected;
+  bool rescue = false;  // It is moved to .tierfs/rescued, with all that is in it.
 
-  static auto Fields(auto& self) { return std::tie(self.path, self.expected); }
+  static auto Fields(auto& self) { return std::tie(self.path, self.expected, self.rescue); }
 };
 
 struct Update {

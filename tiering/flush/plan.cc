@@ -18,6 +18,10 @@ const std::string& PathOf(const Node& folder, PathMap& known, EntryOf entry_of) 
   const Node* at = &folder;
   while (!known.contains(at) && at->id != kRootId) {
     const Entry& entry = entry_of(*at);
+    if (entry.on_disk == at && at->extras && !at->extras->stranded_at.empty()) {
+      known[at] = at->extras->stranded_at;
+      break;
+    }
     names.push_back(entry.name);
     at = entry.folder;
   }
@@ -181,6 +185,7 @@ class Planner {
       const Node& node = *from->on_disk;
       const Expected source{.node = node.id};
       std::string path = JoinPath(PathOf(*from->folder, while_parking, place_of), *from->name);
+      if (node.extras && !node.extras->stranded_at.empty()) path = node.extras->stranded_at;
       bool in_the_way = from->Target() != nullptr;
       for (const Node* above = from->folder; above->id != kRootId; above = ParentOnDisk(*above)) {
         in_the_way = in_the_way || above->places.front().in_cut;
@@ -202,8 +207,12 @@ class Planner {
       if (entry->on_disk == nullptr || renamed_from_.contains(entry)) continue;
       const auto parked = displaced_.find(entry);
       if (node != nullptr && parked == displaced_.end()) continue;
-      plan_.intent.removals.push_back(
-          {node == nullptr ? FinalPath(*entry) : parked->second, Expect(*entry->on_disk)});
+      const Node* above = entry->folder;
+      while (!above->HasName() && !cut_.spared.contains(above)) above = ParentOnDisk(*above);
+      if (!above->HasName()) continue;
+      plan_.intent.removals.push_back({node == nullptr ? FinalPath(*entry) : parked->second,
+                                       Expect(*entry->on_disk),
+                                       cut_.spared.contains(entry->on_disk)});
       touched_.insert(entry->folder);
     }
   }

@@ -278,6 +278,7 @@ void Publication::SettleNode(const CutNode& taken) {
   if (taken.is_new) {
     attr.nlink -= std::min(attr.nlink, node.unseen_links);
     state_.tree.SetIdentity(node, taken.written, 0);
+    if (node.extras) node.extras->stranded_at.clear();
     node.disk_blocks = taken.blocks;
     node.disk_verdict.reset();
   } else if (const auto set = applied_.identities.find(node.id);

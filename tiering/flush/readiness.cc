@@ -170,9 +170,9 @@ void AddWhatIsUnfinished(State& state, const FlushRequest& request, Decision::Ki
     }
   }
   if (moment != Decision::kUneasy) return;
-  // Removals that fill the journal cannot wait for anything.
-  const auto removals =
-      std::ranges::count_if(tracked, [](const Node* node) { return !node->HasName(); });
+  // Removals and renames that fill the journal cannot wait for anything.
+  const auto removals = std::ranges::count_if(
+      tracked, [](const Node* node) { return node->OnDisk() && node->NamesPending(); });
   rules.holding = rules.holding || request.kind != FlushRequest::kJournalFull ||
                   4 * removals < std::ssize(tracked);
   const FileTime lately = state.clock.Wall() - Duration(kStalled).count();

@@ -78,6 +78,15 @@ void WithdrawCandidate(State& state, Node& node) {
   state.journal.Commit();
 }
 
+void NoteWritten(State& state, Node& node, uint64_t bytes) {
+  Draft& draft = *node.draft();
+  draft.bytes->checked = false;
+  draft.mutated = true;
+  draft.written += bytes;
+  draft.last_write = state.clock.Now();
+  node.attr.mtime = node.attr.ctime = state.clock.Wall();
+}
+
 Finding CheckDraft(Lock& lock, Node& node) {
   DescribeBytes(node);
   Version& bytes = *node.draft()->bytes;

@@ -21,6 +21,9 @@ void OfferSyncedDraft(State& state, Node& node);
 // Must come before any change to the draft's bytes.
 void WithdrawCandidate(State& state, Node& node);
 
+// Says that the draft has been changed, by this many written bytes.
+void NoteWritten(State& state, Node& node, uint64_t bytes);
+
 // Checks the format of the draft's bytes. It drops the lock to do so.
 Finding CheckDraft(Lock& lock, Node& node);
 // Makes the draft the node's version. Call CheckDraft() first, or set `as_is`.

@@ -204,6 +204,32 @@ Status Files::Mutate(Handle& handle, const Mutation& mutation, const WriteOrigin
   return Writer(state_, kept_, locks.state, handle, mutation).Apply(origin);
 }
 
+bool Files::ContinueSave(Handle& handle, const Mutation& write, const WriteOrigin& origin,
+                         const std::function<void()>& acknowledge) {
+  const std::shared_ptr<OpenFile> open =
+      handle.file;  // The handle can go once the writer is answered.
+  const std::unique_lock io(open->io);
+  Lock lock(state_.mutex);
+  Draft* draft = open->draft.get();
+  Node& node = *handle.node;
+  if (!handle.in_draft || handle.closed || handle.last_writer != origin.owner || draft->candidate ||
+      draft->failed_at || state_.sealed || write.End() > state_.disk.traits().max_file_size ||
+      !draft->bytes->ram.FitsAtEnd(write.offset, write.bytes.size())) {
+    return false;
+  }
+  node.cache_is_stale = true;
+  node.attr.size = draft->bytes->size = write.End();
+  draft->stored += write.bytes.size();
+  NoteWritten(state_, node, write.bytes.size());
+  state_.counters.written_bytes += write.bytes.size();
+  lock.unlock();
+
+  acknowledge();
+  Retired none;
+  draft->bytes->ram.Write(*state_.pool, write.offset, write.bytes, none);
+  return true;
+}
+
 Status Files::Truncate(NodeId id, uint64_t size) {
   TRY_VALUE(opened, Open(id, size == 0 ? O_WRONLY | O_TRUNC : O_WRONLY));
   Status resized;

@@ -34,6 +34,11 @@ class Files {
   Result<uint64_t> Seek(Handle& handle, uint64_t offset, int whence);
 
   Status Mutate(Handle& handle, const Mutation& mutation, const WriteOrigin& origin = {});
+  // The common write: it continues an open save, and cannot fail. So `acknowledge` is called before
+  // the bytes are copied, and the writer wakes up meanwhile. False, with nothing done, for any
+  // other.
+  bool ContinueSave(Handle& handle, const Mutation& write, const WriteOrigin& origin,
+                    const std::function<void()>& acknowledge);
   Status Truncate(NodeId id, uint64_t size);  // By path.
   Result<uint64_t> Copy(Handle& from, uint64_t from_offset, Handle& to, uint64_t to_offset,
                         uint64_t length);

@@ -82,7 +82,6 @@ Writer::Done Writer::EditDraft() {
   JoinDraft(handle_);
   WithdrawCandidate(state_, node_);
   const uint64_t size_before = draft.bytes->size;
-  draft.bytes->checked = false;
 
   const auto in_ram = [&] {
     Retired retired;
@@ -112,10 +111,7 @@ Writer::Done Writer::EditDraft() {
   if (mutation_.kind != Mutation::Kind::kWrite && draft.bytes->size > size_before) {
     draft.sized_first = true;
   }
-  draft.mutated = true;
-  draft.written += mutation_.bytes.size();
-  draft.last_write = state_.clock.Now();
-  node_.attr.mtime = node_.attr.ctime = state_.clock.Wall();
+  NoteWritten(state_, node_, mutation_.bytes.size());
   return true;
 }
 

@@ -37,6 +37,13 @@ std::span<const Extent> RamBytes::ExtentsIn(uint64_t begin, uint64_t end) const 
   return std::span(extents_).subspan(first, FirstFrom((end - 1) / kChunk + 1) - first);
 }
 
+bool RamBytes::FitsAtEnd(uint64_t offset, uint64_t length) const {
+  if (extents_.empty() || offset != size_) return false;
+  const Extent& last = extents_.back();
+  return last.offset() + last.length == offset && last.slot.used() == last.length &&
+         length <= last.slot.capacity() - last.length;
+}
+
 bool RamBytes::Write(SlotPool& pool, uint64_t offset, std::string_view bytes, Retired& retired) {
   while (!bytes.empty()) {
     const auto at = static_cast<uint32_t>(offset % kChunk);

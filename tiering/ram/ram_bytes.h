@@ -35,6 +35,8 @@ class RamBytes {
   // The extents that hold any of the MiB from that of `begin` to that of `end - 1`.
   std::span<const Extent> ExtentsIn(uint64_t begin, uint64_t end) const;
 
+  // Whether the range ends the file and fits in its last slot, so that writing it cannot fail.
+  bool FitsAtEnd(uint64_t offset, uint64_t length) const;
   // These two return false if the pool has no room. Part of the change may then have been made,
   // and making it again is harmless.
   bool Write(SlotPool& pool, uint64_t offset, std::string_view bytes, Retired& retired);

@@ -154,6 +154,14 @@ Result<Workspace> OpenWorkspace(Disk& disk, const std::string& ram_parent) {
   // A full disk must still mount, so that it can be emptied.
   if (Status probed = disk.Probe(layout::kSpill); !FailedWith(probed, ENOSPC)) TRY(probed);
 
+  if (const uint64_t bytes = disk.traits().reserve_bytes; bytes > 0) {
+    // It exists already, or there is no room for it.
+    if (auto reserve = disk.Open(layout::kReserve, OpenMode::kCreate);
+        reserve && !(*reserve)->Allocate(0, 0, bytes)) {
+      TRY(disk.Unlink(layout::kReserve));
+    }
+  }
+
   Workspace workspace;
   if (stored.damaged) {
     workspace.problems.push_back(fmt::format(

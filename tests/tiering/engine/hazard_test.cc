@@ -59,6 +59,46 @@ TEST_F(Hazard, AFileThatTheDiskRefusesToReplaceBlocksOthersOnlyForAWhile) {
   EXPECT_TRUE(IsDurable("other", "two"));
 }
 
+TEST_F(Hazard, ALogsFsyncInAReplacedFolderSparesTheOldOne) {
+  Must(mount_->MakeFolder("out"));
+  SaveAndFlush("out/model", "one");
+  Must(mount_->Unlink("out/model"));
+  Must(mount_->RemoveFolder("out"));
+  Must(mount_->MakeFolder("out"));
+  Begin("out/model", "tw");
+  Handle* log = Must(mount_->OpenFile("out/log", O_WRONLY | O_CREAT | O_APPEND));
+  Must(mount_->Append(log, "line\n"));
+  Fsync(log);
+  EXPECT_TRUE(IsDurable("out/log", "line\n"));
+  EXPECT_EQ(OnDiskAt(layout::kRescued), Strings{"one"});
+}
+
+TEST_F(Hazard, WhatAFragmentUnderANewNameWasToReplaceIsRescued) {
+  Save("notes.txt", "unrelated");
+  SaveAndFlush("step-1.zip", Checkpoint(1));
+  Must(mount_->Unlink("notes.txt"));
+  Must(mount_->Unlink("step-1.zip"));
+  Save("step-2.zip", Fragment(2));
+  EXPECT_TRUE(Mentions(FlushNow().conflicts, layout::kRescued));
+  EXPECT_EQ(OnDiskAt(layout::kRescued), Strings{Checkpoint(1)});
+}
+
+TEST_F(Hazard, AFolderThatTheDiskRefusesToRenameGoesOnWorkingWhereItIs) {
+  Must(mount_->MakeFolder("a"));
+  SaveAndFlush("a/model", "one");
+  disk_->SetHook([](std::string_view call, const std::string& path) {
+    return call == "rename" && path == "b" ? EPERM : 0;
+  });
+  Must(mount_->Rename("a", "b"));
+  const std::string kept_loaded = "b/log";
+  Handle* log = Must(mount_->OpenFile(kept_loaded, O_WRONLY | O_CREAT | O_APPEND));
+  EXPECT_TRUE(FlushNow(true).stranded);
+  SaveAndFlush("b/model", "two");
+  EXPECT_EQ(InMount("b/model"), "two");
+  EXPECT_EQ(OnDisk("a/model"), "two");
+  Close(log);
+}
+
 TEST_F(Hazard, AnAppendThatFillsRamIsMadeOnce) {
   settings_.ram = Settings::kSmallestRam;
   Remount();

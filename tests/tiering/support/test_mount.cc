@@ -116,7 +116,8 @@ Result<Handle*> TestMount::OpenFile(const std::string& path, int flags, mode_t m
 
 Status TestMount::Write(Handle* handle, uint64_t offset, std::string_view bytes) {
   for (size_t done = 0; done < bytes.size(); done += kMiB) {
-    TRY(files().Mutate(*handle, {.offset = offset + done, .bytes = bytes.substr(done, kMiB)}));
+    const Mutation write{.offset = offset + done, .bytes = bytes.substr(done, kMiB)};
+    if (!files().ContinueSave(*handle, write, {}, [] {})) TRY(files().Mutate(*handle, write));
   }
   return {};
 }
