@@ -66,8 +66,9 @@ set_up_testing() {
   PATH=$venv/bin:$PATH
 }
 
+# Parsing headers is most of the compiler's and clang-tidy's time, and a unity build does it once.
 configure() {
-  cmake -S "$ROOT" -B "$ROOT/build" --log-level=WARNING "$@"
+  cmake -S "$ROOT" -B "$ROOT/build" --log-level=WARNING -DCMAKE_UNITY_BUILD=ON "$@"
 }
 
 configure_with_tests() {

@@ -16,6 +16,7 @@ std::string KeptPath(std::string_view stamp, std::string_view path) {
 Result<std::vector<std::string>> Kept::Stamps() {
   TRY_VALUE(entries, disk_.List(layout::kKept));
   std::vector<std::string> stamps;
+  stamps.reserve(entries.size());
   for (DirEntry& entry : entries) stamps.push_back(std::move(entry.name));
   std::ranges::sort(stamps, std::greater());
   return stamps;

@@ -193,8 +193,9 @@ void Publication::JournalOutcomes() {
     for (const Entry& place : node.places) {
       if (!place.in_cut) outcome.places.push_back({place.folder->id, *place.name});
     }
-    for (const CutEntry& arrival : std::ranges::equal_range(arrivals, &node, {}, &CutEntry::node)) {
-      outcome.places.push_back({arrival.entry->folder->id, *arrival.entry->name});
+    auto arrival = std::ranges::lower_bound(arrivals, &node, {}, &CutEntry::node);
+    for (; arrival != arrivals.end() && arrival->node == &node; ++arrival) {
+      outcome.places.push_back({arrival->entry->folder->id, *arrival->entry->name});
     }
     return outcome;
   };

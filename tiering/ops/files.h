@@ -27,7 +27,7 @@ class Files {
   // One descriptor was closed, by the descriptor table `owner`. More may be open.
   Status Close(Handle& handle, uint64_t owner);
   // The last descriptor and mapping are gone.
-  void Release(Handle* handle);
+  void Release(Handle* released);
 
   // Calls `sink` once, unless it fails. The views are good only during that call.
   Status Read(Handle& handle, uint64_t offset, size_t length, const Sink& sink);

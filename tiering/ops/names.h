@@ -33,7 +33,7 @@ class Names {
 
   Result<NodeInfo> Lookup(NodeId folder, std::string_view name);
   void Forget(NodeId id, uint64_t references);
-  Result<std::vector<DirEntry>> List(NodeId folder);  // With . and .. first.
+  Result<std::vector<DirEntry>> List(NodeId id);  // With . and .. first.
   Result<std::string> ReadLink(NodeId id);
 
   Result<NodeInfo> Make(NodeId folder, std::string_view name, const NewNode& wanted);

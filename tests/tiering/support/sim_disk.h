@@ -85,7 +85,7 @@ class SimDisk final : public Disk {
   Result<uint64_t> Create(const std::string& path, mode_t mode);
   void Change(NameChange change);
   Status Edit(uint64_t inode, const std::function<void(std::string&)>& edit);
-  void SyncInode(uint64_t inode);
+  void SyncInode(uint64_t number);
   void Persist(std::vector<bool> chosen);
 
   const DiskTraits traits_;

@@ -153,14 +153,14 @@ Status TestMount::Close(Handle* handle) {
 
 Status TestMount::Save(const std::string& path, std::string_view bytes) {
   TRY_VALUE(handle, OpenFile(path, O_WRONLY | O_CREAT | O_TRUNC));
-  const Status written = Write(handle, 0, bytes);
+  Status written = Write(handle, 0, bytes);
   TRY(Close(handle));
   return written;
 }
 
 Status TestMount::Append(const std::string& path, std::string_view bytes) {
   TRY_VALUE(handle, OpenFile(path, O_WRONLY | O_CREAT | O_APPEND));
-  const Status written = Append(handle, bytes);
+  Status written = Append(handle, bytes);
   TRY(Close(handle));
   return written;
 }
