@@ -36,7 +36,7 @@ class Encoder {
   }
   template <Record T>
   void Put(const T& record) {
-    std::apply([this](const auto&... fields) { (Put(fields), ...); }, T::Fields(record));
+    std::apply([&](const auto&... fields) { (Put(fields), ...); }, T::Fields(record));
   }
   void Put(const std::string& bytes) {
     Put(static_cast<uint32_t>(bytes.size()));
@@ -92,7 +92,7 @@ class Decoder {
   }
   template <Record T>
   void Get(T& record) {
-    std::apply([this](auto&... fields) { (Get(fields), ...); }, T::Fields(record));
+    std::apply([&](auto&... fields) { (Get(fields), ...); }, T::Fields(record));
   }
   void Get(std::string& bytes) { bytes = Bytes(Take<uint32_t>()); }
   template <typename T>
