@@ -1,18 +1,20 @@
 # What the daemon and the `tierfs` command share.
 add_library(tierfs_common STATIC
-  control_socket.cc
   history_requests.cc
   holders.cc
-  mount_table.cc
   options.cc
+  protocol/control_socket.cc
+  protocol/mount_table.cc
   ram_limit.cc
-  units.cc)
+  units.cc
+  unmount.cc)
 target_link_libraries(tierfs_common PUBLIC tierfs_tiering nlohmann_json::nlohmann_json)
 
 add_library(tierfs_daemon STATIC
   claim.cc
   control_server.cc
   daemon.cc
+  direct_requests.cc
   file_operations.cc
   name_operations.cc
   operations.cc

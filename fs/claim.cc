@@ -6,7 +6,7 @@
 
 #include <thread>
 
-#include "fs/mount_table.h"
+#include "fs/unmount.h"
 
 namespace tierfs {
 namespace {

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "fs/direct_requests.h"
 #include "fs/history_requests.h"
 
 namespace tierfs {
@@ -9,8 +10,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr size_t kMostConnections = 64;
-constexpr size_t kLongestRequest = 64 * kKiB;
+constexpr size_t kMostLasting = 128;
+constexpr size_t kMostConnections = kMostLasting + 64;
 constexpr timeval kPatience{.tv_sec = 5};
 
 Json Failure(const std::string& message) { return {{"error", message}}; }
@@ -60,6 +61,7 @@ Json StatusOf(Engine& engine, const Mount& mount) {
           {"flush_done_bytes", status.flush_done_bytes},
           {"flush_total_bytes", status.flush_total_bytes},
           {"ram_bytes", status.ram_bytes},
+          {"direct_slot_bytes", status.direct_slot_bytes},
           {"ram_limit_bytes", status.ram_limit_bytes},
           {"ram_path", Printable(engine.ram_path())},
           {"being_written", status.being_written},
@@ -84,6 +86,11 @@ void ControlServer::LeaveSession() {
   shutdown(listener_.get(), SHUT_RDWR);
   acceptor_.join();
   listener_ = Fd();
+  {
+    const std::lock_guard lock(lasting_mutex_);
+    for (const int socket : *lasting_) shutdown(socket, SHUT_RDWR);
+    lasting_.reset();
+  }
   const std::lock_guard lock(session_mutex_);
   session_ = nullptr;
 }
@@ -120,11 +127,29 @@ void ControlServer::Accept() {
 void ControlServer::Serve(Connection& connection) {
   const Result<Json> request = connection.Receive(kLongestRequest);
   try {
+    if (request && IsDirectRequest(*request)) return ServeDirect(connection, *request);
     std::ignore = connection.Send(request ? Answer(connection, *request)
                                           : Failure(request.error().Message()));
   } catch (const Json::exception& wrong_type) {
     std::ignore = connection.Send(Failure(wrong_type.what()));
   }
+}
+
+// These connections last, so they have no time limit, and leave room for `tierfs`.
+void ControlServer::ServeDirect(Connection& connection, const Json& request) {
+  Lock lock(lasting_mutex_);
+  if (!lasting_ || lasting_->size() >= kMostLasting) {
+    lock.unlock();
+    std::ignore = connection.Send({{"refused", "the mount has too many clients, or is ending"}});
+    return;
+  }
+  lasting_->insert(connection.fd());
+  WithoutLock(lock, [&] {
+    const timeval for_ever{};
+    setsockopt(connection.fd(), SOL_SOCKET, SO_RCVTIMEO, &for_ever, sizeof(for_ever));
+    ServeDirectRequests(engine_, connection, request);
+  });
+  if (lasting_) lasting_->erase(connection.fd());
 }
 
 Json ControlServer::Answer(Connection& connection, const Json& request) {

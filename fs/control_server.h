@@ -5,7 +5,7 @@
 #include <list>
 #include <thread>
 
-#include "fs/control_socket.h"
+#include "fs/protocol/control_socket.h"
 #include "fs/session.h"
 #include "tiering/engine.h"
 
@@ -18,7 +18,7 @@ class ControlServer {
   ~ControlServer();
 
   // Stops listening, since the kernel may give the mount's device number to another mount, and
-  // stops using the session. Requests that are under way go on.
+  // stops using the session. Requests that are under way go on, but libtierfs is hung up on.
   void LeaveSession();
   // Tells those who wait for the end how the last flush went.
   void AnnounceEnd(const Result<FlushReport>& outcome);
@@ -28,6 +28,7 @@ class ControlServer {
 
   void Accept();
   void Serve(Connection& connection);
+  void ServeDirect(Connection& connection, const Json& request);
   Json Answer(Connection& connection, const Json& request);
   Json Follow(Connection& connection, const Outcome& outcome);
 
@@ -36,6 +37,8 @@ class ControlServer {
   Fd listener_;
   std::mutex session_mutex_;  // Guards session_.
   const Session* session_;
+  std::mutex lasting_mutex_;                             // Guards lasting_.
+  std::optional<std::set<int>> lasting_{std::in_place};  // Their sockets; empty once they are shut.
   std::promise<Result<FlushReport>> end_;
   const Outcome ended_ = end_.get_future();
   std::list<std::future<void>> connections_;  // Belongs to the acceptor while it runs.

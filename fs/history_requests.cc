@@ -22,13 +22,9 @@ Json Describe(const EarlierSet& set, size_t number) {
 
 }  // namespace
 
-Json PathToJson(const std::string& path) { return std::vector<uint8_t>(path.begin(), path.end()); }
-
 Result<Json> AnswerHistory(History& history, const Json& request,
                            const History::OnChanged& on_changed) {
-  const std::vector<uint8_t> bytes = request.at("path");
-  const std::string path(bytes.begin(), bytes.end());
-  if (path.find('\0') != std::string::npos) return Fail(EINVAL, "find", path);
+  TRY_VALUE(path, PathFromJson(request.at("path")));
   if (request.at("command") == "restore") {
     const size_t number = request.at("number");
     TRY_VALUE(restored, history.Restore(path, number - 1, on_changed));

@@ -16,7 +16,7 @@ void ReplyEntry(fuse_req_t request, const Result<NodeInfo>& result) {
 }
 
 void Lookup(fuse_req_t request, fuse_ino_t folder, const char* name) {
-  const Result<NodeInfo> found = EngineOf(request).names().Lookup(folder, name);
+  const Result<NodeInfo> found = EngineOf(request).names().Lookup(folder, name, CallerOf(request));
   if (!FailedWith(found, ENOENT)) return ReplyEntry(request, found);
   const fuse_entry_param absent{.entry_timeout = kAbsenceSeconds};
   fuse_reply_entry(request, &absent);

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "fs/claim.h"
-#include "fs/mount_table.h"
 #include "fs/operations.h"
+#include "fs/protocol/mount_table.h"
 
 namespace tierfs {
 

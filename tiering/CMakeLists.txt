@@ -11,6 +11,8 @@ target_link_libraries(tierfs_base PUBLIC fmt::fmt tl::expected PRIVATE spdlog::s
 
 add_library(tierfs_tiering STATIC
   change.cc
+  direct/loan.cc
+  direct/saver.cc
   disk/disk_util.cc
   disk/file_cache.cc
   disk/image_writer.cc
@@ -20,6 +22,7 @@ add_library(tierfs_tiering STATIC
   engine.cc
   history.cc
   flush/apply.cc
+  flush/checksums.cc
   flush/cut.cc
   flush/flusher.cc
   flush/intent.cc
@@ -37,6 +40,7 @@ add_library(tierfs_tiering STATIC
   ops/names.cc
   ops/side_files.cc
   ops/writer.cc
+  ram/direct_slots.cc
   ram/ram_bytes.cc
   ram/slot_pool.cc
   ram/spill.cc
@@ -52,4 +56,4 @@ add_library(tierfs_tiering STATIC
   tree/vetting.cc)
 target_link_libraries(tierfs_tiering
   PUBLIC tierfs_base tierfs_formats Threads::Threads
-  PRIVATE PkgConfig::uring PkgConfig::xxhash)
+  PRIVATE PkgConfig::deflate PkgConfig::uring PkgConfig::xxhash)

@@ -72,6 +72,10 @@ Result<std::unique_ptr<Engine>> Engine::Open(const Settings& settings, Disk& dis
   return engine;
 }
 
+Result<Loan> Engine::Lend(const std::string& path, uint64_t number) {
+  return LendVersion(state_, ram_.fd(), path, number);
+}
+
 FlushProgress Engine::GetProgress() {
   const Lock lock(state_.mutex);
   return flusher_.progress(lock);
@@ -89,6 +93,7 @@ EngineStatus Engine::GetStatus() {
                       .dirty_bytes = backlog.bytes,
                       .dirty_files = backlog.nodes,
                       .ram_bytes = state_.pool->resident_bytes() + state_.journal.size(),
+                      .direct_slot_bytes = state_.direct_slots.bytes(),
                       .ram_limit_bytes = state_.settings.ram,
                       .saves = counters.saves,
                       .flushes = counters.flushes,
@@ -158,6 +163,7 @@ void Engine::RunDueWork() {
   if (idle) state_.DropExpendable();
   lock.unlock();
   state_.spills.Sweep();
+  state_.direct_slots.Sweep();
   if (idle) state_.pool->FreeSpares();
 }
 

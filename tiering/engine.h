@@ -3,6 +3,8 @@
 // Destroying it without End() leaves the RAM tier as a killed daemon would.
 #pragma once
 
+#include "tiering/direct/loan.h"
+#include "tiering/direct/saver.h"
 #include "tiering/flush/flusher.h"
 #include "tiering/history.h"
 #include "tiering/ops/attributes.h"
@@ -19,6 +21,7 @@ struct EngineStatus {
   uint64_t dirty_bytes = 0;  // That a power cut would lose.
   uint64_t dirty_files = 0;  // With folders, renames and removals.
   uint64_t ram_bytes = 0;
+  uint64_t direct_slot_bytes = 0;  // Part of ram_bytes.
   uint64_t ram_limit_bytes = 0;
   uint64_t saves = 0;
   uint64_t flushes = 0;
@@ -47,6 +50,10 @@ class Engine {
   History& history() { return history_; }
   const Settings& settings() const { return state_.settings; }
   const std::string& ram_path() const { return ram_.path(); }
+
+  // Both must be destroyed before the engine.
+  std::unique_ptr<DirectSaver> NewDirectSaver() { return std::make_unique<DirectSaver>(state_); }
+  Result<Loan> Lend(const std::string& path, uint64_t number);
 
   EngineStatus GetStatus();
   FlushProgress GetProgress();

@@ -23,24 +23,10 @@ void AddPredecessor(const Node& node, const std::string& path, EarlierSet& set) 
 
 }  // namespace
 
-Result<Node*> History::Find(Lock& lock, std::string_view path) {
-  Node* node = &state_.tree.Get(kRootId);
-  for (std::string_view rest = path; !rest.empty();) {
-    const std::string_view name = rest.substr(0, rest.find('/'));
-    rest.remove_prefix(std::min(rest.size(), name.size() + 1));
-    if (name.empty() || name == "." || name == "..") return Fail(EINVAL, "find", std::string(path));
-    const Result<Node*> child = LoadChild(state_, lock, *node, name);
-    if (!child || *child == nullptr)
-      return Fail(child ? ENOENT : child.error().code, "find", std::string(path));
-    node = *child;
-  }
-  return node;
-}
-
 Result<std::vector<EarlierSet>> History::List(const std::string& path) {
   Lock lock(state_.mutex);
   const Tree::Hold hold(state_.tree);
-  TRY_VALUE(top, Find(lock, path));
+  TRY_VALUE(top, LoadPath(state_, lock, path));
   std::vector<EarlierSet> sets(2);
   for (const Node* node : state_.journal.Tracked()) {
     if (!node->IsFile() || !node->version_dirty || !node->HasName()) continue;
@@ -158,7 +144,7 @@ Result<std::vector<NodeId>> History::Replace(const std::string& path, size_t ind
   const Tree::Hold hold(state_.tree);
   std::vector<NodeId> ids;
   for (const EarlierSet::File& file : restored.set.files) {
-    TRY_VALUE(node, Find(lock, file.path));
+    TRY_VALUE(node, LoadPath(state_, lock, file.path));
     if (!node->IsFile()) return Refuse(Printable(file.path) + " is no longer a regular file");
     if (node->draft() != nullptr)
       return Refuse(Printable(file.path) + " is being written; stop that program first");

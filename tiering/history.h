@@ -39,7 +39,6 @@ class History {
   Result<Restored> Restore(const std::string& path, size_t index, const OnChanged& on_changed);
 
  private:
-  Result<Node*> Find(Lock& lock, std::string_view path);
   Status AddKept(const std::string& path, const std::string& on_disk,
                  std::vector<EarlierSet>& sets);
   Result<EarlierSet> Choose(const std::string& path, size_t index);

@@ -11,6 +11,8 @@ namespace {
 
 constexpr size_t kMostMessages = 50;
 constexpr size_t kMostEditedNodes = 4096;
+// Long enough for the flush that a shortage brings on, which is what frees slots.
+constexpr Duration kShortageTime = std::chrono::minutes(5);
 
 void Remember(std::deque<std::string>& messages, std::string message) {
   std::erase(messages, message);
@@ -27,10 +29,12 @@ State::State(const Settings& chosen, Disk& the_disk, Clock& the_clock, int ram_f
       disk(the_disk),
       clock(the_clock),
       pool(std::move(the_pool)),
+      direct_slots(ram_folder, *pool),
       spills(the_disk),
       disk_files(the_disk),
       journal(ram_folder, tree, chosen.JournalShare()) {
-  activity.last_save = activity.burst_started = activity.not_before = clock.Now() - kQuiet;
+  short_of_ram_until = activity.last_save = activity.burst_started = activity.not_before =
+      clock.Now() - kQuiet;
 }
 
 void State::NoteChange() {
@@ -47,7 +51,9 @@ void State::NoteSave() {
     const Draft& draft = *tree.Get(id).draft();
     return draft.started < now - kQuiet && draft.last_write >= now - kQuiet;
   });
-  if (now - activity.last_save >= kQuiet && !save_was_open) activity.burst_started = now;
+  const bool slot_was_reserved = !reservations.empty() && *reservations.begin() < now - kQuiet;
+  if (now - activity.last_save >= kQuiet && !save_was_open && !slot_was_reserved)
+    activity.burst_started = now;
   activity.last_save = now;
   if (watchers > 0) schedule.notify_all();
 }
@@ -57,6 +63,11 @@ void State::NotePressure() {
   if (activity.pressure_since != kNever) return;
   activity.pressure_since = clock.Now();
   schedule.notify_all();
+}
+
+void State::NoteShortage() {
+  short_of_ram_until = clock.Now() + kShortageTime;
+  NotePressure();
 }
 
 void State::NoteEditOnDisk(const Node& node) {
@@ -81,7 +92,7 @@ bool State::DropExpendable() {
     if (node != nullptr && !node->version_dirty) node->version.reset();
   }
   unlinked.clear();
-  return any;
+  return direct_slots.Sweep() || any;
 }
 
 // With fs.protected_hardlinks, the default, a user may not link to the files of others.

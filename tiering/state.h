@@ -4,7 +4,7 @@
 //   1. Flusher::flush_mutex_   one flush at a time; held across disk I/O; no save takes it
 //   2. OpenFile::io            one file's bytes; never two at once
 //   3. State::mutex            everything else; never held across disk I/O
-//   4. the mutexes inside SlotPool, SpillFolder, FileCache and PosixDisk
+//   4. the mutexes inside DirectSlots, then SlotPool; SpillFolder, FileCache and PosixDisk
 // A thread may wait for a frozen node while it holds OpenFile::io, so the flusher takes no
 // OpenFile::io while anything is frozen.
 #pragma once
@@ -16,7 +16,7 @@
 #include "tiering/disk/file_cache.h"
 #include "tiering/flush/policy.h"
 #include "tiering/journal/journal.h"
-#include "tiering/ram/slot_pool.h"
+#include "tiering/ram/direct_slots.h"
 #include "tiering/settings.h"
 #include "tiering/tree/tree.h"
 
@@ -44,6 +44,14 @@ struct Unlinked {
   Instant at;
 };
 
+// A direct save that waits for its rename. It is in no folder, and yet a lookup of its name finds
+// it in any, so that the kernel itself checks the rename and keeps its caches right.
+struct Offer {
+  std::shared_ptr<Version> version;
+  uint32_t mode = 0;
+  NodeId node = 0;  // Once it has been looked up.
+};
+
 struct State {
   State(const Settings& chosen, Disk& the_disk, Clock& the_clock, int ram_folder,
         std::unique_ptr<SlotPool> the_pool);
@@ -54,6 +62,8 @@ struct State {
   void NoteSave();
   // Asks for a flush at the next quiet moment.
   void NotePressure();
+  // The same, because a save has found no room in RAM. Clients then give back their spare slots.
+  void NoteShortage();
   // Says that the disk has bytes or names of this node that the next flush must sync.
   void NoteEditOnDisk(const Node& node);
   // Logs a message, and keeps it for `status`.
@@ -74,6 +84,7 @@ struct State {
   Disk& disk;
   Clock& clock;
   const std::unique_ptr<SlotPool> pool;
+  DirectSlots direct_slots;
   SpillFolder spills;
   FileCache disk_files;  // By node id.
 
@@ -87,6 +98,10 @@ struct State {
   std::set<NodeId> drafts;
   std::vector<NodeId> clean_copies;  // Some may be gone or dirty again.
   std::deque<Unlinked> unlinked;
+  std::map<std::string, Offer, std::less<>> offers;
+  std::multiset<Instant> reservations;  // When each direct save that is under way began.
+  std::set<NodeId> with_fallback;       // Of direct saves. Some may be gone, or have none any more.
+  Instant short_of_ram_until;
   std::unordered_set<NodeId> edited_on_disk;
   bool too_many_edited = false;  // To list, so the next flush syncs the whole disk.
   uint64_t last_serial = 0;

@@ -6,7 +6,7 @@ JOBS=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
 
 BUILD_PACKAGES=(
   g++ cmake make pkg-config fuse3 libfuse3-dev liburing-dev libspdlog-dev libfmt-dev libcli11-dev
-  nlohmann-json3-dev libxxhash-dev libexpected-dev python3
+  nlohmann-json3-dev libdeflate-dev libxxhash-dev libexpected-dev python3
 )
 TEST_PACKAGES=(
   libgtest-dev clang-format clang-tidy git rsync sqlite3 attr e2fsprogs xfsprogs
@@ -16,6 +16,7 @@ BENCHMARK_PACKAGES=(e2fsprogs mergerfs rclone)
 # Each of these has wheels for Python 3.10 to 3.12.
 PYTHON_PACKAGES=(
   pytest==9.2.0 ruff==0.17.8 mypy==2.5.0 numpy==2.2.6 h5py==3.16.0 safetensors==0.8.0
+  torch==2.11.0
 )
 
 die() {

@@ -1,7 +1,7 @@
 // What people and the kernel write, and how tierfs reads it.
 #include <gtest/gtest.h>
 
-#include "fs/mount_table.h"
+#include "fs/protocol/mount_table.h"
 #include "fs/options.h"
 #include "fs/ram_limit.h"
 #include "fs/units.h"

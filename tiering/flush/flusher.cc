@@ -7,6 +7,7 @@
 #include "tiering/base/log.h"
 #include "tiering/disk/disk_util.h"
 #include "tiering/disk/layout.h"
+#include "tiering/flush/checksums.h"
 #include "tiering/tree/vetting.h"
 
 namespace tierfs {
@@ -14,6 +15,8 @@ namespace {
 
 // With the back-off, about five minutes, during which nothing else can be flushed.
 constexpr int kMostRefusals = 10;
+// A cut is taken again without what was corrupt: a version, then perhaps its fallback.
+constexpr int kMostCuts = 4;
 
 std::string Explain(const Error& error, uint64_t bytes) {
   const bool full = IsDiskFull(Status(Fail(error)));
@@ -117,9 +120,34 @@ Result<FlushReport> Flusher::Run(Lock& lock, const FlushRequest& request) {
     TRY(PrepareCut(state_, lock, request));
     TRY(Publish(lock, TakeCutFor(state_, request, Decision::kCalm, true), report));
   }
+  // `force` covers what is known to be held back, and not what this flush finds to be corrupt.
+  FlushRequest unforced = request;
+  unforced.force = false;
+  for (int attempt = 1;; ++attempt) {
+    const Activity before = state_.activity;
+    Status published = CutAndPublish(lock, attempt == 1 ? request : unforced, report);
+    if (!FailedWith(published, kCorrupt) || attempt == kMostCuts) {
+      TRY(published);
+      break;
+    }
+    Activity& activity = state_.activity;
+    activity.oldest_change = std::min(activity.oldest_change, before.oldest_change);
+    activity.pressure_since = std::min(activity.pressure_since, before.pressure_since);
+    activity.not_before = before.not_before;
+  }
+  if (report.postponed) return report;
+  if (request.kind != FlushRequest::kPublish) report.held_back = ListHeldBack(state_);
+  for (const Left& held : report.held_back) {
+    LogWarning(fmt::format("held back {}: {}", Printable(held.path), held.reason));
+  }
+  return report;
+}
+
+Status Flusher::CutAndPublish(Lock& lock, const FlushRequest& request, FlushReport& report) {
   TRY(PrepareCut(state_, lock, request));
   const Decision::Kind moment = DecideOn(state_, request).kind;
-  if (moment == Decision::kWait) return FlushReport{.postponed = true};
+  report.postponed = moment == Decision::kWait;
+  if (report.postponed) return {};
   Cut cut = TakeCutFor(state_, request, moment, false);
   if (request.kind != FlushRequest::kPublish) Reschedule(cut);
   const auto is_saved = [](const CutNode& taken) {
@@ -132,12 +160,7 @@ Result<FlushReport> Flusher::Run(Lock& lock, const FlushRequest& request) {
   }
   WarnOfShrinking(cut);
   report.left = std::move(cut.left);
-  TRY(Publish(lock, std::move(cut), report));
-  if (request.kind != FlushRequest::kPublish) report.held_back = ListHeldBack(state_);
-  for (const Left& held : report.held_back) {
-    LogWarning(fmt::format("held back {}: {}", Printable(held.path), held.reason));
-  }
-  return report;
+  return Publish(lock, std::move(cut), report);
 }
 
 void Flusher::Reschedule(const Cut& cut) {
@@ -169,6 +192,7 @@ Status Flusher::Publish(Lock& lock, Cut cut, FlushReport& report) {
   const uint64_t bytes = publication_->bytes();
   progress_.total_bytes += bytes;
   if (Status committed = StageAndCommit(lock); !committed) {
+    if (FailedWith(committed, kCorrupt)) progress_.total_bytes -= bytes;
     publication_->Abandon();
     publication_.reset();
     std::ignore = WithoutLock(lock, [&] { return CleanStage(); });  // Else the next flush does.
@@ -183,6 +207,7 @@ Status Flusher::StageAndCommit(Lock& lock) {
     done_bytes_ += count;
     state_.counters.flushed_bytes += count;
   };
+  TRY(CheckCrcs(state_, lock, publication_->cut()));
   stage_is_clean_ = false;
   Status staged = publication_->Stage(lock, on_written);
   if (IsDiskFull(staged)) {

@@ -49,6 +49,7 @@ class Flusher {
 
  private:
   Result<FlushReport> Run(Lock& lock, const FlushRequest& request);
+  Status CutAndPublish(Lock& lock, const FlushRequest& request, FlushReport& report);
   Status Publish(Lock& lock, Cut cut, FlushReport& report);
   Status StageAndCommit(Lock& lock);
   Status Finish(Lock& lock, FlushReport& report);

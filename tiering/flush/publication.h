@@ -17,6 +17,7 @@ class Publication {
   Publication(State& state, Cut cut, const std::string& stamp, bool keep);
 
   uint64_t bytes() const;  // That staging will write.
+  const Cut& cut() const { return cut_; }
   const Plan& plan() const { return plan_; }
   const Applied& applied() const { return applied_; }
 

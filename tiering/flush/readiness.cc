@@ -169,13 +169,25 @@ void AddWhatIsUnfinished(State& state, const FlushRequest& request, Decision::Ki
                       draft.started <= request.asked_at ? Instant::min() : after_the_call, rules);
     }
   }
+  rules.holding = rules.holding || (!state.reservations.empty() && !request.IsLast());
+  for (const Node* node : tracked) {
+    if (!node->HasName() || !IsCorrupt(*node) || node->fallback) continue;
+    // It may be all that replaces what was removed, and a new folder is of no use without it.
+    rules.holding = rules.holding || Predecessors(*node).empty();
+    if (const Node* folder = Parent(*node); !folder->OnDisk() && !folder->folder->reused) {
+      rules.left_out.insert(folder);
+    }
+  }
   if (moment != Decision::kUneasy) return;
   // Removals and renames that fill the journal cannot wait for anything.
   const auto removals = std::ranges::count_if(
       tracked, [](const Node* node) { return node->OnDisk() && node->NamesPending(); });
   rules.holding = rules.holding || request.kind != FlushRequest::kJournalFull ||
                   4 * removals < std::ssize(tracked);
-  const FileTime lately = state.clock.Wall() - Duration(kStalled).count();
+  // Nothing says for which folder a slot is reserved.
+  const Duration reserved_for =
+      state.reservations.empty() ? 0s : state.clock.Now() - *state.reservations.begin();
+  const FileTime lately = state.clock.Wall() - (reserved_for + kStalled).count();
   for (Node* node : tracked) {
     if (!node->IsFolder() || node->attr.ctime < lately) continue;
     if (may_leave_folders) LeaveOutFolders(state, node, after_the_call, rules);
@@ -203,6 +215,11 @@ Decision DecideOn(State& state, const FlushRequest& request) {
     if (!node.HasName() || HasLogName(node)) continue;
     Instant until = node.draft()->started + state.settings.Grace();
     if (on_demand) until = std::min(until, node.draft()->last_write + kStalled);
+    open_until = std::max(open_until.value_or(until), until);
+  }
+  if (!state.reservations.empty()) {
+    const Instant until =
+        *state.reservations.rbegin() + std::max(state.settings.Grace(), kShortestFolderTime);
     open_until = std::max(open_until.value_or(until), until);
   }
   const Window window = on_demand ? OnDemandWindow(request.asked_at)

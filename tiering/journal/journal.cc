@@ -43,9 +43,15 @@ records::VersionState StateOf(const Node& node, Role role, const Version& versio
                               .as_is = version.as_is};
   for (const Extent& extent : extents) {
     state.extents.push_back({extent.index, extent.slot.position(), extent.slot.capacity(),
-                             extent.length, records::SampleOf(extent)});
+                             extent.length, version.crc ? 0 : records::SampleOf(extent)});
   }
+  state.crc = version.crc;
   return state;
+}
+
+void PutVersion(std::string& out, const records::VersionState& state) {
+  Put(out, state);
+  if (state.crc) Put(out, records::Checksum{state.id, state.role, *state.crc});
 }
 
 }  // namespace
@@ -92,8 +98,8 @@ void Journal::Encode(const Node& node) {
 }
 
 void Journal::Record(const Node& node, Role role, const Version* version) {
-  Put(frame_, version == nullptr ? records::VersionState{.id = node.id, .role = role}
-                                 : StateOf(node, role, *version, version->ram.extents()));
+  PutVersion(frame_, version == nullptr ? records::VersionState{.id = node.id, .role = role}
+                                        : StateOf(node, role, *version, version->ram.extents()));
 }
 
 void Journal::RecordEdit(const Node& node, uint64_t begin, uint64_t end) {
@@ -101,7 +107,7 @@ void Journal::RecordEdit(const Node& node, uint64_t begin, uint64_t end) {
   auto state = StateOf(node, Role::kCurrent, version, version.ram.ExtentsIn(begin, end));
   state.first_index = begin / SlotPool::kChunkSize;
   state.end_index = begin < end ? (end - 1) / SlotPool::kChunkSize + 1 : state.first_index;
-  Put(frame_, state);
+  PutVersion(frame_, state);
 }
 
 void Journal::RecordOutcome(const records::Outcome& outcome) { Put(flush_records_, outcome); }

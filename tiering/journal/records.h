@@ -7,9 +7,10 @@
 
 namespace tierfs::records {
 
-constexpr FileFormat kJournalFormat{"tierfs journal\n", 1, "the RAM tier's journal"};
+// Version 1 is the same, without direct slots and Checksum.
+constexpr FileFormat kJournalFormat{"tierfs journal\n", 2, "the RAM tier's journal"};
 
-enum class Tag : uint8_t { kNode, kVersion, kOutcome, kPhase };
+enum class Tag : uint8_t { kNode, kVersion, kOutcome, kPhase, kChecksum };
 
 struct Name {
   NodeId folder = 0;
@@ -46,10 +47,10 @@ uint32_t SampleOf(const Extent& extent);
 
 struct ExtentState {
   uint64_t index = 0;
-  uint64_t position = 0;
+  uint64_t position = 0;  // Slot::position()
   uint32_t capacity = 0;
   uint32_t length = 0;
-  uint32_t sample = 0;  // SampleOf() the extent.
+  uint32_t sample = 0;  // SampleOf() the extent, unless the version has a Checksum.
 
   static auto Fields(auto& self) {
     return std::tie(self.index, self.position, self.capacity, self.length, self.sample);
@@ -75,12 +76,24 @@ struct VersionState {
   uint64_t first_index = 0;
   uint64_t end_index = UINT64_MAX;
   std::vector<ExtentState> extents;
+  std::optional<uint32_t> crc;  // Not one of its fields: the reader takes it from a Checksum.
 
   static auto Fields(auto& self) {
     return std::tie(self.id, self.role, self.present, self.serial, self.revision, self.size,
                     self.mtime, self.spill, self.unwritten, self.broken, self.edited, self.as_is,
                     self.first_index, self.end_index, self.extents);
   }
+};
+
+// Follows each VersionState of a version that has a CRC.
+struct Checksum {
+  static constexpr Tag kTag = Tag::kChecksum;
+
+  NodeId id = 0;
+  Role role = Role::kCurrent;
+  uint32_t crc = 0;
+
+  static auto Fields(auto& self) { return std::tie(self.id, self.role, self.crc); }
 };
 
 // What the disk has of a node once the flush in progress is applied.

@@ -74,7 +74,8 @@ Result<Opened> Files::Open(NodeId id, int flags) {
   if (truncates) TRY(flusher_.MakeJournalRoom(lock));
   if (truncates || (flags & O_ACCMODE) != O_RDONLY) TRY(state_.CheckWritable(node));
   // The file was replaced since the kernel looked it up, and its bytes are gone or going.
-  if (node.names.empty() && !node.open && !node.version_dirty && (node.frozen || !node.OnDisk())) {
+  if (node.names.empty() && !node.open && !node.version_dirty &&
+      (node.frozen || node.superseded || !node.OnDisk())) {
     return Fail(ESTALE);
   }
   Opened opened = NewHandle(node, flags);

@@ -33,6 +33,27 @@ void CountSubfolder(Node& folder, int difference) {
   if (folder.attr.nlink > 1) folder.attr.nlink = std::max(2U, folder.attr.nlink + difference);
 }
 
+// It has no bytes and no name until it is committed, so nothing else can be done with it.
+Node& NodeOf(State& state, Offer& offer, const Node& folder, const Credentials& caller) {
+  if (Node* known = state.tree.Find(offer.node)) return *known;
+  Node& node =
+      state.tree.Create(NewAttributes(folder, {S_IFREG | offer.mode, caller}, state.clock.Wall()));
+  node.attr.size = offer.version->size;
+  node.disk_blocks = (node.attr.size + 511) / 512;
+  offer.node = node.id;
+  return node;
+}
+
+// The source may be unfinished, a fragment or corrupt, and then the name falls back on what it had.
+void FallBackOn(Change& change, Node& source, std::shared_ptr<Version> displaced) {
+  const bool unproven = source.version_dirty || (source.draft() != nullptr && !source.OnDisk());
+  const bool unchecked =
+      source.version_dirty && source.version->AwaitsCrcCheck() && !source.fallback;
+  if (!displaced || !unproven || (LastComplete(source) && !unchecked)) return;
+  change.SetFallback(source, std::move(displaced));
+  if (unchecked) change.state().with_fallback.insert(source.id);
+}
+
 }  // namespace
 
 NodeInfo Refer(Node& node) {
@@ -54,8 +75,11 @@ Attributes NewAttributes(const Node& folder, const NewNode& wanted, FileTime now
           .ctime = now};
 }
 
-Result<NodeInfo> Names::Lookup(NodeId folder, std::string_view name) {
+Result<NodeInfo> Names::Lookup(NodeId folder, std::string_view name, const Credentials& caller) {
   Lock lock(state_.mutex);
+  if (const auto offer = state_.offers.find(name); offer != state_.offers.end()) {
+    return Refer(NodeOf(state_, offer->second, state_.tree.Get(folder), caller));
+  }
   TRY_VALUE(node, LoadChild(state_, lock, state_.tree.Get(folder), name));
   if (node == nullptr) return Fail(ENOENT);
   const NodeInfo info = Refer(*node);
@@ -120,15 +144,19 @@ Node& Names::Add(Change& change, Node& folder, std::string_view name, const NewN
     node.folder->born = state_.clock.Now();
   }
   Bind(change, folder, name, &node);
+  std::shared_ptr<Version> earlier = TakeUnlinked(folder, name);
+  if (node.IsFile()) change.SetFallback(node, std::move(earlier));
+  return node;
+}
 
+std::shared_ptr<Version> Names::TakeUnlinked(const Node& folder, std::string_view name) {
   const auto earlier = std::ranges::find_if(state_.unlinked, [&](const Unlinked& unlinked) {
     return unlinked.folder == folder.id && unlinked.name == name;
   });
-  if (earlier != state_.unlinked.end()) {
-    if (node.IsFile()) change.SetFallback(node, earlier->version);
-    state_.unlinked.erase(earlier);
-  }
-  return node;
+  if (earlier == state_.unlinked.end()) return nullptr;
+  std::shared_ptr<Version> version = std::move(earlier->version);
+  state_.unlinked.erase(earlier);
+  return version;
 }
 
 Result<NodeInfo> Names::Make(NodeId folder_id, std::string_view name, const NewNode& wanted) {
@@ -238,6 +266,42 @@ Status Names::CheckRename(Lock& lock, Node& from, std::string_view from_name, No
   return state_.CheckWritable(to);
 }
 
+Status Names::CommitOffer(Lock& lock, std::string_view offered_as, Node& to,
+                          std::string_view to_name, unsigned flags) {
+  TRY_VALUE(target, LoadChild(state_, lock, to, to_name));
+  const auto offer = state_.offers.find(offered_as);
+  Node* node = offer != state_.offers.end() ? state_.tree.Find(offer->second.node) : nullptr;
+  if (node == nullptr) return Fail(ENOENT);
+  if (flags != 0) return Fail(EINVAL);
+  if (target != nullptr && target->IsFolder()) return Fail(EISDIR);
+  if (target != nullptr) TRY(state_.CheckWritable(*target));
+  TRY(CheckNewName(to, to_name));
+  TRY(state_.CheckWritable(to));
+  std::shared_ptr<Version> version = std::move(offer->second.version);
+  state_.offers.erase(offer);
+  {
+    Change change(state_);
+    state_.NoteSave();
+    ++state_.counters.saves;
+    state_.counters.written_bytes += version->size;
+    std::shared_ptr<Version> displaced =
+        target != nullptr ? LastComplete(*target) : TakeUnlinked(to, to_name);
+    if (target != nullptr) Remove(change, to, to_name);
+    Bind(change, to, to_name, node);
+    version->mtime = node->attr.mtime;
+    InstallVersion(change, *node, std::move(version));
+    if (target == nullptr || !target->HasName()) FallBackOn(change, *node, std::move(displaced));
+    // The kernel forgets the target a moment later, but the next save may want its slot at once.
+    if (target != nullptr && !target->HasName() && target->unseen_links == 0 && !target->open) {
+      target->superseded = target->version_dirty;
+      change.SetFallback(*target, nullptr);
+      change.SetVersion(*target, nullptr);
+    }
+  }
+  ExaminePredecessors(state_, lock, *node);
+  return {};
+}
+
 Status Names::Rename(NodeId from_folder, std::string_view from_name, NodeId to_folder,
                      std::string_view to_name, unsigned flags) {
   Lock lock(state_.mutex);
@@ -245,6 +309,7 @@ Status Names::Rename(NodeId from_folder, std::string_view from_name, NodeId to_f
   const Tree::Hold hold(state_.tree);
   Node& from = state_.tree.Get(from_folder);
   Node& to = state_.tree.Get(to_folder);
+  if (state_.offers.contains(from_name)) return CommitOffer(lock, from_name, to, to_name, flags);
   TRY(CheckRename(lock, from, from_name, to, to_name, flags));
   Node& source = *Tree::Child(from, from_name);
   Node* target = Tree::Child(to, to_name);
@@ -257,11 +322,7 @@ Status Names::Rename(NodeId from_folder, std::string_view from_name, NodeId to_f
     if (replaces) Remove(change, to, to_name);
     Bind(change, from, from_name, replaces ? nullptr : target);
     Bind(change, to, to_name, &source);
-    // The source may be unfinished or a fragment, and then the name falls back on what it had.
-    const bool unproven = source.version_dirty || (source.draft() != nullptr && !source.OnDisk());
-    if (displaced && !target->HasName() && unproven && !LastComplete(source)) {
-      change.SetFallback(source, displaced);
-    }
+    if (replaces && !target->HasName()) FallBackOn(change, source, displaced);
   }
   ExaminePredecessors(state_, lock, source);
   return {};

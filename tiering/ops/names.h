@@ -31,7 +31,8 @@ class Names {
   Names(State& state, Flusher& flusher, SideFiles& side_files)
       : state_(state), flusher_(flusher), side_files_(side_files) {}
 
-  Result<NodeInfo> Lookup(NodeId folder, std::string_view name);
+  // `caller` becomes the owner if the name is that of an offer.
+  Result<NodeInfo> Lookup(NodeId folder, std::string_view name, const Credentials& caller = {});
   void Forget(NodeId id, uint64_t references);
   Result<std::vector<DirEntry>> List(NodeId id);  // With . and .. first.
   Result<std::string> ReadLink(NodeId id);
@@ -40,7 +41,7 @@ class Names {
   Result<NodeInfo> Link(NodeId id, NodeId folder, std::string_view name);
   Status Unlink(NodeId folder, std::string_view name);
   Status RemoveFolder(NodeId folder, std::string_view name);
-  // `flags` are those of renameat2.
+  // `flags` are those of renameat2. Renaming an offer commits it.
   Status Rename(NodeId from_folder, std::string_view from_name, NodeId to_folder,
                 std::string_view to_name, unsigned flags);
 
@@ -53,6 +54,9 @@ class Names {
   Status CheckEmpty(Lock& lock, Node& folder);
   Status CheckRename(Lock& lock, Node& from, std::string_view from_name, Node& to,
                      std::string_view to_name, unsigned flags);
+  Status CommitOffer(Lock& lock, std::string_view offered_as, Node& to, std::string_view to_name,
+                     unsigned flags);
+  std::shared_ptr<Version> TakeUnlinked(const Node& folder, std::string_view name);
   void Bind(Change& change, Node& folder, std::string_view name, Node* node);
   void Remove(Change& change, Node& folder, std::string_view name);
 

@@ -90,7 +90,7 @@ Writer::Done Writer::EditDraft() {
   Status status;
   if (!draft.bytes->spill && !in_ram() && !(state_.DropExpendable() && in_ram())) {
     // Waiting for a flush would stall the trainer, and could split a set of files.
-    state_.NotePressure();
+    state_.NoteShortage();
     auto spilled = WithoutLock(lock_, [&] { return SpillCopy(*draft.bytes); });
     if (spilled) {
       draft.bytes = std::move(*spilled);
@@ -172,6 +172,7 @@ void Writer::RecordVersionEdit(Change& change) {
 // Recovery expects a saved version to be exactly as journalled, so it must hear first.
 void Writer::AnnounceEdit() {
   if (std::exchange(node_.version->edited, true)) return;
+  OwnVersion().crc.reset();
   state_.journal.RecordEdit(node_, 0, 0);
   state_.journal.Commit();
 }
@@ -190,13 +191,14 @@ Writer::Done Writer::EditVersionInRam() {
   }
   if (state_.DropExpendable()) return false;
 
-  state_.NotePressure();
+  state_.NoteShortage();
   const std::shared_ptr<Version> version = node_.version;
   TRY_VALUE(copy, WithoutLock(lock_, [&] { return SpillCopy(*version); }));
   if (node_.DirtyVersion() == version.get()) {
     copy->serial = ++state_.last_serial;
     copy->edited = true;
     copy->as_is = version->as_is;
+    copy->corrupt = version->corrupt;
     copy->mtime = version->mtime;
     copy->finished_at = version->finished_at;
     Change(state_).SetVersion(node_, std::move(copy));

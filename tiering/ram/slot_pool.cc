@@ -14,14 +14,6 @@ off_t PositionOf(uint32_t chunk) { return off_t{chunk} * SlotPool::kChunkSize; }
 
 }  // namespace
 
-Slot::~Slot() {
-  if (shared_ == nullptr || shared_->references.fetch_sub(1, std::memory_order_acq_rel) > 1) return;
-  shared_->pool->Free(*shared_);
-  delete shared_;
-}
-
-uint64_t Slot::position() const { return shared_->data - shared_->pool->base_; }
-
 Result<std::unique_ptr<SlotPool>> SlotPool::Create(Fd file, uint64_t limit) {
   struct stat stat {};
   if (fstat(file.get(), &stat) != 0) return FailErrno("examine the RAM tier");
@@ -94,16 +86,13 @@ Slot SlotPool::TakeSlot(uint32_t index, uint32_t slot) {
   Chunk& chunk = chunks_[index];
   chunk.taken[slot / 64] |= uint64_t{1} << (slot % 64);
   if (++chunk.in_use == kChunkSize / chunk.slot_size) unfilled_[chunk.slot_size].erase(index);
-  Slot taken;
-  char* data = base_ + PositionOf(index) + size_t{slot} * chunk.slot_size;
-  taken.shared_ = new Slot::Shared{.pool = this, .data = data, .capacity = chunk.slot_size};
-  return taken;
+  return {*this, base_ + PositionOf(index) + size_t{slot} * chunk.slot_size, chunk.slot_size};
 }
 
-void SlotPool::Free(const Slot::Shared& slot) {
-  const uint64_t position = slot.data - base_;
+void SlotPool::Free(const char* data, uint32_t capacity) {
+  const uint64_t position = Position(data);
   const auto index = static_cast<uint32_t>(position / kChunkSize);
-  const uint64_t number = position % kChunkSize / slot.capacity;
+  const uint64_t number = position % kChunkSize / capacity;
   const std::lock_guard lock(mutex_);
   Chunk& chunk = chunks_[index];
   chunk.taken[number / 64] &= ~(uint64_t{1} << (number % 64));
@@ -160,12 +149,35 @@ void SlotPool::FreeSpares() {
   // The lock is dropped between chunks, so that a save that starts meanwhile does not wait.
   for (;;) {
     const std::lock_guard lock(mutex_);
-    if (spares_.empty()) return;
-    const uint32_t index = spares_.extract(std::prev(spares_.end())).value();
-    Discard(index, 1);
-    --resident_chunks_;
-    vacant_.push_back(index);
+    if (!FreeOneSpare()) return;
   }
+}
+
+bool SlotPool::FreeOneSpare() {
+  if (spares_.empty()) return false;
+  const uint32_t index = spares_.extract(std::prev(spares_.end())).value();
+  Discard(index, 1);
+  --resident_chunks_;
+  vacant_.push_back(index);
+  return true;
+}
+
+bool SlotPool::Charge(uint32_t chunks, bool regardless) {
+  for (;;) {
+    const std::lock_guard lock(mutex_);
+    const uint64_t wanted = uint64_t{resident_chunks_} + chunks;
+    if (regardless || wanted <= limit_chunks_) {
+      resident_chunks_ += chunks;
+      return true;
+    }
+    if (wanted - spares_.size() > limit_chunks_) return false;
+    FreeOneSpare();
+  }
+}
+
+void SlotPool::Refund(uint32_t chunks) {
+  const std::lock_guard lock(mutex_);
+  resident_chunks_ -= chunks;
 }
 
 void SlotPool::Discard(uint32_t first, uint32_t count) const {

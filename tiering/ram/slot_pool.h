@@ -6,8 +6,6 @@
 // so a full tmpfs is a failed allocation and never a SIGBUS.
 #pragma once
 
-#include <array>
-#include <atomic>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -16,56 +14,18 @@
 #include <vector>
 
 #include "tiering/base/fd.h"
+#include "tiering/ram/slot.h"
 
 namespace tierfs {
 
-class SlotPool;
-
-// A counted reference to a slot. The last one returns the slot to its pool.
-class Slot {
- public:
-  Slot() = default;
-  Slot(const Slot& other) : shared_(other.shared_) {
-    if (shared_ != nullptr) shared_->references.fetch_add(1, std::memory_order_relaxed);
-  }
-  Slot(Slot&& other) noexcept : shared_(std::exchange(other.shared_, nullptr)) {}
-  Slot& operator=(Slot other) noexcept {
-    std::swap(shared_, other.shared_);
-    return *this;
-  }
-  ~Slot();
-
-  explicit operator bool() const { return shared_ != nullptr; }
-  char* data() const { return shared_->data; }
-  uint32_t capacity() const { return shared_->capacity; }
-  uint64_t position() const;  // In the pool's file.
-  bool IsShared() const { return shared_->references.load(std::memory_order_acquire) > 1; }
-
-  // No reference sees the bytes from here on, so they can be appended to even while shared.
-  uint32_t used() const { return shared_->used; }
-  void set_used(uint32_t used) const { shared_->used = used; }
-
- private:
-  friend class SlotPool;
-  struct Shared {
-    SlotPool* pool;
-    char* data;
-    uint32_t capacity;
-    uint32_t used = 0;
-    std::atomic<uint32_t> references = 1;
-  };
-
-  Shared* shared_ = nullptr;
-};
-
 // Thread-safe. It must outlive its slots.
-class SlotPool {
+class SlotPool final : public SlotOwner {
  public:
   static constexpr uint32_t kChunkSize = 1 << 20;
 
   // Keeps whatever `file` holds, for Adopt().
   static Result<std::unique_ptr<SlotPool>> Create(Fd file, uint64_t limit);
-  ~SlotPool();
+  ~SlotPool() override;
 
   // At least `bytes`, up to kChunkSize, with arbitrary contents. Empty if there is no room.
   Slot Allocate(uint32_t bytes);
@@ -76,12 +36,16 @@ class SlotPool {
   // Gives the spares back to the system.
   void FreeSpares();
 
+  // Counts memory that is not the pool's against its limit, and frees spares to make room. False,
+  // with nothing counted, if there is none; what an earlier daemon left is counted regardless.
+  bool Charge(uint32_t chunks, bool regardless = false);
+  void Refund(uint32_t chunks);
+
   uint64_t resident_bytes() const;  // With the spares.
   uint64_t spare_bytes() const;
   uint64_t free_bytes() const;  // What can still be allocated, if the tmpfs has it.
 
  private:
-  friend class Slot;
   static constexpr uint32_t kSmallestSlot = 128;
 
   struct Chunk {
@@ -94,7 +58,9 @@ class SlotPool {
   bool TakeChunk(std::unique_lock<std::mutex>& lock, uint32_t& index);
   void Split(uint32_t index, uint32_t slot_size);
   Slot TakeSlot(uint32_t index, uint32_t slot);
-  void Free(const Slot::Shared& slot);
+  bool FreeOneSpare();
+  uint64_t Position(const char* data) const override { return data - base_; }
+  void Free(const char* data, uint32_t capacity) override;
   void Discard(uint32_t first, uint32_t count) const;
 
   const Fd file_;

@@ -1,6 +1,7 @@
 #include "tiering/ram/version.h"
 
 #include <fcntl.h>
+#include <libdeflate.h>
 
 #include <algorithm>
 
@@ -90,6 +91,14 @@ Finding CheckVersion(const Version& version, Format promised) {
 Result<Finding> CheckDiskFile(DiskFile& file, Format promised) {
   TRY_VALUE(stat, file.GetStat());
   return FileSource(file, stat.st_size, false).Check(promised);
+}
+
+uint32_t Crc32Of(const RamBytes& bytes) {
+  uint32_t crc = 0;
+  for (const std::string_view view : bytes.Gather(0, bytes.size())) {
+    crc = libdeflate_crc32(crc, view.data(), view.size());
+  }
+  return crc;
 }
 
 Status CopyVersion(const Version& version, DiskFile& file) {

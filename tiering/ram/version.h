@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "tiering/formats/formats.h"
 #include "tiering/ram/ram_bytes.h"
@@ -43,17 +44,25 @@ struct Version {
   bool edited = false;     // Its last bytes came from an edit, not from a save.
   bool as_is = false;      // It goes to disk whatever its format check says.
 
+  // Of a direct save: the CRC-32 that its bytes had at their source, and whether they have been
+  // found to differ. A flush checks it.
+  std::optional<uint32_t> crc;
+  bool corrupt = false;
+
   // The result of the format check, valid while `checked` and the name promises `checked_as`.
   bool checked = false;
   Format checked_as = Format::kUnknown;
   Finding finding;
 
   uint64_t StoredBytes() const { return spill ? size : ram.stored(); }
+  bool AwaitsCrcCheck() const { return crc && !corrupt; }
 };
 
 // These read from disk if the version is spilled. A version that cannot be read is kUnknown.
 Finding CheckVersion(const Version& version, Format promised);
 Result<Finding> CheckDiskFile(DiskFile& file, Format promised);
+
+uint32_t Crc32Of(const RamBytes& bytes);
 
 // Writes the version's bytes into an empty file.
 Status CopyVersion(const Version& version, DiskFile& file);

@@ -72,6 +72,12 @@ class Reader {
         Merge(known, std::move(state));
         return true;
       }
+      case Tag::kChecksum: {
+        const auto checksum = decoder.Take<records::Checksum>();
+        if (checksum.role > Role::kCandidate) return false;
+        contents_.nodes[checksum.id][checksum.role].crc = checksum.crc;
+        return true;
+      }
       case Tag::kOutcome: {
         auto outcome = decoder.Take<records::Outcome>();
         records::Outcome& known = outcomes_[outcome.id];

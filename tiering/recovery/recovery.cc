@@ -43,6 +43,7 @@ class Recovery {
     state_.journal.Retrack();
     state_.tree.Collect();
     state_.pool->FinishAdoption();
+    state_.direct_slots.FinishAdoption();
     return state_.spills.FinishAdoption();
   }
 
@@ -101,7 +102,8 @@ class Recovery {
                                                      .unwritten = stored.unwritten,
                                                      .broken = stored.broken,
                                                      .edited = stored.edited,
-                                                     .as_is = stored.as_is});
+                                                     .as_is = stored.as_is,
+                                                     .crc = stored.crc});
     if (stored.spill != 0) {
       version->spill = state_.spills.Adopt(stored.spill);
       TRY_VALUE(stat, StatIfPresent(state_.disk, version->spill->Path()));
@@ -113,11 +115,16 @@ class Recovery {
     std::vector<Extent> extents;
     for (const records::ExtentState& extent : stored.extents) {
       Slot& slot = slots_[extent.position];
-      if (!slot) slot = state_.pool->Adopt(extent.position, extent.capacity);
+      if (!slot) {
+        slot = DirectSlot::NumberAt(extent.position) == 0
+                   ? state_.pool->Adopt(extent.position, extent.capacity)
+                   : state_.direct_slots.Adopt(extent.position);
+      }
       if (!slot || extent.length > slot.capacity()) return nullptr;
       extents.push_back({slot, extent.index, extent.length});
       // An edit changes bytes in place before it is journalled.
-      if (!stored.edited && records::SampleOf(extents.back()) != extent.sample) return nullptr;
+      const bool sampled = !stored.edited && !stored.crc;
+      if (sampled && records::SampleOf(extents.back()) != extent.sample) return nullptr;
     }
     version->ram = RamBytes(std::move(extents), stored.size);
     return version;
@@ -224,6 +231,7 @@ class Recovery {
     if (node.version) {
       node.attr.size = node.version->size;
       node.attr.mtime = node.version->mtime;
+      if (node.fallback) state_.with_fallback.insert(node.id);
     } else if (!node.OnDisk() && node.HasName()) {
       state_.ReportWarning(Printable(PathNow(node)) +
                            " was still being written when the daemon died, and is lost");

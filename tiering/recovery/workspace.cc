@@ -13,6 +13,7 @@
 #include "tiering/disk/layout.h"
 #include "tiering/flush/apply.h"
 #include "tiering/journal/journal.h"
+#include "tiering/ram/direct_slots.h"
 
 namespace tierfs {
 namespace {
@@ -113,15 +114,24 @@ void RamFolder::Remove() {
   for (const char* name : {Journal::kFileName, Journal::kNextFileName, kPoolName}) {
     unlinkat(fd_.get(), name, 0);
   }
+  for (const uint32_t number : ListDirectSlots(fd_.get())) {
+    unlinkat(fd_.get(), DirectSlot::FileName(number).c_str(), 0);
+  }
   rmdir(path_.c_str());
 }
 
 uint64_t BytesLeftInRam(Disk& disk) {
   const std::optional<Marker> marker = ReadMarker(disk).value_or(StoredMarker{}).marker;
-  Stat pool{};
-  if (!marker || stat(JoinPath(marker->ram_path, RamFolder::kPoolName).c_str(), &pool) != 0)
-    return 0;
-  return pool.st_blocks * 512;
+  const Fd folder(marker ? open(marker->ram_path.c_str(), O_RDONLY | O_CLOEXEC | O_DIRECTORY) : -1);
+  if (!folder) return 0;
+  const auto bytes_of = [&](const std::string& name) -> uint64_t {
+    Stat stat{};
+    return fstatat(folder.get(), name.c_str(), &stat, 0) == 0 ? stat.st_blocks * 512 : 0;
+  };
+  uint64_t bytes = bytes_of(RamFolder::kPoolName);
+  for (const uint32_t number : ListDirectSlots(folder.get()))
+    bytes += bytes_of(DirectSlot::FileName(number));
+  return bytes;
 }
 
 Result<Workspace> OpenWorkspaceReadOnly(Disk& disk, const std::string& ram_parent) {

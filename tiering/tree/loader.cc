@@ -98,6 +98,20 @@ Result<Node*> LoadChild(State& state, Lock& lock, Node& folder, std::string_view
   return entry == nullptr ? nullptr : entry->now;
 }
 
+Result<Node*> LoadPath(State& state, Lock& lock, std::string_view path) {
+  Node* node = &state.tree.Get(kRootId);
+  for (std::string_view rest = path; !rest.empty();) {
+    const std::string_view name = rest.substr(0, rest.find('/'));
+    rest.remove_prefix(std::min(rest.size(), name.size() + 1));
+    if (name.empty() || name == "." || name == "..") return Fail(EINVAL, "find", std::string(path));
+    const Result<Node*> child = LoadChild(state, lock, *node, name);
+    if (!child || *child == nullptr)
+      return Fail(child ? ENOENT : child.error().code, "find", std::string(path));
+    node = *child;
+  }
+  return node;
+}
+
 Result<std::vector<DirEntry>> ListFolder(State& state, Lock& lock, Node& folder) {
   if (!folder.IsFolder()) return Fail(ENOTDIR);
   if (!folder.folder->complete) TRY(WaitUntilThawed(state, lock, folder));

@@ -33,6 +33,8 @@ Result<bool> WaitUntilThawed(State& state, Lock& lock, const Node& node);
 
 // Null if there is no such name.
 Result<Node*> LoadChild(State& state, Lock& lock, Node& folder, std::string_view name);
+// From the top of the mount, following no symlink. The tree must be held.
+Result<Node*> LoadPath(State& state, Lock& lock, std::string_view path);
 // Without . and ..; the inodes are the numbers that programs see.
 Result<std::vector<DirEntry>> ListFolder(State& state, Lock& lock, Node& folder);
 Result<Xattrs*> LoadXattrs(State& state, Lock& lock, Node& node);

@@ -186,6 +186,7 @@ struct Node {
   bool changed_on_disk : 1 = false;     // A folder in which side files came or went.
   bool cache_is_stale : 1 = false;      // It was written past the kernel's page cache.
   bool flushed : 1 = false;             // A flush has changed it on disk, and so its ctime there.
+  bool superseded : 1 = false;          // It has no name, and its latest bytes were dropped.
   bool release_queued : 1 = false;
 
   bool IsFile() const { return S_ISREG(attr.mode); }

@@ -53,8 +53,12 @@ const Finding& FindingOf(Version& version, Format promised) {
 
 bool IsSuspect(const Node& node, Version& version) {
   if (version.as_is) return false;
-  return version.size == 0 ||
+  return version.size == 0 || version.corrupt ||
          FindingOf(version, PromisedFormat(node)).verdict == Verdict::kFragment;
+}
+
+bool IsCorrupt(const Node& node) {
+  return node.version_dirty && node.version->corrupt && !node.version->as_is;
 }
 
 std::shared_ptr<Version> LastComplete(const Node& node) {
@@ -103,6 +107,7 @@ std::vector<Node*> NeedExamining(const Node& node) {
 
 const char* HoldReason(const Node& node) {
   if (Version* version = node.DirtyVersion()) {
+    if (IsCorrupt(node)) return "it does not match the checksum taken at its source";
     // Of a failed write we know for certain, so it displaces nothing, whatever the format.
     const bool protects = version->broken ? node.fallback || !Predecessors(node).empty()
                                           : HasCompletePredecessor(node);

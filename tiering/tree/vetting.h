@@ -13,8 +13,11 @@ const Finding& FindingOf(Version& version, Format promised);
 
 // The newest version that the disk lacks and that is not suspect, or null.
 std::shared_ptr<Version> LastComplete(const Node& node);
-// Whether the version is empty or fails its check, and was not forced through.
+// Whether the version is empty or fails a check, and was not forced through.
 bool IsSuspect(const Node& node, Version& version);
+
+// Whether the node's version has failed its checksum, and was not forced through.
+bool IsCorrupt(const Node& node);
 
 // The files on disk that publishing this node would displace.
 std::vector<Node*> Predecessors(const Node& node);

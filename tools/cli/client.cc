@@ -4,12 +4,11 @@
 
 #include <nlohmann/json.hpp>
 
+#include "fs/unmount.h"
 #include "tiering/base/text.h"
 
 namespace tierfs {
 namespace {
-
-constexpr size_t kLongestReply = 64 * kMiB;
 
 // One line on the terminal, redrawn in place and wiped at the end.
 class ProgressLine {

@@ -1,7 +1,7 @@
 // Finds a mount and talks to its daemon.
 #pragma once
 
-#include "fs/control_socket.h"
+#include "fs/protocol/control_socket.h"
 
 namespace tierfs {
 

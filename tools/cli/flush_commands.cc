@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "fs/holders.h"
+#include "fs/unmount.h"
 #include "tiering/base/text.h"
 #include "tools/cli/client.h"
 #include "tools/cli/commands.h"

@@ -10,15 +10,20 @@
 
 #include <nlohmann/json_fwd.hpp>
 
-#include "fs/mount_table.h"
+#include "fs/protocol/mount_table.h"
 #include "tiering/base/fd.h"
 
 namespace tierfs {
 
 using Json = nlohmann::ordered_json;
 
+constexpr size_t kLongestRequest = 64 << 10;
+constexpr size_t kLongestReply = 64 << 20;
+
 class Connection {
  public:
+  static constexpr size_t kMostFiles = 2;
+
   explicit Connection(Fd socket) : socket_(std::move(socket)) {}
 
   // Fails with ENOTCONN if no daemon of the mount's owner listens.
@@ -26,15 +31,25 @@ class Connection {
 
   int fd() const { return socket_.get(); }
   ucred Peer() const;
-  Status Send(const Json& message);
+  // At most kMostFiles descriptors go with a message.
+  Status Send(const Json& message, std::span<const int> files = {});
   // Refuses a line longer than `longest`, and anything but a shallow object.
   Result<Json> Receive(size_t longest);
+  // The descriptors that came with the last message.
+  std::vector<Fd> TakeFiles() { return std::exchange(files_, {}); }
 
  private:
+  Status ReceiveMore();
+
   Fd socket_;
   std::string received_;
+  std::vector<Fd> files_;
 };
 
 Result<Fd> Listen(const Mount& mount);
+
+// A path travels as an array of bytes, since it need not be UTF-8.
+Json PathToJson(const std::string& path);
+Result<std::string> PathFromJson(const Json& bytes);
 
 }  // namespace tierfs

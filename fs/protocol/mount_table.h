@@ -1,5 +1,4 @@
-// What is mounted where, and taking a mount away. Nothing here sends a request to a daemon, unless
-// it says so.
+// What is mounted where. Nothing here sends a request to a daemon.
 #pragma once
 
 #include <sys/types.h>
@@ -33,10 +32,5 @@ std::optional<Mount> MountOf(const std::vector<Mount>& mounts, const std::string
 // Absolute and without symlinks, as far as the path can be followed; the rest stays as it is. It
 // so also serves for a dead mount, and for another user's.
 std::string Resolve(const std::string& path);
-
-// Whether the mount has lost its daemon. It asks the daemon.
-bool IsDead(const Mount& mount);
-// Fails with EBUSY if it is in use and not `lazy`.
-Status Unmount(const std::string& point, bool lazy);
 
 }  // namespace tierfs

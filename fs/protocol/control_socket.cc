@@ -1,9 +1,10 @@
-#include "fs/control_socket.h"
+#include "fs/protocol/control_socket.h"
 
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/un.h>
 
+#include <cstring>
 #include <nlohmann/json.hpp>
 #include <random>
 #include <sstream>
@@ -27,7 +28,51 @@ Result<Fd> OpenSocket(const std::string& name, int (*call)(int, const sockaddr*,
   return fd;
 }
 
+// Bytes, and the descriptors that travel with them.
+struct Packet {
+  Packet(char* data, size_t size) : bytes{data, size} {}
+  Packet(const Packet&) = delete;
+  Packet& operator=(const Packet&) = delete;
+
+  void Attach(std::span<const int> files) {
+    files = files.first(std::min(files.size(), Connection::kMostFiles));
+    header.msg_controllen = files.empty() ? 0 : CMSG_SPACE(files.size_bytes());
+    if (cmsghdr* rights = CMSG_FIRSTHDR(&header)) {
+      *rights = {CMSG_LEN(files.size_bytes()), SOL_SOCKET, SCM_RIGHTS};
+      std::memcpy(CMSG_DATA(rights), files.data(), files.size_bytes());
+    }
+  }
+
+  std::vector<Fd> Detach() {
+    std::vector<Fd> files;
+    const cmsghdr* rights = CMSG_FIRSTHDR(&header);
+    if (rights == nullptr || rights->cmsg_type != SCM_RIGHTS) return files;
+    for (size_t at = 0; CMSG_LEN(at) < rights->cmsg_len; at += sizeof(int)) {
+      int file = 0;
+      std::memcpy(&file, CMSG_DATA(rights) + at, sizeof(file));
+      files.emplace_back(file);
+    }
+    return files;
+  }
+
+  iovec bytes;
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(Connection::kMostFiles * sizeof(int))> control{};
+  msghdr header{.msg_iov = &bytes,
+                .msg_iovlen = 1,
+                .msg_control = control.data(),
+                .msg_controllen = control.size()};
+};
+
 }  // namespace
+
+Json PathToJson(const std::string& path) { return std::vector<uint8_t>(path.begin(), path.end()); }
+
+Result<std::string> PathFromJson(const Json& bytes) {
+  const std::vector<uint8_t> numbers = bytes;
+  std::string path(numbers.begin(), numbers.end());
+  if (path.find('\0') != std::string::npos) return Fail(EINVAL, "find", path);
+  return path;
+}
 
 Result<Fd> Listen(const Mount& mount) {
   std::random_device random;
@@ -58,26 +103,39 @@ ucred Connection::Peer() const {
   return peer;
 }
 
-Status Connection::Send(const Json& message) {
+Status Connection::Send(const Json& message, std::span<const int> files) {
   const std::string line = message.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
   for (std::string_view rest = line; !rest.empty();) {
-    const ssize_t count = send(fd(), rest.data(), rest.size(), MSG_NOSIGNAL);
-    if (count < 0 && errno != EINTR) return FailErrno("write to the control socket");
-    rest.remove_prefix(std::max<ssize_t>(count, 0));
+    Packet packet(const_cast<char*>(rest.data()), rest.size());
+    packet.Attach(files);
+    const ssize_t count = sendmsg(fd(), &packet.header, MSG_NOSIGNAL);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) return FailErrno("write to the control socket");
+    rest.remove_prefix(count);
+    files = {};
   }
   return {};
 }
 
+Status Connection::ReceiveMore() {
+  std::array<char, 4096> part{};
+  Packet packet(part.data(), part.size());
+  const ssize_t count = recvmsg(fd(), &packet.header, MSG_CMSG_CLOEXEC);
+  if (count < 0 && errno == EINTR) return {};
+  if (count <= 0) return Fail(count == 0 ? ECONNRESET : errno, "read from the control socket");
+  received_.append(part.data(), count);
+  if (std::vector<Fd> files = packet.Detach(); !files.empty()) files_ = std::move(files);
+  return {};
+}
+
 Result<Json> Connection::Receive(size_t longest) {
+  files_.clear();
   size_t end = received_.find('\n');
   while (end == std::string::npos) {
     if (received_.size() > longest) return Refuse("the message is too long");
-    std::array<char, 4096> part{};
-    const ssize_t count = recv(fd(), part.data(), part.size(), 0);
-    if (count < 0 && errno == EINTR) continue;
-    if (count <= 0) return Fail(count == 0 ? ECONNRESET : errno, "read from the control socket");
-    received_.append(part.data(), count);
-    end = received_.find('\n', received_.size() - count);
+    const size_t searched = received_.size();
+    TRY(ReceiveMore());
+    end = received_.find('\n', searched);
   }
   bool too_deep = false;
   const auto check_depth = [&](int depth, Json::parse_event_t, Json&) {

@@ -1,0 +1,218 @@
+// The C API. It checks arguments, and lets no exception out.
+#include <future>
+
+#include "cuda/flush.h"
+#include "cuda/include/tierfs/tierfs.h"
+#include "cuda/reader.h"
+#include "cuda/save_run.h"
+#include "tiering/base/text.h"
+
+using tierfs::Fail;
+using tierfs::Status;
+namespace direct = tierfs::direct;
+
+struct tierfs_save {
+  const std::string path;
+  direct::SavePlan plan;
+  std::string warning;
+  std::shared_future<Status> outcome;  // Valid once it has started.
+};
+
+struct tierfs_load {
+  const std::string path;
+  const std::unique_ptr<direct::Reader> reader;
+};
+
+namespace {
+
+thread_local std::string last_error;
+
+Status Catching(const std::function<Status()>& work) noexcept try {
+  return work();
+} catch (const std::bad_alloc&) {
+  return Fail(ENOMEM);
+} catch (const std::exception& exception) {
+  return tierfs::Refuse(exception.what());
+}
+
+int Report(const char* verb, const char* path, const std::function<Status()>& work) noexcept {
+  const Status status =
+      path != nullptr ? Catching(work) : direct::Invalid("the path or handle is null");
+  if (status) return 0;
+  last_error = std::string("cannot ") + verb +
+               (path != nullptr ? " " + tierfs::Printable(path) : "") + ": " +
+               status.error().Message();
+  return status.error().code != 0 ? status.error().code : EIO;
+}
+
+Status NotNull(std::initializer_list<const void*> arguments) {
+  if (std::ranges::count(arguments, nullptr) > 0) return direct::Invalid("an argument is null");
+  return {};
+}
+
+const char* PathOf(const auto* handle) {
+  return handle != nullptr ? handle->path.c_str() : nullptr;
+}
+
+int BeforeStart(tierfs_save* save, const std::function<Status(direct::SavePlan&)>& work) {
+  return Report("save", PathOf(save), [&] {
+    return save->outcome.valid() ? direct::Invalid("the save has already started")
+                                 : work(save->plan);
+  });
+}
+
+Status Launch(tierfs_save& save) {
+  TRY(save.plan.Arrange());
+  TRY_VALUE(target, direct::Target::Find(save.path));
+  auto run = std::make_unique<direct::SaveRun>(save.plan, std::move(target));
+  TRY(run->Start(save.warning));
+  // The run ends on that thread, and so lets the next one in, whether or not anyone waits.
+  save.outcome = std::async(std::launch::async, [run = std::move(run)]() mutable {
+    const auto own = std::move(run);
+    return Catching([&] { return own->Finish(); });
+  });
+  return {};
+}
+
+// A failed start is remembered, so that waiting for it fails too.
+Status Start(tierfs_save& save) {
+  Status launched = Catching([&] { return Launch(save); });
+  if (!launched) save.outcome = std::async(std::launch::deferred, [launched] { return launched; });
+  return launched;
+}
+
+}  // namespace
+
+const char* tierfs_error(void) { return last_error.c_str(); }
+
+int tierfs_save_create(const char* path, tierfs_format format, tierfs_save** save) {
+  return Report("save", path, [&]() -> Status {
+    static constexpr std::array kKinds = {&direct::kRawFile, &direct::kSafetensorsFile,
+                                          &direct::kZipFile};
+    TRY(NotNull({save}));
+    *save = nullptr;
+    if (static_cast<size_t>(format) >= kKinds.size())
+      return direct::Invalid("the format is unknown");
+    *save = new tierfs_save{path, direct::SavePlan(*kKinds[format])};
+    return {};
+  });
+}
+
+int tierfs_save_add(tierfs_save* save, const char* name, const void* data, size_t size) {
+  return tierfs_save_add_tensor(save, name, data, size, "", nullptr, 0);
+}
+
+int tierfs_save_add_tensor(tierfs_save* save, const char* name, const void* data, size_t size,
+                           const char* dtype, const uint64_t* shape, size_t rank) {
+  return BeforeStart(save, [&](direct::SavePlan& plan) -> Status {
+    TRY(NotNull({dtype}));
+    if (rank > 0) TRY(NotNull({shape}));
+    return plan.Add({name != nullptr ? name : "",
+                     static_cast<const char*>(data),
+                     size,
+                     dtype,
+                     {shape, shape + rank}});
+  });
+}
+
+int tierfs_save_set_metadata(tierfs_save* save, const char* key, const char* value) {
+  return BeforeStart(save, [&](direct::SavePlan& plan) -> Status {
+    TRY(NotNull({key, value}));
+    return plan.SetMetadata(key, value);
+  });
+}
+
+int tierfs_save_set_stream(tierfs_save* save, int device, void* stream) {
+  return BeforeStart(save, [&](direct::SavePlan& plan) {
+    plan.OptionsOf(device).stream = static_cast<tierfs::cu::Stream>(stream);
+    return Status();
+  });
+}
+
+int tierfs_save_set_snapshot(tierfs_save* save, int device, void* memory, size_t size,
+                             void* side_stream) {
+  return BeforeStart(save, [&](direct::SavePlan& plan) {
+    direct::GpuOptions& options = plan.OptionsOf(device);
+    options = {options.stream, static_cast<char*>(memory), size,
+               static_cast<tierfs::cu::Stream>(side_stream)};
+    return Status();
+  });
+}
+
+int tierfs_save_snapshot_size(tierfs_save* save, int device, size_t* size) {
+  return BeforeStart(save, [&](direct::SavePlan& plan) -> Status {
+    TRY(NotNull({size}));
+    TRY(plan.Arrange());
+    *size = direct::SnapshotSize(plan.buffers(), device);
+    return {};
+  });
+}
+
+int tierfs_save_start(tierfs_save* save) {
+  return BeforeStart(save, [&](direct::SavePlan&) { return Start(*save); });
+}
+
+int tierfs_save_wait(tierfs_save* save) {
+  return Report("save", PathOf(save), [&]() -> Status {
+    if (!save->outcome.valid()) TRY(Start(*save));
+    return save->outcome.get();
+  });
+}
+
+const char* tierfs_save_warning(const tierfs_save* save) {
+  return save == nullptr || save->warning.empty() ? nullptr : save->warning.c_str();
+}
+
+void tierfs_save_free(tierfs_save* save) {
+  if (save != nullptr && save->outcome.valid()) save->outcome.wait();
+  delete save;
+}
+
+int tierfs_load_open(const char* path, tierfs_load** load) {
+  return Report("load", path, [&]() -> Status {
+    TRY(NotNull({load}));
+    *load = nullptr;
+    TRY_VALUE(reader, direct::Reader::Open(path));
+    *load = new tierfs_load{path, std::move(reader)};
+    return {};
+  });
+}
+
+uint64_t tierfs_load_size(const tierfs_load* load) {
+  return load != nullptr ? load->reader->size() : 0;
+}
+
+int tierfs_load_is_direct(const tierfs_load* load) {
+  return load != nullptr && load->reader->is_direct() ? 1 : 0;
+}
+
+int tierfs_load_read(tierfs_load* load, uint64_t offset, void* data, size_t size, void* stream) {
+  return Report("load", PathOf(load), [&] {
+    return load->reader->Read(offset, {static_cast<char*>(data), size},
+                              static_cast<tierfs::cu::Stream>(stream));
+  });
+}
+
+void tierfs_load_close(tierfs_load* load) { delete load; }
+
+int tierfs_flush(const char* path, const char** warning) {
+  if (warning != nullptr) *warning = nullptr;
+  return Report("flush", path, [&]() -> Status {
+    TRY_VALUE(noticed, direct::FlushPath(path));
+    if (warning != nullptr) *warning = noticed;
+    return {};
+  });
+}
+
+void tierfs_release(void) {
+  std::ignore = Catching([] {
+    direct::AwaitSaves();
+    direct::SlotClient::ReleaseAll();
+    return Status();
+  });
+}
+
+uint64_t tierfs_count(tierfs_counter counter) {
+  const auto& counters = direct::ThisProcess().counters;
+  return static_cast<size_t>(counter) < counters.size() ? counters[counter].load() : 0;
+}

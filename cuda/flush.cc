@@ -1,0 +1,61 @@
+#include "cuda/flush.h"
+
+#include <fcntl.h>
+
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "cuda/daemon_link.h"
+#include "cuda/turn.h"
+#include "tiering/base/text.h"
+
+namespace tierfs::direct {
+namespace {
+
+Status SyncOffMount(const std::string& path) {
+  const std::filesystem::path file = Resolve(path);
+  std::error_code ignored;
+  const bool is_folder = std::filesystem::is_directory(file, ignored);
+  for (const std::filesystem::path& each : {file, file.parent_path()}) {
+    const Fd fd(open(each.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+    if (!fd || (is_folder ? syncfs(fd.get()) : fsync(fd.get())) != 0) return Fail(errno);
+    if (is_folder) break;
+  }
+  return {};
+}
+
+// An open log below a folder is no failure, as it is none for `tierfs flush-now`.
+Status CheckReport(const Json& report, const std::string& path) {
+  if (report.at("stranded"))
+    return Refuse("not every file could be put under its name; `tierfs status` says why");
+  for (const Json& held : report.at("held_back")) {
+    const std::string file = held.at("path");
+    if (IsWithin(file, path))
+      return Refuse(file + " is held back: " + held.at("reason").get<std::string>());
+  }
+  for (const Json& left : report.at("left")) {
+    const std::string file = left.at("path");
+    if (IsWithin(path, file))
+      return Refuse(file + " was left: " + left.at("reason").get<std::string>());
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<const char*> FlushPath(const std::string& path) {
+  AwaitSaves();
+  const Fd file(open(path.c_str(), O_PATH | O_CLOEXEC));
+  if (!file) return Fail(errno);
+  TRY_VALUE(found, FindMountOf(file));
+  if (!found) {
+    TRY(SyncOffMount(path));
+    return "the path is not on a tierfs mount, so it is synced as an ordinary file";
+  }
+  TRY_VALUE(connection, Connect(found->mount));
+  TRY_VALUE(report, Call(connection, {{"command", "flush"}}));
+  TRY(CheckReport(report, Printable(found->path)));
+  return nullptr;
+}
+
+}  // namespace tierfs::direct

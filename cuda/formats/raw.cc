@@ -1,0 +1,11 @@
+#include "cuda/formats/layout.h"
+
+namespace tierfs::direct {
+
+const FileKind kRawFile{.admit = [](const Buffer&) { return Status(); },
+                        .order = [](std::vector<Buffer>&) {},
+                        .glue = [](const Contents& contents) -> Result<Glue> {
+                          return Glue(contents.buffers.size() + 1);
+                        }};
+
+}  // namespace tierfs::direct

@@ -1,0 +1,166 @@
+#include "cuda/gpu/transfer.h"
+
+#include "cuda/host_work.h"
+#include "cuda/process.h"
+
+namespace tierfs::direct {
+namespace {
+
+constexpr uint64_t kSnapshotAlignment = 256;
+
+// Buffers that follow one another in the file. A snapshot holds them as the file does, so that one
+// copy takes them all: thousands of small ones would fill the driver's queue and block the caller.
+struct Run {
+  std::span<Buffer> buffers;
+  uint64_t in_snapshot = 0;
+
+  uint64_t offset() const { return buffers.front().offset; }
+  uint64_t size() const { return buffers.back().offset + buffers.back().size - offset(); }
+};
+
+std::vector<Run> RunsOn(std::span<Buffer> buffers, int device) {
+  std::vector<Run> runs;
+  for (size_t begin = 0, end = 0; begin < buffers.size(); begin = std::max(end, begin + 1)) {
+    end = begin;
+    while (end < buffers.size() && buffers[end].IsOn(device)) ++end;
+    if (end == begin) continue;
+    const uint64_t taken = runs.empty() ? 0 : runs.back().in_snapshot + runs.back().size();
+    runs.push_back(
+        {buffers.subspan(begin, end - begin), taken + PaddingTo(taken, kSnapshotAlignment)});
+  }
+  return runs;
+}
+
+}  // namespace
+
+uint64_t SnapshotSize(std::span<Buffer> buffers, int device) {
+  const std::vector<Run> runs = RunsOn(buffers, device);
+  return runs.empty() ? 0 : runs.back().in_snapshot + runs.back().size();
+}
+
+Transfer::Transfer(Gpu& gpu, int device, const GpuOptions& options, std::span<Buffer> buffers)
+    : gpu_(gpu), device_(device), options_(options), buffers_(buffers) {}
+
+Transfer::~Transfer() {
+  if (bench_) std::ignore = Finish();  // The save has already failed for another reason.
+}
+
+Status Transfer::Start(char* file) {
+  return gpu_.Within([&]() -> Status {
+    cu::Code capturing = 0;
+    TRY(TIERFS_CU(gpu_, cuStreamIsCapturing, options_.stream, &capturing));
+    if (capturing != 0) return gpu_.Blame("a save cannot be captured in a CUDA graph");
+    TRY_VALUE(bench, gpu_.TakeWorkbench());
+    bench_ = std::move(bench);
+    Status enqueued = Enqueue(file);
+    if (!enqueued) {
+      // No event marks the end of what did get into the streams.
+      for (const cu::Stream stream : {options_.stream, options_.side_stream, bench_->crc_stream}) {
+        gpu_.driver().cuStreamSynchronize(stream);
+      }
+      bench_.reset();
+    }
+    return enqueued;
+  });
+}
+
+Status Transfer::Enqueue(char* file) {
+  TRY(TIERFS_CU(gpu_, cuEventRecord, bench_->ready, options_.stream));
+  const uint64_t needed = SnapshotSize(buffers_, device_);
+  const bool snapshots = file != nullptr && needed > 0 && options_.snapshot != nullptr &&
+                         options_.snapshot_size >= needed;
+  // The copies go first: they refuse a bad range, where the kernel would bring the context down.
+  TRY(snapshots ? CopyThroughSnapshot(file) : CopyInStream(file));
+  if (needed > 0 && gpu_.Kernel() != nullptr) TRY(Sum());
+  return {};
+}
+
+Status Transfer::CopyInStream(char* file) {
+  for (const Buffer& buffer : buffers_) {
+    if (file == nullptr || !buffer.IsOn(device_)) continue;
+    TRY(TIERFS_CU(gpu_, cuMemcpyDtoHAsync_v2, file + buffer.offset, cu::AddressOf(buffer.data),
+                  buffer.size, options_.stream));
+  }
+  return TIERFS_CU(gpu_, cuEventRecord, bench_->copied, options_.stream);
+}
+
+Status Transfer::CopyThroughSnapshot(char* file) {
+  const cu::Stream side = options_.side_stream;
+  const cu::Address snapshot = cu::AddressOf(options_.snapshot);
+  const std::vector<Run> runs = RunsOn(buffers_, device_);
+  TRY(TIERFS_CU(gpu_, cuStreamWaitEvent, side, bench_->ready, 0));
+  for (const Run& run : runs) {
+    for (const Buffer& buffer : run.buffers) {
+      TRY(TIERFS_CU(gpu_, cuMemcpyDtoDAsync_v2,
+                    snapshot + run.in_snapshot + (buffer.offset - run.offset()),
+                    cu::AddressOf(buffer.data), buffer.size, side));
+    }
+  }
+  TRY(TIERFS_CU(gpu_, cuEventRecord, bench_->snapshotted, side));
+  TRY(TIERFS_CU(gpu_, cuStreamWaitEvent, options_.stream, bench_->snapshotted, 0));
+  for (const Run& run : runs) {
+    TRY(TIERFS_CU(gpu_, cuMemcpyDtoHAsync_v2, file + run.offset(), snapshot + run.in_snapshot,
+                  run.size(), side));
+  }
+  Count(TIERFS_SNAPSHOTS, 1);
+  return TIERFS_CU(gpu_, cuEventRecord, bench_->copied, side);
+}
+
+// Of the buffers themselves, so that a fault in the snapshot shows too.
+Status Transfer::Sum() {
+  size_t count = 0;
+  for (const Buffer& buffer : buffers_) count += buffer.IsOn(device_) ? TilesIn(buffer.size) : 0;
+  TRY_VALUE(tiles, bench_->Tiles(count));
+  crc::Tile* next = tiles.data();
+  for (const Buffer& buffer : buffers_) {
+    for (uint64_t at = 0; buffer.IsOn(device_) && at < buffer.size; at += crc::kTileSize) {
+      *next++ = {reinterpret_cast<const uint8_t*>(buffer.data) + at, TileSizeAt(at, buffer.size),
+                 0};
+    }
+  }
+  crc::Tile* table = tiles.data();
+  void* parameter = &table;
+  const cu::Stream stream = bench_->crc_stream;
+  TRY(TIERFS_CU(gpu_, cuStreamWaitEvent, stream, bench_->ready, 0));
+  TRY(TIERFS_CU(gpu_, cuLaunchKernel, gpu_.Kernel(), count, 1, 1, crc::kThreads, 1, 1, 0, stream,
+                &parameter, nullptr));
+  TRY(TIERFS_CU(gpu_, cuEventRecord, bench_->summed, stream));
+  tiles_ = tiles;
+  return TIERFS_CU(gpu_, cuStreamWaitEvent, options_.stream, bench_->summed, 0);
+}
+
+Status Transfer::AwaitEarlierWork() {
+  return gpu_.Within([&] { return TIERFS_CU(gpu_, cuEventSynchronize, bench_->ready); });
+}
+
+Status Transfer::Finish() {
+  std::unique_ptr<Workbench> bench = std::move(bench_);
+  TRY(gpu_.Within([&] {
+    const Status summed =
+        tiles_.empty() ? Status() : TIERFS_CU(gpu_, cuEventSynchronize, bench->summed);
+    // The CRCs are joined while the copy still runs.
+    const crc::Tile* tile = tiles_.data();
+    for (Buffer& buffer : buffers_) {
+      if (!summed || tiles_.empty() || !buffer.IsOn(device_)) continue;
+      uint32_t sum = 0;
+      for (uint64_t left = TilesIn(buffer.size); left > 0; --left, ++tile)
+        sum = JoinCrcs(sum, tile->crc, tile->size);
+      buffer.crc = sum;
+      Count(TIERFS_GPU_CHECKED_BYTES, buffer.size);
+    }
+    const Status copied = TIERFS_CU(gpu_, cuEventSynchronize, bench->copied);
+    return summed ? copied : summed;
+  }));
+  gpu_.PutBack(std::move(bench));
+  return {};
+}
+
+Status Transfer::Fetch(const char* data, std::span<char> out) {
+  return gpu_.Within([&]() -> Status {
+    TRY(TIERFS_CU(gpu_, cuMemcpyDtoHAsync_v2, out.data(), cu::AddressOf(data), out.size(),
+                  options_.stream));
+    return TIERFS_CU(gpu_, cuStreamSynchronize, options_.stream);
+  });
+}
+
+}  // namespace tierfs::direct

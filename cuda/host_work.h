@@ -1,0 +1,31 @@
+// Copying and checksumming on the CPU, a tile at a time, on several cores.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "cuda/gpu/crc_math.h"
+
+namespace tierfs::direct {
+
+inline uint64_t TilesIn(uint64_t size) { return (size + crc::kTileSize - 1) / crc::kTileSize; }
+inline uint32_t TileSizeAt(uint64_t at, uint64_t size) {
+  return std::min<uint64_t>(size - at, crc::kTileSize);
+}
+
+uint32_t Crc32(uint32_t crc, std::span<const char> bytes);
+// The CRC of two runs of bytes, one after the other.
+uint32_t JoinCrcs(uint32_t first, uint32_t second, uint64_t second_size);
+
+struct HostJob {
+  std::span<const char> from;
+  char* to = nullptr;  // Null to copy nothing.
+};
+
+// Returns the CRC of each job's source.
+std::vector<uint32_t> CopyAndSum(std::span<const HostJob> jobs);
+void Copy(std::span<const HostJob> jobs);
+
+}  // namespace tierfs::direct

@@ -1,0 +1,177 @@
+"""libtierfs through ctypes, so that nothing here depends on PyTorch's C++ ABI."""
+
+import ctypes
+import enum
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
+from pathlib import Path
+from typing import Any, NamedTuple
+
+FilePath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+_FILE = os.environ.get("TIERFS_LIBRARY") or str(Path(__file__).with_name("libtierfs.so"))
+_SLOW = ctypes.CDLL(_FILE)
+# These calls keep the GIL. There is one for each tensor, and a thread that gives the GIL up may
+# wait 5 ms to get it back.
+_QUICK = ctypes.PyDLL(_FILE)
+
+
+class SlowPathWarning(UserWarning):
+    """The file is right, but it did not go straight into the RAM tier."""
+
+
+class Format(enum.IntEnum):
+    SAFETENSORS = 1
+    ZIP = 2
+
+
+class Counters(NamedTuple):
+    """Of this process. The fields are in the order of `tierfs_counter`."""
+
+    pinned_bytes: int
+    mapped_bytes: int
+    registrations: int
+    direct_saves: int
+    snapshots: int
+    gpu_checked_bytes: int
+
+
+def _declare(library: ctypes.CDLL, name: str, result: Any, *arguments: Any) -> Any:
+    function = library[f"tierfs_{name}"]
+    function.restype, function.argtypes = result, arguments
+    return function
+
+
+_error = _declare(_QUICK, "error", c_char_p)
+_create = _declare(_QUICK, "save_create", c_int, c_char_p, c_int, POINTER(c_void_p))
+_BUFFER = (c_void_p, c_char_p, c_void_p, c_size_t)
+_add = _declare(_QUICK, "save_add", c_int, *_BUFFER)
+_add_tensor = _declare(_QUICK, "save_add_tensor", c_int, *_BUFFER, c_char_p, c_void_p, c_size_t)
+_set_metadata = _declare(_QUICK, "save_set_metadata", c_int, c_void_p, c_char_p, c_char_p)
+_set_stream = _declare(_QUICK, "save_set_stream", c_int, c_void_p, c_int, c_void_p)
+_set_snapshot = _declare(
+    _QUICK, "save_set_snapshot", c_int, c_void_p, c_int, c_void_p, c_size_t, c_void_p
+)
+_snapshot_size = _declare(_SLOW, "save_snapshot_size", c_int, c_void_p, c_int, POINTER(c_size_t))
+_start = _declare(_SLOW, "save_start", c_int, c_void_p)
+_wait = _declare(_SLOW, "save_wait", c_int, c_void_p)
+_warning = _declare(_QUICK, "save_warning", c_char_p, c_void_p)
+_free = _declare(_SLOW, "save_free", None, c_void_p)
+_open = _declare(_SLOW, "load_open", c_int, c_char_p, POINTER(c_void_p))
+_size = _declare(_QUICK, "load_size", c_uint64, c_void_p)
+_read = _declare(_SLOW, "load_read", c_int, c_void_p, c_uint64, c_void_p, c_size_t, c_void_p)
+_close = _declare(_SLOW, "load_close", None, c_void_p)
+_flush = _declare(_SLOW, "flush", c_int, c_char_p, POINTER(c_char_p))
+_release = _declare(_SLOW, "release", None)
+_count = _declare(_QUICK, "count", c_uint64, c_int)
+
+_warned: set[str] = set()
+
+
+def warn_once(message: str) -> None:
+    """The warning points at the line that called into this package."""
+    if message in _warned:
+        return
+    _warned.add(message)
+    level, frame = 1, sys._getframe()
+    while frame.f_back is not None and frame.f_globals.get("__package__") == __package__:
+        level, frame = level + 1, frame.f_back
+    warnings.warn(f"tierfs: {message}", SlowPathWarning, stacklevel=level)
+
+
+def _check(code: int) -> None:
+    if code != 0:
+        raise OSError(code, _error().decode(errors="replace"))
+
+
+def _c_string(text: bytes) -> bytes:
+    if b"\0" in text:
+        raise ValueError(f"embedded null byte in {text!r}")
+    return text
+
+
+class Save:
+    """A `tierfs_save`. The caller keeps what it adds alive until `start` has returned."""
+
+    def __init__(self, path: FilePath, file_format: Format) -> None:
+        self._handle = c_void_p()
+        _check(_create(_c_string(os.fsencode(path)), file_format, byref(self._handle)))
+
+    def add(self, name: bytes, data: int | bytes, size: int) -> None:
+        _check(_add(self._handle, name, data, size))
+
+    def add_tensor(self, name: str, data: int, size: int, dtype: str, shape: Sequence[int]) -> None:
+        sides = (c_uint64 * len(shape))(*shape)
+        key = _c_string(name.encode())
+        _check(_add_tensor(self._handle, key, data, size, dtype.encode(), sides, len(shape)))
+
+    def set_metadata(self, key: str, value: str) -> None:
+        _check(_set_metadata(self._handle, _c_string(key.encode()), _c_string(value.encode())))
+
+    def set_stream(self, device: int, stream: int) -> None:
+        _check(_set_stream(self._handle, device, stream))
+
+    def snapshot_size(self, device: int) -> int:
+        size = c_size_t()
+        _check(_snapshot_size(self._handle, device, byref(size)))
+        return size.value
+
+    def set_snapshot(self, device: int, memory: int, size: int, side_stream: int) -> None:
+        _check(_set_snapshot(self._handle, device, memory, size, side_stream))
+
+    def start(self) -> None:
+        _check(_start(self._handle))
+        if warning := _warning(self._handle):
+            warn_once(warning.decode())
+
+    def wait(self) -> None:
+        _check(_wait(self._handle))
+
+    def close(self) -> None:
+        handle, self._handle = self._handle, c_void_p()
+        _free(handle)
+
+
+class Load:
+    """A `tierfs_load`."""
+
+    def __init__(self, path: FilePath) -> None:
+        self._handle = c_void_p()
+        _check(_open(_c_string(os.fsencode(path)), byref(self._handle)))
+        self.size: int = _size(self._handle)
+
+    def read(self, offset: int, size: int) -> bytes:
+        buffer = ctypes.create_string_buffer(size)
+        self.read_into(offset, ctypes.addressof(buffer), size)
+        return buffer.raw
+
+    def read_into(self, offset: int, data: int, size: int, stream: int = 0) -> None:
+        _check(_read(self._handle, offset, data, size, stream))
+
+    def close(self) -> None:
+        handle, self._handle = self._handle, c_void_p()
+        _close(handle)
+
+
+def flush(path: FilePath = ".") -> None:
+    """Waits for this process's saves, and puts all that the mount of `path` holds on disk.
+
+    Raises OSError if that fails, or if `path` or a file below it is held back.
+    """
+    warning = c_char_p()
+    _check(_flush(_c_string(os.fsencode(path)), byref(warning)))
+    if warning.value:
+        warn_once(warning.value.decode())
+
+
+def release() -> None:
+    """Waits for this process's saves, and unpins and gives back its slots."""
+    _release()
+
+
+def counters() -> Counters:
+    """Shows which paths this process's saves take, and how much memory it has pinned."""
+    return Counters(*map(_count, range(len(Counters._fields))))

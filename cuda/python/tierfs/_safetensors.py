@@ -1,0 +1,188 @@
+"""`save_file` and `load_file`: safetensors' functions, with the tensors copied by libtierfs."""
+
+import contextlib
+import json
+import math
+import os
+from collections.abc import Mapping
+from concurrent.futures import Future
+from typing import Literal, NamedTuple, overload
+
+import torch
+
+from ._library import FilePath, Format, Load, Save
+from ._running import is_readable, run
+
+_LENGTH_SIZE = 8
+_LONGEST_HEADER = 100_000_000  # The format's own limit.
+
+_TORCH_NAMES = {
+    "BOOL": "bool",
+    "U8": "uint8",
+    "I8": "int8",
+    "U16": "uint16",
+    "I16": "int16",
+    "U32": "uint32",
+    "I32": "int32",
+    "U64": "uint64",
+    "I64": "int64",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+    "F16": "float16",
+    "BF16": "bfloat16",
+    "F32": "float32",
+    "F64": "float64",
+    "C64": "complex64",
+}
+# An older PyTorch lacks some of them.
+_DTYPES: dict[str, torch.dtype] = {
+    name: getattr(torch, known) for name, known in _TORCH_NAMES.items() if hasattr(torch, known)
+}
+_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+
+
+def _packed(name: str, tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor, or a copy of it, with its values in order in memory that libtierfs can read."""
+    if not isinstance(name, str) or not isinstance(tensor, torch.Tensor):
+        raise ValueError(f"tierfs: expected names and tensors, not {name!r} and {type(tensor)}")
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.dtype not in _NAMES:
+        raise ValueError(
+            f"tierfs: safetensors cannot hold {name!r}: {tensor.dtype}, {tensor.layout}"
+        )
+    if tensor.is_meta or (tensor.data_ptr() == 0 and tensor.numel() > 0):
+        raise ValueError(f"tierfs: {name!r} has no memory of its own to save")
+    if not is_readable(tensor.device):
+        tensor = tensor.cpu()
+    if tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg():
+        return tensor
+    try:
+        return tensor.detach().resolve_conj().resolve_neg().contiguous()
+    except torch.cuda.OutOfMemoryError:
+        # Even Tensor.cpu() would pack it on the GPU first.
+        moved = torch.empty(0, dtype=tensor.dtype, device="cpu").set_(
+            tensor.untyped_storage().cpu(), tensor.storage_offset(), tensor.shape, tensor.stride()
+        )
+        moved = moved.conj() if tensor.is_conj() else moved
+        return _packed(name, -moved if tensor.is_neg() else moved)
+
+
+@overload
+def save_file(
+    tensors: Mapping[str, torch.Tensor],
+    filename: FilePath,
+    metadata: Mapping[str, str] | None = ...,
+    *,
+    non_blocking: Literal[False] = ...,
+) -> None: ...
+@overload
+def save_file(
+    tensors: Mapping[str, torch.Tensor],
+    filename: FilePath,
+    metadata: Mapping[str, str] | None = ...,
+    *,
+    non_blocking: Literal[True],
+) -> Future[None]: ...
+@overload
+def save_file(
+    tensors: Mapping[str, torch.Tensor],
+    filename: FilePath,
+    metadata: Mapping[str, str] | None = ...,
+    *,
+    non_blocking: bool,
+) -> Future[None] | None: ...
+def save_file(
+    tensors: Mapping[str, torch.Tensor],
+    filename: FilePath,
+    metadata: Mapping[str, str] | None = None,
+    *,
+    non_blocking: bool = False,
+) -> Future[None] | None:
+    """Replaces `safetensors.torch.save_file`, and is otherwise like `save`.
+
+    It also takes tensors that are not contiguous, and tied ones, which it stores once for each name.
+    """
+    if not isinstance(tensors, Mapping):
+        raise ValueError(f"tierfs: expected a dict of tensors, not {type(tensors)}")
+    packed = {name: _packed(name, tensor) for name, tensor in tensors.items()}
+
+    def fill(file: Save) -> None:
+        for key, value in (metadata or {}).items():
+            if not isinstance(key, str) or not isinstance(value, str):
+                raise TypeError(f"tierfs: metadata must be text, not {key!r}: {value!r}")
+            file.set_metadata(key, value)
+        for name, tensor in packed.items():
+            file.add_tensor(
+                name, tensor.data_ptr(), tensor.nbytes, _NAMES[tensor.dtype], tensor.shape
+            )
+
+    devices = {tensor.device for tensor in packed.values()}
+    return run(filename, Format.SAFETENSORS, fill, devices, non_blocking)
+
+
+class _Entry(NamedTuple):
+    offset: int  # In the file.
+    size: int
+    name: str
+    dtype: torch.dtype
+    shape: list[int]
+
+
+def _read_header(file: Load) -> list[_Entry]:
+    """Checks all that a copy relies on. Raises ValueError with the cause."""
+    length = int.from_bytes(file.read(0, min(file.size, _LENGTH_SIZE)), "little")
+    start = _LENGTH_SIZE + length
+    if length > _LONGEST_HEADER or start > file.size:
+        raise ValueError("its header is cut short or too long")
+    entries = []
+    try:
+        for name, fields in json.loads(file.read(_LENGTH_SIZE, length).decode()).items():
+            if name == "__metadata__":
+                continue
+            shape, (begin, end) = list(fields["shape"]), fields["data_offsets"]
+            if not all(
+                type(number) is int and 0 <= number < 2**63 for number in (*shape, begin, end)
+            ):
+                raise ValueError(f"{name!r} has an invalid shape or offset")
+            if fields["dtype"] not in _DTYPES:
+                raise ValueError(f"{name!r} has the unknown dtype {fields['dtype']!r}")
+            dtype = _DTYPES[fields["dtype"]]
+            if len(shape) > 64 or math.prod(shape) * dtype.itemsize != end - begin:
+                raise ValueError(f"the size of {name!r} does not suit its shape")
+            entries.append(_Entry(start + begin, end - begin, name, dtype, shape))
+    except (AttributeError, KeyError, RecursionError, TypeError) as error:
+        raise ValueError("its header is not a table of tensors") from error
+
+    entries.sort(key=lambda entry: entry[:3])
+    for entry in entries:
+        if entry.offset != start:
+            raise ValueError(f"{entry.name!r} overlaps another tensor or follows a gap")
+        start += entry.size
+    if start != file.size:
+        raise ValueError(f"it has {file.size} bytes, and its header says {start}")
+    return entries
+
+
+def load_file(
+    filename: FilePath, device: str | int | torch.device = "cpu"
+) -> dict[str, torch.Tensor]:
+    """Replaces `safetensors.torch.load_file`. The tensors are copies, which no later save changes."""
+    wanted = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
+    target = wanted if is_readable(wanted) else torch.device("cpu")
+    stream = torch.cuda.current_stream(target).cuda_stream if target.type == "cuda" else 0
+    tensors = {}
+    with contextlib.closing(Load(filename)) as file:
+        try:
+            entries = _read_header(file)
+        except ValueError as error:
+            name = os.fsdecode(filename)
+            raise ValueError(
+                f"tierfs: {name!r} is not a valid safetensors file: {error}"
+            ) from error
+        for entry in entries:
+            tensor = torch.empty(entry.shape, dtype=entry.dtype, device=target)
+            file.read_into(entry.offset, tensor.data_ptr(), entry.size, stream)
+            tensors[entry.name] = tensor.to(wanted)
+    return tensors

@@ -1,0 +1,124 @@
+#include "cuda/save_run.h"
+
+#include <cstring>
+
+namespace tierfs::direct {
+namespace {
+
+constexpr uint64_t kBounceSize = 8 << 20;
+
+}  // namespace
+
+Status SaveRun::Start(std::string& warning) {
+  TRY(target_.Examine());
+  Result<std::unique_ptr<Reserved>> reserved = Reserved::For(target_, plan_.size());
+  if (reserved) {
+    reserved_ = std::move(*reserved);
+    return FillSlot(warning);
+  }
+  warning = reserved.error().Message() +
+            ", so the save is written as an ordinary file, and blocks meanwhile";
+  return WritePlainly();
+}
+
+Status SaveRun::Finish() { return reserved_ ? CommitSlot() : Status(); }
+
+Status SaveRun::StartTransfers(char* file) {
+  for (const auto& [device, options] : plan_.GpusToUse()) {
+    TRY_VALUE(gpu, GetGpu(device));
+    TRY(transfers_.try_emplace(device, *gpu, device, options, plan_.buffers())
+            .first->second.Start(file));
+  }
+  // A stream can still be filling pinned memory. It has finished with any other on the host.
+  if (!plan_.HasPinnedBuffers()) return {};
+  for (auto& [device, transfer] : transfers_) TRY(transfer.AwaitEarlierWork());
+  return {};
+}
+
+// Gives a CRC to each buffer that has none, and for which there is a job.
+void SaveRun::SumTheRest(const std::function<std::optional<HostJob>(const Buffer&)>& job_for) {
+  std::vector<Buffer*> buffers;
+  std::vector<HostJob> jobs;
+  for (Buffer& buffer : plan_.buffers()) {
+    const std::optional<HostJob> job = buffer.crc ? std::nullopt : job_for(buffer);
+    if (!job) continue;
+    buffers.push_back(&buffer);
+    jobs.push_back(*job);
+  }
+  const std::vector<uint32_t> sums = CopyAndSum(jobs);
+  for (size_t i = 0; i < sums.size(); ++i) buffers[i]->crc = sums[i];
+}
+
+Status SaveRun::FillSlot(std::string& warning) {
+  MappedSlot& slot = reserved_->slot();
+  const std::span<Buffer> buffers = plan_.buffers();
+  if (const auto on_gpu = std::ranges::find_if(buffers, &Buffer::OnGpu); on_gpu != buffers.end()) {
+    TRY_VALUE(gpu, GetGpu(on_gpu->memory.device));
+    if (const Status pinned = slot.Pin(*gpu); !pinned) {
+      warning =
+          "the slot cannot be pinned, so copies are slower, and block: " + pinned.error().Message();
+    }
+  }
+  char* file = slot.bytes().data();
+  TRY(StartTransfers(file));
+  SumTheRest([&](const Buffer& buffer) -> std::optional<HostJob> {
+    if (buffer.OnGpu()) return std::nullopt;
+    return HostJob{{buffer.data, buffer.size}, file + buffer.offset};
+  });
+  return {};
+}
+
+Status SaveRun::CommitSlot() {
+  for (auto& [device, transfer] : transfers_) TRY(transfer.Finish());
+  char* file = reserved_->slot().bytes().data();
+  SumTheRest([&](const Buffer& buffer) { return HostJob{{file + buffer.offset, buffer.size}}; });
+  TRY_VALUE(sum, plan_.WriteGlue([&](uint64_t offset, std::span<const char> glue) {
+    std::memcpy(file + offset, glue.data(), glue.size());
+    return Status();
+  }));
+  turn_.AwaitEarlier();
+  TRY(reserved_->Commit(target_, sum));
+  Count(TIERFS_DIRECT_SAVES, 1);
+  return {};
+}
+
+// No daemon checks such a file, so what arrives is held against the kernel's CRC here.
+Status SaveRun::WriteFromGpu(const PlainFile& file, Buffer& buffer, std::span<char> bounce) {
+  Transfer& transfer = transfers_.at(buffer.memory.device);
+  uint32_t sum = 0;
+  for (uint64_t at = 0; at < buffer.size; at += bounce.size()) {
+    const std::span<char> part = bounce.first(std::min(bounce.size(), buffer.size - at));
+    TRY(transfer.Fetch(buffer.data + at, part));
+    sum = Crc32(sum, part);
+    TRY(file.Write(buffer.offset + at, part));
+  }
+  if (buffer.crc.value_or(sum) != sum) {
+    return transfer.gpu().Blame(
+        "the copy of a buffer does not match its checksum. Either it was changed during the save, "
+        "or the GPU or its bus is faulty");
+  }
+  buffer.crc = sum;
+  return {};
+}
+
+Status SaveRun::WritePlainly() {
+  PlainFile file(target_);
+  TRY(file.Create());
+  TRY(StartTransfers(nullptr));
+  for (auto& [device, transfer] : transfers_) TRY(transfer.Finish());
+  SumTheRest([](const Buffer& buffer) -> std::optional<HostJob> {
+    if (buffer.OnGpu()) return std::nullopt;
+    return HostJob{{buffer.data, buffer.size}};
+  });
+  std::vector<char> bounce(transfers_.empty() ? 0 : kBounceSize);
+  for (Buffer& buffer : plan_.buffers()) {
+    TRY(buffer.OnGpu() ? WriteFromGpu(file, buffer, bounce)
+                       : file.Write(buffer.offset, {buffer.data, buffer.size}));
+  }
+  TRY(plan_.WriteGlue(
+      [&](uint64_t offset, std::span<const char> glue) { return file.Write(offset, glue); }));
+  turn_.AwaitEarlier();
+  return file.Commit();
+}
+
+}  // namespace tierfs::direct

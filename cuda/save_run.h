@@ -1,0 +1,41 @@
+// A save from its start until its file is in place: through a slot if it can get one, else as an
+// ordinary file.
+#pragma once
+
+#include "cuda/host_work.h"
+#include "cuda/plain_file.h"
+#include "cuda/save_plan.h"
+#include "cuda/slot_client.h"
+#include "cuda/turn.h"
+
+namespace tierfs::direct {
+
+// Destroying it waits for the GPUs, and leaves nothing that was not committed.
+class SaveRun {
+ public:
+  // `plan` is arranged, and outlives this.
+  SaveRun(SavePlan& plan, Target target)
+      : plan_(plan), turn_(target.key), target_(std::move(target)) {}
+
+  // Does all that needs the caller's thread or host buffers. Sets `warning` if the way is slow.
+  Status Start(std::string& warning);
+  // Does the rest, on any thread.
+  Status Finish();
+
+ private:
+  Status StartTransfers(char* file);
+  Status FillSlot(std::string& warning);
+  Status CommitSlot();
+  Status WritePlainly();
+  Status WriteFromGpu(const PlainFile& file, Buffer& buffer, std::span<char> bounce);
+  void SumTheRest(const std::function<std::optional<HostJob>(const Buffer&)>& job_for);
+
+  SavePlan& plan_;
+  // In this order, a slot is given up after the GPUs are done with it and before the next save.
+  const Turn turn_;
+  Target target_;
+  std::unique_ptr<Reserved> reserved_;
+  std::map<int, Transfer> transfers_;
+};
+
+}  // namespace tierfs::direct

@@ -1,0 +1,137 @@
+#include "cuda/slot_client.h"
+
+#include <nlohmann/json.hpp>
+
+#include "cuda/process.h"
+
+namespace tierfs::direct {
+namespace {
+
+constexpr int kMillisecondsBetweenVisits = 2000;
+
+}  // namespace
+
+Result<std::unique_ptr<Reserved>> Reserved::For(const Target& target, uint64_t size) {
+  // The first try may meet the connection to an earlier mount with the same device number.
+  for (int attempt = 0;; ++attempt) {
+    TRY_VALUE(client, SlotClient::Of(target.folder, target.device));
+    auto reserved = client->Reserve(size, target.replaces);
+    if (!FailedWith(reserved, ENOTCONN) || attempt > 0) return reserved;
+  }
+}
+
+Reserved::~Reserved() {
+  slot_.reset();
+  client_->Finish(number_);
+}
+
+Status Reserved::Commit(const Target& target, uint32_t crc) {
+  std::unique_lock lock(client_->mutex_);
+  TRY_VALUE(offer,
+            client_->Ask(
+                {{"command", "offer"}, {"slot", number_}, {"crc32", crc}, {"mode", target.mode}}));
+  lock.unlock();
+  return target.ReplaceWith(offer.at("name"));
+}
+
+Result<std::shared_ptr<SlotClient>> SlotClient::Of(const Fd& folder, dev_t device) {
+  Process& process = ThisProcess();
+  std::unique_lock lock(process.mutex);
+  if (const auto known = process.clients.find(device); known != process.clients.end())
+    return known->second;
+  // With the lock held, so that no child is forked with a socket that it does not know of.
+  TRY_VALUE(found, FindMountOf(folder));
+  if (!found) return Refuse(kOffMount);
+  TRY_VALUE(connection, Connect(found->mount));
+  auto client = std::make_shared<SlotClient>(std::move(connection));
+  std::thread([client] { client->Watch(); }).detach();
+  return process.clients[device] = client;
+}
+
+void SlotClient::ReleaseAll() {
+  Process& process = ThisProcess();
+  std::unique_lock process_lock(process.mutex);
+  const auto clients = process.clients;
+  process_lock.unlock();
+  for (const auto& [device, client] : clients) {
+    const std::lock_guard lock(client->mutex_);
+    if (client->reserved_ > 0) continue;  // Another thread has just started a save.
+    Json numbers = Json::array();
+    for (const auto& [number, slot] : client->slots_) numbers.push_back(number);
+    if (!numbers.empty()) std::ignore = client->Release(numbers);  // Hanging up does it too.
+    client->HangUp();
+  }
+}
+
+// The caller of this and the next two holds the mutex.
+Result<Json> SlotClient::Ask(const Json& request) {
+  Result<Json> reply = Call(connection_, request);
+  if (FailedWith(reply, ENOTCONN)) HangUp();
+  return reply;
+}
+
+Result<Json> SlotClient::Release(const Json& numbers) {
+  for (const uint32_t number : numbers) slots_.erase(number);
+  return Ask({{"command", "release"}, {"slots", numbers}});
+}
+
+void SlotClient::HangUp() {
+  slots_.clear();
+  shutdown(connection_.fd(), SHUT_RDWR);
+  Process& process = ThisProcess();
+  const std::lock_guard lock(process.mutex);
+  std::erase_if(process.clients, [&](const auto& known) { return known.second.get() == this; });
+}
+
+Result<std::unique_ptr<Reserved>> SlotClient::Reserve(uint64_t size, uint64_t replaces) {
+  std::unique_ptr<Reserved> reserved;  // Its destructor needs the mutex.
+  const std::lock_guard lock(mutex_);
+  for (;;) {
+    TRY_VALUE(reply, Ask({{"command", "reserve"}, {"size", size}, {"replaces", replaces}}));
+    if (reply.contains("release")) {
+      TRY(Release(reply.at("release")));
+      continue;
+    }
+    const uint32_t number = reply.at("slot");
+    reserved.reset(new Reserved(shared_from_this(), number));
+    ++reserved_;
+    const std::vector<Fd> files = connection_.TakeFiles();
+    if (!slots_.contains(number)) {
+      if (files.empty()) return Fail(EMFILE, "receive a slot");
+      TRY_VALUE(slot, MappedSlot::ForSaving(files.front()));
+      slots_[number] = std::move(slot);
+    }
+    reserved->slot_ = slots_[number];
+    if (reserved->slot_->bytes().size() < size)
+      return Refuse("the daemon gave a slot that is too small");
+    return reserved;
+  }
+}
+
+// If this fails, the daemon is gone, and so is the reservation.
+void SlotClient::Finish(uint32_t number) {
+  const std::lock_guard lock(mutex_);
+  --reserved_;
+  std::ignore = Ask({{"command", "finish"}, {"slot", number}});
+}
+
+// Pinned memory is freed only when this process lets go of it, even after an unmount.
+void SlotClient::Watch() {
+  for (bool wanted = true; wanted;) {
+    const bool hung_up = HasHungUp(connection_, kMillisecondsBetweenVisits);
+    const std::lock_guard lock(mutex_);
+    wanted = !hung_up && (reserved_ > 0 || !slots_.empty());
+    try {
+      Json unwanted = Json::array();
+      while (wanted) {
+        const Result<Json> reply = Release(unwanted);
+        if (!reply || (unwanted = reply->at("release")).empty()) break;
+      }
+    } catch (const std::exception&) {
+      wanted = false;
+    }
+    if (!wanted) HangUp();
+  }
+}
+
+}  // namespace tierfs::direct

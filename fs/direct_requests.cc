@@ -1,0 +1,116 @@
+#include "fs/direct_requests.h"
+
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+namespace tierfs {
+namespace {
+
+struct DirectReply {
+  Json message = Json::object();
+  std::vector<Fd> files;
+};
+
+template <typename T>
+Result<T> Unsigned(const Json& value) {
+  if (value.is_number_unsigned() && value <= std::numeric_limits<T>::max()) return value.get<T>();
+  return Refuse("a number in the request is negative, too large or not whole");
+}
+
+class DirectClient {
+ public:
+  explicit DirectClient(Engine& engine) : engine_(engine), saver_(engine.NewDirectSaver()) {}
+
+  Result<DirectReply> Answer(const Json& request) try {
+    const std::string command = request.at("command");
+    if (command == "reserve") return Reserve(request);
+    if (command == "offer") return MakeOffer(request);
+    if (command == "finish") return Finish(request);
+    if (command == "release") return Release(request);
+    if (command == "borrow") return Borrow(request);
+    return Refuse("the daemon does not know this command; it may be older than this program");
+  } catch (const Json::exception& wrong_type) {
+    return Refuse(wrong_type.what());
+  }
+
+ private:
+  Result<DirectReply> Reserve(const Json& request) {
+    TRY_VALUE(size, Unsigned<uint64_t>(request.at("size")));
+    TRY_VALUE(replaces, Unsigned<uint64_t>(request.value("replaces", Json(0U))));
+    Result<Reservation> reserved = saver_->Reserve(size, replaces);
+    if (FailedWith(reserved, ENOSPC)) {
+      return DirectReply{{{"refused", fmt::format("the RAM tier (ram={}) has no room for this save",
+                                                  FormatSize(engine_.settings().ram))}}};
+    }
+    TRY_VALUE(reservation, std::move(reserved));
+    if (reservation.number == 0) return DirectReply{{{"release", reservation.to_release}}};
+    DirectReply reply{{{"slot", reservation.number}, {"capacity", reservation.capacity}}};
+    reply.files.push_back(std::move(reservation.file));
+    return reply;
+  }
+
+  Result<DirectReply> MakeOffer(const Json& request) {
+    TRY_VALUE(slot, Unsigned<uint32_t>(request.at("slot")));
+    TRY_VALUE(crc, Unsigned<uint32_t>(request.at("crc32")));
+    TRY_VALUE(mode, Unsigned<uint32_t>(request.at("mode")));
+    TRY_VALUE(name, saver_->MakeOffer(slot, crc, mode));
+    return DirectReply{{{"name", name}}};
+  }
+
+  Result<DirectReply> Finish(const Json& request) {
+    TRY_VALUE(slot, Unsigned<uint32_t>(request.at("slot")));
+    TRY(saver_->Finish(slot));
+    return DirectReply{};
+  }
+
+  Result<DirectReply> Release(const Json& request) {
+    for (const Json& listed : request.at("slots")) {
+      TRY_VALUE(slot, Unsigned<uint32_t>(listed));
+      TRY(saver_->Release(slot));
+    }
+    return DirectReply{{{"release", saver_->Unwanted()}}};
+  }
+
+  Result<DirectReply> Borrow(const Json& request) {
+    TRY_VALUE(path, PathFromJson(request.at("path")));
+    TRY_VALUE(inode, Unsigned<uint64_t>(request.at("inode")));
+    Result<Loan> loan = engine_.Lend(path, inode);
+    if (!loan || loan->files.size() > Connection::kMostFiles) {
+      return DirectReply{{{"refused", "the file is not in the RAM tier"}}};
+    }
+    Json runs = Json::array();
+    for (const Loan::Run& run : loan->runs)
+      runs.push_back({run.offset, run.length, run.file, run.position});
+    borrowed_ = std::move(loan->bytes);
+    return DirectReply{{{"size", borrowed_.size()}, {"runs", runs}}, std::move(loan->files)};
+  }
+
+  Engine& engine_;
+  const std::unique_ptr<DirectSaver> saver_;
+  RamBytes borrowed_;
+};
+
+Status SendReply(Connection& connection, const Result<DirectReply>& reply) {
+  if (!reply)
+    return connection.Send({{"error", reply.error().Message()}, {"errno", reply.error().code}});
+  std::vector<int> files;
+  for (const Fd& file : reply->files) files.push_back(file.get());
+  return connection.Send(reply->message, files);
+}
+
+}  // namespace
+
+bool IsDirectRequest(const Json& request) {
+  const std::string command = request.value("command", "");
+  return command == "reserve" || command == "borrow";
+}
+
+void ServeDirectRequests(Engine& engine, Connection& connection, const Json& first) {
+  DirectClient client(engine);
+  for (Result<Json> request = first; request; request = connection.Receive(kLongestRequest)) {
+    if (!SendReply(connection, client.Answer(*request))) return;
+  }
+}
+
+}  // namespace tierfs

@@ -1,0 +1,65 @@
+// One client's direct saves. It reserves a slot, fills it, offers it, renames the offer over a path
+// through the mount, and finishes. Registering a slot with CUDA costs over ten copies, so the
+// client gets the same few again; no other client ever gets them.
+#pragma once
+
+#include "tiering/state.h"
+
+namespace tierfs {
+
+struct Reservation {
+  // Either a slot,
+  uint32_t number = 0;
+  uint64_t capacity = 0;
+  Fd file;
+  // or the slots that the client must unmap and Release() before it asks again.
+  std::vector<uint32_t> to_release;
+};
+
+// For one thread. Call it with no lock held.
+class DirectSaver {
+ public:
+  static constexpr size_t kMostReserved = 64;
+
+  explicit DirectSaver(State& state) : state_(state) {}
+  // What was not renamed leaves nothing.
+  ~DirectSaver();
+
+  // `replaces` is the st_ino of the file that the save is to replace, or 0. Fails with ENOSPC if
+  // RAM has no room.
+  Result<Reservation> Reserve(uint64_t size, uint64_t replaces);
+  // Returns the name to rename.
+  Result<std::string> MakeOffer(uint32_t number, uint32_t crc, uint32_t mode);
+  // Ends a reservation, renamed or not.
+  Status Finish(uint32_t number);
+
+  Status Release(uint32_t number);
+  // The spare slots that the client should release, because saving has ended or RAM is short.
+  std::vector<uint32_t> Unwanted();
+
+ private:
+  struct Lent {
+    std::shared_ptr<DirectSlot> slot;
+    Instant last_use;
+    std::optional<std::multiset<Instant>::iterator> reservation;
+    uint64_t size = 0;
+    std::string offered_as;
+
+    bool IsSpare() const { return !reservation && !slot->InUse(); }
+  };
+
+  Result<Lent*> FindReserved(uint32_t number);
+  Lent* Recycle(uint64_t size, uint64_t replaces, uint64_t largest);
+  Lent* BestSpare(uint64_t size, uint64_t largest);
+  bool DropCopiesIn(const DirectSlot& slot);
+  void DropFallback(Node& node);
+  Result<Lent*> Allocate(Lock& lock, uint64_t size);
+  Result<Reservation> Choose(Lock& lock, uint64_t size, uint64_t replaces, Lent*& chosen);
+  std::vector<uint32_t> Spares(const std::function<bool(const Lent&)>& among);
+  void End(Lent& lent);
+
+  State& state_;
+  std::map<uint32_t, Lent> lent_;
+};
+
+}  // namespace tierfs
