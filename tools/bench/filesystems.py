@@ -79,10 +79,10 @@ def _end_daemon(pidfd: int) -> None:
 
 @contextmanager
 def mount_tierfs(
-    programs: Path, folder: Path, launcher: Sequence[Word] = ()
+    programs: Path, folder: Path, launcher: Sequence[Word] = (), options: str = TIERFS_OPTIONS
 ) -> Iterator[TierfsMount]:
     """Mounts in place. On the way out, fails if the daemon reported trouble."""
-    seconds = timed(*launcher, programs / "mount.tierfs", folder, "-o", TIERFS_OPTIONS)
+    seconds = timed(*launcher, programs / "mount.tierfs", folder, "-o", options)
     pid = _status(programs, folder)["pid"]
     pidfd = os.pidfd_open(pid)
     try:

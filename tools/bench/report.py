@@ -55,7 +55,7 @@ class Report:
             for result in row.results:
                 figures = [_figure(result.figures.get(name)) for name in names]
                 work = f"{result.work} ({result.unit})"
-                table.append([row.name, work, *figures, *_judgement(result.checks)])
+                table.append([row.name, work, *figures, *judgement(result.checks)])
         return [f"| {' | '.join(cells)} |" for cells in table]
 
 
@@ -65,9 +65,13 @@ def _figure(value: float | None) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def _judgement(checks: Sequence[Check]) -> list[str]:
+def judgement(checks: Sequence[Check]) -> list[str]:
     return [
-        "; ".join(f"{c.ratio:.2f} × {c.against}" for c in checks if c.ratio is not None),
+        "; ".join(
+            f"{c.ratio:.{3 if 1 <= c.ratio < 1.1 else 2}f} × {c.against}"
+            for c in checks
+            if c.ratio is not None
+        ),
         "; ".join(check.target for check in checks),
         "; ".join(_VERDICTS[check.met] for check in checks),
     ]

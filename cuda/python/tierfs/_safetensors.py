@@ -102,7 +102,7 @@ def save_file(
 ) -> Future[None] | None:
     """Replaces `safetensors.torch.save_file`, and is otherwise like `save`.
 
-    It also takes tensors that are not contiguous, and tied ones, which it stores once for each name.
+    It also takes tensors that are not contiguous, and tied ones, which it stores for each name.
     """
     if not isinstance(tensors, Mapping):
         raise ValueError(f"tierfs: expected a dict of tensors, not {type(tensors)}")
@@ -168,7 +168,7 @@ def _read_header(file: Load) -> list[_Entry]:
 def load_file(
     filename: FilePath, device: str | int | torch.device = "cpu"
 ) -> dict[str, torch.Tensor]:
-    """Replaces `safetensors.torch.load_file`. The tensors are copies, which no later save changes."""
+    """Replaces `safetensors.torch.load_file`. The tensors are copies: no save changes them."""
     wanted = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
     target = wanted if is_readable(wanted) else torch.device("cpu")
     stream = torch.cuda.current_stream(target).cuda_stream if target.type == "cuda" else 0

@@ -1,0 +1,90 @@
+"""Measures tierfs.save and its peers against the GPU targets, on a mount of its own.
+
+It needs 30 GiB of RAM. A missed target shows in the table only.
+"""
+
+import argparse
+import json
+import sys
+import tempfile
+import warnings
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+
+import tierfs
+
+from ..filesystems import mount_tierfs
+from ..report import describe_machine, judgement
+from ..results import Result
+from ..scratch import new_folder, scratch_folder
+from .saving import blocked, large, load, medium
+from .timing import Places
+from .training import training
+
+ROWS = {"large": large, "medium": medium, "blocked": blocked, "training": training, "load": load}
+_OPTIONS = "flush=never,idle=never,ram=16G"
+
+
+def _table(results: dict[str, Result]) -> str:
+    lines = ["| Row | Work | Figures | Ratio | Target | Result |", "|---" * 6 + "|"]
+    for name, result in results.items():
+        figures = "; ".join(f"{side} {value:,.1f}" for side, value in result.figures.items())
+        cells = [name, f"{result.work} ({result.unit})", figures, *judgement(result.checks)]
+        lines.append(f"| {' | '.join(cells)} |")
+    lines += [
+        "",
+        f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {describe_machine([])}.",
+    ]
+    for name, result in results.items():
+        method = " ".join((ROWS[name].__doc__ or "").split())
+        lines.append(f"- `{name}`: {method} {result.note}".rstrip())
+    return "\n".join(lines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python3 -m tools.bench.gpu", description=__doc__)
+    add = parser.add_argument
+    add("rows", nargs="*", metavar="ROW", help=f"{', '.join(ROWS)} (default: all)")
+    add("--json", type=Path, metavar="FILE", help="also write the results, with every sample")
+    add(
+        "--bin",
+        type=Path,
+        default=Path(__file__).resolve().parents[3] / "build/bin",
+        metavar="DIR",
+        help="where mount.tierfs and tierfs are",
+    )
+    add(
+        "--scratch",
+        type=Path,
+        default=Path("/var/tmp"),
+        metavar="DIR",
+        help="a folder on a disk, with 10 GB free",
+    )
+    args = parser.parse_args()
+    if unknown := set(args.rows) - ROWS.keys():
+        parser.error(f"no row {min(unknown)!r}; choose from {', '.join(ROWS)}")
+    if not torch.cuda.is_available():
+        parser.error("PyTorch sees no GPU")
+    warnings.simplefilter("error", tierfs.SlowPathWarning)
+
+    results = {}
+    for name in args.rows or ROWS:
+        with (
+            scratch_folder(args.scratch) as root,
+            tempfile.TemporaryDirectory(dir="/dev/shm") as tmpfs,
+            mount_tierfs(args.bin.resolve(), new_folder(root, name), options=_OPTIONS) as mount,
+        ):
+            results[name] = ROWS[name](Places(mount.path, Path(tmpfs)))
+            tierfs.flush(mount.path)  # The daemon checks the CRCs.
+            tierfs.release()
+        torch.cuda.empty_cache()
+        print(f"{name}: {results[name].figures}", file=sys.stderr)
+    print(_table(results))
+    if args.json:
+        args.json.write_text(json.dumps({name: asdict(row) for name, row in results.items()}))
+
+
+if __name__ == "__main__":
+    main()
