@@ -1,3 +1,4 @@
+add_subdirectory(cuda)
 add_subdirectory(fs)
 add_subdirectory(tiering/crash)
 add_subdirectory(tiering/engine)
