@@ -15,7 +15,8 @@ BorrowedRamTier::BorrowedRamTier(std::string path, bool leave_copy)
   fs::rename(path_, aside_);
   if (!leave_copy) return;
   fs::create_directory(path_, aside_);
-  for (const char* name : {Journal::kFileName, RamFolder::kPoolName}) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(aside_)) {
+    const std::string name = entry.path().filename();
     const auto from = MakePosixFile(Must(OpenAt(AT_FDCWD, JoinPath(aside_, name), O_RDONLY)), name);
     const auto to = MakePosixFile(
         Must(OpenAt(AT_FDCWD, JoinPath(path_, name), O_WRONLY | O_CREAT, 0600)), name);

@@ -166,7 +166,8 @@ TEST(Model, AgreesOnADiskWithoutHardLinks) {
 TEST(Model, AgreesWhenLargeFilesSpill) {
   ForEachSeed(10, [](uint64_t seed) {
     SimDisk disk({.hard_links = seed % 4 != 0});
-    ModelRun(seed, disk, {.hard_links = seed % 4 != 0, .largest_file = 3 * kMiB}, 6 * kMiB)
+    ModelRun(seed, disk, {.hard_links = seed % 4 != 0, .largest_file = 3 * kMiB},
+             (seed % 2 == 0 ? 6 : 24) * kMiB)
         .Run(200);
   });
 }

@@ -51,6 +51,7 @@ void RandomOperations::Compare(const std::string& operation, const Status& ours,
 void RandomOperations::Step(TestMount& mount) {
   const std::string path = Path();
   const uint64_t kind = Below(20);
+  if (kind < 2) return SaveDirect(mount, path);
   if (kind < 5) return Save(mount, path);
   if (kind < 8) return mix_.edits ? Edit(mount, path) : Save(mount, path);
   if (kind < 10) return ChangeAttributes(mount, path);
@@ -62,6 +63,17 @@ void RandomOperations::Save(TestMount& mount, const std::string& path) {
   const std::string bytes = Bytes();
   Compare(fmt::format("save {} {}", path, bytes.size()), mount.Save(path, bytes),
           WithPlainFile(Plain(path), O_WRONLY | O_CREAT | O_TRUNC,
+                        [&](int fd) { return write(fd, bytes.data(), bytes.size()); }));
+}
+
+void RandomOperations::SaveDirect(TestMount& mount, const std::string& path) {
+  if (!IsFileOrAbsent(path)) return;
+  const std::string bytes = Bytes();
+  const Result<uint32_t> slot = mount.Reserve(path, bytes);
+  if (FailedWith(slot, ENOSPC)) return Save(mount, path);
+  unlink(Plain(path).c_str());  // A rename makes a new file, whatever links the old one has.
+  Compare(fmt::format("direct {} {}", path, bytes.size()), mount.Commit(Must(slot), path, bytes),
+          WithPlainFile(Plain(path), O_WRONLY | O_CREAT | O_EXCL,
                         [&](int fd) { return write(fd, bytes.data(), bytes.size()); }));
 }
 

@@ -34,6 +34,7 @@ class RandomOperations {
   bool IsFileOrAbsent(const std::string& path) const;
   void Compare(const std::string& operation, const Status& ours, int theirs);
   void Save(TestMount& mount, const std::string& path);
+  void SaveDirect(TestMount& mount, const std::string& path);
   void Edit(TestMount& mount, const std::string& path);
   void ChangeName(TestMount& mount, const std::string& path);
   void ChangeAttributes(TestMount& mount, const std::string& path);

@@ -1,10 +1,14 @@
 add_executable(engine_test
   concurrency_test.cc
   cut_test.cc
+  direct_test.cc
+  edits_test.cc
   hazard_test.cc
+  open_files_test.cc
   policy_test.cc
   ram_test.cc
   recovery_test.cc
+  versions_test.cc
   ../formats/samples.cc)
 target_link_libraries(engine_test PRIVATE tierfs_test_support GTest::gtest_main)
 add_test(NAME engine_test COMMAND engine_test)

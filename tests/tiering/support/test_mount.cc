@@ -1,6 +1,7 @@
 #include "tests/tiering/support/test_mount.h"
 
 #include <fmt/core.h>
+#include <libdeflate.h>
 
 #include <filesystem>
 
@@ -156,6 +157,36 @@ Status TestMount::Save(const std::string& path, std::string_view bytes) {
   Status written = Write(handle, 0, bytes);
   TRY(Close(handle));
   return written;
+}
+
+Result<uint32_t> TestMount::Reserve(const std::string& path, std::string_view bytes) {
+  const uint64_t replaces = GetStat(path).value_or(Stat{}).st_ino;
+  for (;;) {
+    TRY_VALUE(reservation, saver_->Reserve(bytes.size(), replaces));
+    for (const uint32_t slot : reservation.to_release) TRY(saver_->Release(slot));
+    if (reservation.number == 0) continue;
+    TRY(WriteAt(reservation.file.get(), 0, bytes));
+    return reservation.number;
+  }
+}
+
+Status TestMount::Commit(uint32_t slot, const std::string& path, std::string_view bytes) {
+  const auto rename = [&]() -> Status {
+    const uint32_t crc = libdeflate_crc32(0, bytes.data(), bytes.size());
+    TRY_VALUE(name, saver_->MakeOffer(slot, crc, 0644));
+    Walker walker(*this);
+    TRY_VALUE(folder, walker.Parent(path));
+    TRY(walker.Keep(engine_->names().Lookup(folder, name, Me())));
+    return engine_->names().Rename(folder, name, folder, NameOf(path), 0);
+  };
+  Status renamed = rename();
+  TRY(saver_->Finish(slot));
+  return renamed;
+}
+
+Status TestMount::SaveDirect(const std::string& path, std::string_view bytes) {
+  TRY_VALUE(slot, Reserve(path, bytes));
+  return Commit(slot, path, bytes);
 }
 
 Status TestMount::Append(const std::string& path, std::string_view bytes) {

@@ -58,6 +58,13 @@ class TestMount {
   Status Close(Handle* handle);  // FLUSH and RELEASE.
 
   Status Save(const std::string& path, std::string_view bytes);
+  // As libtierfs, with one client for the whole mount. Reserve() fills the slot; Commit() gives the
+  // CRC of `bytes`, whatever the slot holds. Not for several threads.
+  DirectSaver& saver() { return *saver_; }
+  void RestartClient() { saver_ = engine_->NewDirectSaver(); }
+  Result<uint32_t> Reserve(const std::string& path, std::string_view bytes);
+  Status Commit(uint32_t slot, const std::string& path, std::string_view bytes);
+  Status SaveDirect(const std::string& path, std::string_view bytes);
   Status Append(const std::string& path, std::string_view bytes);
   Result<std::string> Read(const std::string& path);
   Result<Stat> GetStat(const std::string& path);
@@ -80,9 +87,11 @@ class TestMount {
  private:
   class Walker;
 
-  explicit TestMount(std::unique_ptr<Engine> engine) : engine_(std::move(engine)) {}
+  explicit TestMount(std::unique_ptr<Engine> engine)
+      : engine_(std::move(engine)), saver_(engine_->NewDirectSaver()) {}
 
   std::unique_ptr<Engine> engine_;
+  std::unique_ptr<DirectSaver> saver_;
   std::mutex mutex_;  // Guards handles_.
   std::map<Handle*, NodeId> handles_;
 };
