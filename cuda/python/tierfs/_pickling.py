@@ -4,8 +4,7 @@ import copyreg
 import functools
 import io
 import pickle
-from collections import OrderedDict
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import torch
@@ -29,24 +28,27 @@ class _StorageId(NamedTuple):
     fields: tuple[Any, ...]
 
 
-_STORAGES = (_StorageId, torch.storage.TypedStorage, torch.UntypedStorage)
+# The pickler asks about a dozen of these for each tensor.
+_NO_STORAGES = frozenset({str, int, bool, tuple, type, type(None), FunctionType, torch.Tensor})
 
 
-class _Storages:
+class Storages:
     """Numbers the storages as it meets them."""
 
     def __init__(self) -> None:
-        self.found: list[torch.UntypedStorage] = []
+        self.found: list[torch.UntypedStorage] = []  # The pickle calls them "0", "1" and so on.
         self._known: dict[int, tuple[str, torch.dtype]] = {}
-        self._locations: dict[torch.device, str] = {}
+        self.locations: dict[torch.device, str] = {}
 
     def persistent_id(self, value: object) -> tuple[Any, ...] | None:
-        if not isinstance(value, _STORAGES):
+        if type(value) in _NO_STORAGES:
             return None
         if isinstance(value, _StorageId):
             return value.fields
         if isinstance(value, torch.UntypedStorage):
             return self._identify(value, torch.UntypedStorage, torch.uint8)
+        if not isinstance(value, torch.storage.TypedStorage):
+            return None
         kind = getattr(torch, value._pickle_storage_type())
         return self._identify(value._untyped_storage, kind, value.dtype)
 
@@ -61,9 +63,9 @@ class _Storages:
         elif first_dtype != dtype and size > 0:
             # torch.load gives a storage one type, however many tensors view it.
             raise RuntimeError("tierfs: cannot save tensors that view one storage as two types")
-        if device not in self._locations:
-            self._locations[device] = torch.serialization.location_tag(storage)
-        return ("storage", kind, key, self._locations[device], size // dtype.itemsize)
+        if device not in self.locations:
+            self.locations[device] = torch.serialization.location_tag(storage)
+        return ("storage", kind, key, self.locations[device], size // dtype.itemsize)
 
     def reduce_tensor(self, tensor: torch.Tensor, protocol: int) -> Any:
         """What the tensor would say itself, which takes it about as long as copying 1 MiB."""
@@ -80,19 +82,12 @@ class _Storages:
             return tensor.__reduce_ex__(protocol)
         storage = _StorageId(self._identify(tensor.untyped_storage(), kind, tensor.dtype))
         geometry = (tensor.storage_offset(), tuple(tensor.shape), tensor.stride())
-        return torch._utils._rebuild_tensor_v2, (
-            storage,
-            *geometry,
-            tensor.requires_grad,
-            OrderedDict(),
-        )
+        hooks = None
+        return torch._utils._rebuild_tensor_v2, (storage, *geometry, tensor.requires_grad, hooks)
 
 
-def pickle_state(
-    obj: object, module: ModuleType, protocol: int
-) -> tuple[bytes, list[torch.UntypedStorage]]:
-    """Returns the pickle, and the storages that it calls "0", "1" and so on."""
-    storages = _Storages()
+def pickle_state(obj: object, module: ModuleType, protocol: int) -> tuple[bytes, Storages]:
+    storages = Storages()
     out = io.BytesIO()
     pickler = module.Pickler(out, protocol=protocol)
     pickler.persistent_id = storages.persistent_id
@@ -100,4 +95,4 @@ def pickle_state(
         quick = {torch.Tensor: functools.partial(storages.reduce_tensor, protocol=protocol)}
         pickler.dispatch_table = copyreg.dispatch_table | quick
     pickler.dump(obj)
-    return out.getvalue(), storages.found
+    return out.getvalue(), storages

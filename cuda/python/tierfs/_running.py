@@ -54,13 +54,14 @@ def _lend_snapshot(save: Save, gpu: int) -> torch.Tensor | None:
     and frees the block before it would raise an out-of-memory error.
     """
     size = save.snapshot_size(gpu)
-    stream = _side_stream(gpu)
-    if size == 0 or not _has_room(gpu, size, stream):
-        return None
     try:
+        stream = _side_stream(gpu)
+        if size == 0 or not _has_room(gpu, size, stream):
+            return None
         with torch.cuda.stream(stream):
             memory = torch.empty(size, dtype=torch.uint8, device=torch.device("cuda", gpu))
-    except torch.cuda.OutOfMemoryError:
+    except RuntimeError:
+        # It is out of memory after all, or the GPU has failed, which the save will report.
         return None
     save.set_snapshot(gpu, memory.data_ptr(), size, stream.cuda_stream)
     return memory

@@ -61,8 +61,10 @@ def save(
         done.set_result(None)
         return done if non_blocking else None
 
-    pickled, found = pickle_state(obj, pickle_module, pickle_protocol)
-    storages = [storage if is_readable(storage.device) else storage.cpu() for storage in found]
+    pickled, named = pickle_state(obj, pickle_module, pickle_protocol)
+    storages, devices = named.found, list(filter(is_readable, named.locations))
+    if len(devices) < len(named.locations):
+        storages = [each if is_readable(each.device) else each.cpu() for each in storages]
     # `.format_version` is left out: it would promise the very layout of PyTorch's own writer.
     records = {b"data.pkl": pickled, b"byteorder": sys.byteorder.encode(), b"version": b"3\n"}
 
@@ -72,4 +74,4 @@ def save(
         for key, storage in enumerate(storages):
             archive.add(b"archive/data/%d" % key, storage.data_ptr(), storage.nbytes())
 
-    return run(f, Format.ZIP, fill, {storage.device for storage in storages}, non_blocking)
+    return run(f, Format.ZIP, fill, devices, non_blocking)

@@ -13,11 +13,11 @@ import tierfs
 
 from ..commands import BenchError
 from ..results import Result, medians, under
-from .timing import Places, take_turns
+from .timing import Places, milliseconds, take_turns
 
 _LAYERS, _WIDTH, _HEADS, _CONTEXT, _WORDS = 12, 768, 12, 1024, 50304
-_BATCH = 24
-_STEPS, _SAVE_EVERY = 50, 10
+_BATCH = 28  # A step then takes about 100 ms on an H100.
+_STEPS, _SAVE_EVERY = 100, 10
 
 
 class _Gpt(nn.Module):
@@ -104,14 +104,15 @@ def _check_resuming(trainer: _Trainer, path: Path) -> float:
 
 
 def training(places: Places) -> Result:
-    """GPT-2 small's shape with AdamW, in bfloat16 autocast, on 24 sequences of random tokens. Every
+    """GPT-2 small's shape with AdamW, in bfloat16 autocast, on 28 sequences of random tokens. Every
     step reads its loss, so the CPU never runs ahead to hide a save's cost. Model and optimizer are
     saved every 10 steps, without blocking."""
     trainer, path = _Trainer(), places.mount / "checkpoint.pt"
-    trainer.run(None)
-    first = trainer.run(path)
+    for _ in range(_SAVE_EVERY):
+        trainer.step()
+    first = [milliseconds(lambda: trainer.save(path).result()) for _ in range(2)]
     samples = take_turns(
-        {"tierfs": lambda: trainer.run(path), "no saving": lambda: trainer.run(None)}, 3, {}
+        {"tierfs": lambda: trainer.run(path), "no saving": lambda: trainer.run(None)}, 2, {}
     )
     loss = _check_resuming(trainer, path)
     figures = medians(samples)
@@ -119,7 +120,7 @@ def training(places: Places) -> Result:
     gigabytes = path.stat().st_size / 1e9
     note = (
         f"A step takes {plain / _STEPS:.0f} ms, and the file has {gigabytes:.2f} GB. "
-        f"The first saves, which pin two slots, cost {first - figures['tierfs']:,.0f} ms more. "
+        f"The first two saves, before the run, took {first[0]:,.0f} and {first[1]:,.0f} ms. "
         f"Resuming gives the same next loss, {loss:.6f}."
     )
     check = under(1.02, figures, plain, "no saving")
