@@ -63,7 +63,9 @@ set_up_testing() {
   local venv=$ROOT/.venv
   # The system's Python, because the pins may have no wheels for whichever comes first in PATH.
   [[ -x $venv/bin/pip ]] || /usr/bin/python3 -m venv "$venv"
-  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "${PYTHON_PACKAGES[@]}"
+  # Most of PyTorch's modules are never imported, so compiling them all would be wasted.
+  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile \
+    "${PYTHON_PACKAGES[@]}"
   PATH=$venv/bin:$PATH
 }
 
