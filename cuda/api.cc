@@ -86,11 +86,11 @@ Status Start(tierfs_save& save) {
 const char* tierfs_error(void) { return last_error.c_str(); }
 
 int tierfs_save_create(const char* path, tierfs_format format, tierfs_save** save) {
+  if (save != nullptr) *save = nullptr;
   return Report("save", path, [&]() -> Status {
     static constexpr std::array kKinds = {&direct::kRawFile, &direct::kSafetensorsFile,
                                           &direct::kZipFile};
     TRY(NotNull({save}));
-    *save = nullptr;
     if (static_cast<size_t>(format) >= kKinds.size())
       return direct::Invalid("the format is unknown");
     *save = new tierfs_save{path, direct::SavePlan(*kKinds[format])};
@@ -169,9 +169,9 @@ void tierfs_save_free(tierfs_save* save) {
 }
 
 int tierfs_load_open(const char* path, tierfs_load** load) {
+  if (load != nullptr) *load = nullptr;
   return Report("load", path, [&]() -> Status {
     TRY(NotNull({load}));
-    *load = nullptr;
     TRY_VALUE(reader, direct::Reader::Open(path));
     *load = new tierfs_load{path, std::move(reader)};
     return {};

@@ -5,7 +5,7 @@
 namespace tierfs::direct {
 namespace {
 
-constexpr uint64_t kBounceSize = 8 << 20;
+constexpr uint64_t kBounceSize = 2 << 20;
 
 }  // namespace
 
@@ -82,38 +82,47 @@ Status SaveRun::CommitSlot() {
   return {};
 }
 
-// No daemon checks such a file, so what arrives is held against the kernel's CRC here.
-Status SaveRun::WriteFromGpu(const PlainFile& file, Buffer& buffer, std::span<char> bounce) {
-  Transfer& transfer = transfers_.at(buffer.memory.device);
+// Returns the CRC of what was written.
+Result<uint32_t> SaveRun::WriteBuffer(const PlainFile& file, const Buffer& buffer,
+                                      std::span<char> bounce) {
   uint32_t sum = 0;
   for (uint64_t at = 0; at < buffer.size; at += bounce.size()) {
     const std::span<char> part = bounce.first(std::min(bounce.size(), buffer.size - at));
-    TRY(transfer.Fetch(buffer.data + at, part));
+    if (buffer.OnGpu()) {
+      TRY(transfers_.at(buffer.memory.device).Fetch(buffer.data + at, part));
+    } else {
+      std::memcpy(part.data(), buffer.data + at, part.size());
+    }
     sum = Crc32(sum, part);
     TRY(file.Write(buffer.offset + at, part));
   }
-  if (buffer.crc.value_or(sum) != sum) {
-    return transfer.gpu().Blame(
-        "the copy of a buffer does not match its checksum. Either it was changed during the save, "
-        "or the GPU or its bus is faulty");
-  }
-  buffer.crc = sum;
-  return {};
+  return sum;
 }
 
 Status SaveRun::WritePlainly() {
   PlainFile file(target_);
   TRY(file.Create());
   TRY(StartTransfers(nullptr));
-  for (auto& [device, transfer] : transfers_) TRY(transfer.Finish());
-  SumTheRest([](const Buffer& buffer) -> std::optional<HostJob> {
-    if (buffer.OnGpu()) return std::nullopt;
-    return HostJob{{buffer.data, buffer.size}};
-  });
-  std::vector<char> bounce(transfers_.empty() ? 0 : kBounceSize);
-  for (Buffer& buffer : plan_.buffers()) {
-    TRY(buffer.OnGpu() ? WriteFromGpu(file, buffer, bounce)
-                       : file.Write(buffer.offset, {buffer.data, buffer.size}));
+  std::vector<char> bounce(std::min(plan_.size(), kBounceSize));
+  std::vector<uint32_t> written;
+  for (const Buffer& buffer : plan_.buffers()) {
+    TRY_VALUE(sum, WriteBuffer(file, buffer, bounce));
+    written.push_back(sum);
+  }
+  // No daemon checks such a file, so what has arrived is held against the kernel's CRCs here.
+  for (auto& [device, transfer] : transfers_) {
+    TRY(transfer.StartSums());
+    TRY(transfer.Finish());
+  }
+  for (size_t i = 0; i < written.size(); ++i) {
+    Buffer& buffer = plan_.buffers()[i];
+    if (std::exchange(buffer.crc, written[i]).value_or(written[i]) == written[i]) continue;
+    return transfers_.at(buffer.memory.device)
+        .gpu()
+        .Blame(
+            "the copy of a buffer does not match its checksum. Either it was changed during the "
+            "save, "
+            "or the GPU or its bus is faulty");
   }
   TRY(plan_.WriteGlue(
       [&](uint64_t offset, std::span<const char> glue) { return file.Write(offset, glue); }));

@@ -27,7 +27,7 @@ class SaveRun {
   Status FillSlot(std::string& warning);
   Status CommitSlot();
   Status WritePlainly();
-  Status WriteFromGpu(const PlainFile& file, Buffer& buffer, std::span<char> bounce);
+  Result<uint32_t> WriteBuffer(const PlainFile& file, const Buffer& buffer, std::span<char> bounce);
   void SumTheRest(const std::function<std::optional<HostJob>(const Buffer&)>& job_for);
 
   SavePlan& plan_;

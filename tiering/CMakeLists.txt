@@ -22,7 +22,6 @@ add_library(tierfs_tiering STATIC
   engine.cc
   history.cc
   flush/apply.cc
-  flush/checksums.cc
   flush/cut.cc
   flush/flusher.cc
   flush/intent.cc
@@ -50,6 +49,7 @@ add_library(tierfs_tiering STATIC
   recovery/recovery.cc
   recovery/workspace.cc
   state.cc
+  tree/checksums.cc
   tree/loader.cc
   tree/node.cc
   tree/tree.cc

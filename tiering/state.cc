@@ -75,6 +75,15 @@ void State::NoteEditOnDisk(const Node& node) {
   if (!too_many_edited) edited_on_disk.insert(node.id);
 }
 
+void State::JournalDirectSaves() {
+  std::erase_if(orphaned, [&](const auto& removed) {
+    const Node* node = tree.Find(removed.first);
+    return node == nullptr || !node->OnDisk();
+  });
+  journal.RecordDirectSave(!reservations.empty() || !orphaned.empty());
+  journal.Commit();
+}
+
 void State::ReportError(std::string message) {
   LogError(message);
   Remember(errors, std::move(message));
@@ -92,7 +101,7 @@ bool State::DropExpendable() {
     if (node != nullptr && !node->version_dirty) node->version.reset();
   }
   unlinked.clear();
-  return direct_slots.Sweep() || any;
+  return any;
 }
 
 // With fs.protected_hardlinks, the default, a user may not link to the files of others.

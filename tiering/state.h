@@ -66,6 +66,8 @@ struct State {
   void NoteShortage();
   // Says that the disk has bytes or names of this node that the next flush must sync.
   void NoteEditOnDisk(const Node& node);
+  // Call it when `reservations` or `orphaned` has changed, and after a flush.
+  void JournalDirectSaves();
   // Logs a message, and keeps it for `status`.
   void ReportError(std::string message);
   void ReportWarning(std::string message);
@@ -101,6 +103,8 @@ struct State {
   std::map<std::string, Offer, std::less<>> offers;
   std::multiset<Instant> reservations;  // When each direct save that is under way began.
   std::set<NodeId> with_fallback;       // Of direct saves. Some may be gone, or have none any more.
+  // Removed files whose successor may have been a direct save that was lost at that time.
+  std::map<NodeId, Instant> orphaned;
   Instant short_of_ram_until;
   std::unordered_set<NodeId> edited_on_disk;
   bool too_many_edited = false;  // To list, so the next flush syncs the whole disk.

@@ -24,6 +24,7 @@ using Module = CUmod_st*;
 using Stream = CUstream_st*;
 
 constexpr Code kSuccess = 0;
+constexpr Code kOutOfMemory = 2;
 constexpr Code kNotInitialized = 3;
 constexpr Code kStubLibrary = 34;
 constexpr Code kNoDevice = 100;

@@ -102,16 +102,14 @@ Gpu::Visit::~Visit() {
 
 cu::Function Gpu::Kernel() {
   const std::lock_guard lock(mutex_);
-  if (!kernel_) {
-    cu::Module module = nullptr;
-    cu::Function function = nullptr;
-    const bool fits =
-        KernelImage() != nullptr &&
-        driver_.cuModuleLoadData(&module, KernelImage()) == cu::kSuccess &&
-        driver_.cuModuleGetFunction(&function, module, "tierfs_crc32") == cu::kSuccess;
-    kernel_ = fits ? function : nullptr;
-  }
-  return *kernel_;
+  if (kernel_ || KernelImage() == nullptr) return kernel_.value_or(nullptr);
+  cu::Function function = nullptr;
+  cu::Code code =
+      module_ != nullptr ? cu::kSuccess : driver_.cuModuleLoadData(&module_, KernelImage());
+  if (code == cu::kSuccess) code = driver_.cuModuleGetFunction(&function, module_, "tierfs_crc32");
+  // A card that is full now may have room at the next save.
+  if (code != cu::kOutOfMemory) kernel_ = code == cu::kSuccess ? function : nullptr;
+  return kernel_.value_or(nullptr);
 }
 
 Result<std::unique_ptr<Workbench>> Gpu::TakeWorkbench() {

@@ -96,6 +96,7 @@ class Gpu {
   cu::Context context_ = nullptr;
 
   std::mutex mutex_;  // Guards all below.
+  cu::Module module_ = nullptr;
   std::optional<cu::Function> kernel_;
   std::vector<std::unique_ptr<Workbench>> idle_benches_;
 };

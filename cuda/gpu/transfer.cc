@@ -46,38 +46,47 @@ Transfer::~Transfer() {
 }
 
 Status Transfer::Start(char* file) {
-  return gpu_.Within([&]() -> Status {
+  Status prepared = gpu_.Within([&]() -> Status {
     cu::Code capturing = 0;
     TRY(TIERFS_CU(gpu_, cuStreamIsCapturing, options_.stream, &capturing));
     if (capturing != 0) return gpu_.Blame("a save cannot be captured in a CUDA graph");
     TRY_VALUE(bench, gpu_.TakeWorkbench());
     bench_ = std::move(bench);
-    Status enqueued = Enqueue(file);
-    if (!enqueued) {
-      // No event marks the end of what did get into the streams.
-      for (const cu::Stream stream : {options_.stream, options_.side_stream, bench_->crc_stream}) {
-        gpu_.driver().cuStreamSynchronize(stream);
-      }
-      bench_.reset();
+    return {};
+  });
+  return prepared ? Enqueuing([&] { return Enqueue(file); }) : prepared;
+}
+
+Status Transfer::StartSums() {
+  return Enqueuing([&] { return Sum(); });
+}
+
+Status Transfer::Enqueuing(const std::function<Status()>& work) {
+  return gpu_.Within([&] {
+    Status enqueued = work();
+    if (enqueued) return enqueued;
+    // No event marks the end of what did get into the streams.
+    for (const cu::Stream stream : {options_.stream, options_.side_stream, bench_->crc_stream}) {
+      gpu_.driver().cuStreamSynchronize(stream);
     }
+    bench_.reset();
     return enqueued;
   });
 }
 
 Status Transfer::Enqueue(char* file) {
   TRY(TIERFS_CU(gpu_, cuEventRecord, bench_->ready, options_.stream));
+  if (file == nullptr) return TIERFS_CU(gpu_, cuEventRecord, bench_->copied, options_.stream);
   const uint64_t needed = SnapshotSize(buffers_, device_);
-  const bool snapshots = file != nullptr && needed > 0 && options_.snapshot != nullptr &&
-                         options_.snapshot_size >= needed;
-  // The copies go first: they refuse a bad range, where the kernel would bring the context down.
+  const bool snapshots =
+      needed > 0 && options_.snapshot != nullptr && options_.snapshot_size >= needed;
   TRY(snapshots ? CopyThroughSnapshot(file) : CopyInStream(file));
-  if (needed > 0 && gpu_.Kernel() != nullptr) TRY(Sum());
-  return {};
+  return Sum();
 }
 
 Status Transfer::CopyInStream(char* file) {
   for (const Buffer& buffer : buffers_) {
-    if (file == nullptr || !buffer.IsOn(device_)) continue;
+    if (!buffer.IsOn(device_)) continue;
     TRY(TIERFS_CU(gpu_, cuMemcpyDtoHAsync_v2, file + buffer.offset, cu::AddressOf(buffer.data),
                   buffer.size, options_.stream));
   }
@@ -106,10 +115,13 @@ Status Transfer::CopyThroughSnapshot(char* file) {
   return TIERFS_CU(gpu_, cuEventRecord, bench_->copied, side);
 }
 
-// Of the buffers themselves, so that a fault in the snapshot shows too.
+// Of the buffers themselves, so that a fault in the snapshot shows too. It comes after the
+// copies, which refuse a bad range where the kernel would bring the context down.
 Status Transfer::Sum() {
   size_t count = 0;
   for (const Buffer& buffer : buffers_) count += buffer.IsOn(device_) ? TilesIn(buffer.size) : 0;
+  const cu::Function kernel = count > 0 ? gpu_.Kernel() : nullptr;
+  if (kernel == nullptr) return {};
   TRY_VALUE(tiles, bench_->Tiles(count));
   crc::Tile* next = tiles.data();
   for (const Buffer& buffer : buffers_) {
@@ -122,7 +134,7 @@ Status Transfer::Sum() {
   void* parameter = &table;
   const cu::Stream stream = bench_->crc_stream;
   TRY(TIERFS_CU(gpu_, cuStreamWaitEvent, stream, bench_->ready, 0));
-  TRY(TIERFS_CU(gpu_, cuLaunchKernel, gpu_.Kernel(), count, 1, 1, crc::kThreads, 1, 1, 0, stream,
+  TRY(TIERFS_CU(gpu_, cuLaunchKernel, kernel, count, 1, 1, crc::kThreads, 1, 1, 0, stream,
                 &parameter, nullptr));
   TRY(TIERFS_CU(gpu_, cuEventRecord, bench_->summed, stream));
   tiles_ = tiles;

@@ -1,6 +1,8 @@
 // One GPU's part of a save: the copies, the snapshot and the checksums, in step with a stream.
 #pragma once
 
+#include <functional>
+
 #include "cuda/formats/layout.h"
 #include "cuda/gpu/gpu.h"
 
@@ -26,9 +28,10 @@ class Transfer {
   Transfer(const Transfer&) = delete;
   Transfer& operator=(const Transfer&) = delete;
 
-  // Puts all the work into the streams. With a null `file`, that is only the checksums. It may
-  // write over the bytes between two of its buffers.
+  // Puts all the work into the streams. It may write over the bytes between two of its buffers.
+  // With a null `file`, the caller is to Fetch() every buffer, and then to call StartSums().
   Status Start(char* file);
+  Status StartSums();
   // Waits for the work that was in the caller's stream before.
   Status AwaitEarlierWork();
   // Waits for all, on any thread. It sets each buffer's CRC, unless there is no kernel.
@@ -39,6 +42,7 @@ class Transfer {
   const Gpu& gpu() const { return gpu_; }
 
  private:
+  Status Enqueuing(const std::function<Status()>& work);
   Status Enqueue(char* file);
   Status CopyInStream(char* file);
   Status CopyThroughSnapshot(char* file);

@@ -47,6 +47,7 @@ TIERFS_DRIVER_FUNCTIONS(TIERFS_COMPARE)
 
 static_assert(kSuccess == CUDA_SUCCESS);
 static_assert(kNotInitialized == CUDA_ERROR_NOT_INITIALIZED);
+static_assert(kOutOfMemory == CUDA_ERROR_OUT_OF_MEMORY);
 static_assert(kStubLibrary == CUDA_ERROR_STUB_LIBRARY);
 static_assert(kNoDevice == CUDA_ERROR_NO_DEVICE);
 static_assert(kAttributeMemoryType == CU_POINTER_ATTRIBUTE_MEMORY_TYPE);

@@ -168,6 +168,7 @@ Result<Reservation> DirectSaver::Reserve(uint64_t size, uint64_t replaces) {
   // The save counts against the quiet from now on: allocating its slot may take seconds.
   state_.NoteSave();
   const auto began = state_.reservations.insert(state_.clock.Now());
+  state_.JournalDirectSaves();
   Lent* chosen = nullptr;
   Result<Reservation> reservation = Choose(lock, size, replaces, chosen);
   if (chosen != nullptr) {
@@ -180,6 +181,7 @@ Result<Reservation> DirectSaver::Reserve(uint64_t size, uint64_t replaces) {
   }
   if (!reservation || reservation->number == 0) {
     state_.reservations.erase(began);
+    state_.JournalDirectSaves();
     state_.NoteSave();
     return reservation;
   }
@@ -212,9 +214,16 @@ Result<std::string> DirectSaver::MakeOffer(uint32_t number, uint32_t crc, uint32
 
 void DirectSaver::End(Lent& lent) {
   if (!lent.reservation) return;
-  state_.offers.erase(std::exchange(lent.offered_as, ""));
+  const std::string offered_as = std::exchange(lent.offered_as, "");
+  if (offered_as.empty() || state_.offers.erase(offered_as) > 0) {
+    for (const Node* node : state_.journal.Tracked()) {
+      if (node->IsFile() && node->OnDisk() && !node->HasName())
+        state_.orphaned[node->id] = state_.clock.Now();
+    }
+  }
   state_.NoteSave();
   state_.reservations.erase(*std::exchange(lent.reservation, std::nullopt));
+  state_.JournalDirectSaves();
   lent.last_use = state_.clock.Now();
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "tiering/flush/policy.h"
 #include "tiering/tree/vetting.h"
 
 namespace tierfs {
@@ -82,7 +83,7 @@ class Chooser {
       if (rules_.removals_only) {
         if (entry->now != nullptr || entry->on_disk->HasName()) Defer(*entry);
       } else if (rules_.left_out.contains(entry->now)) {
-        Leave(*entry, "it is still being written");
+        Leave(*entry, rules_.left_out.at(entry->now));
       } else if (entry->now != nullptr && !IsReady(*entry->now, rules_.ignore_holds)) {
         Defer(*entry);
         if (entry->now->draft() == nullptr || !HasLogName(*entry->now)) DeferReplacedFolder(*entry);
@@ -112,7 +113,7 @@ class Chooser {
       if (entry->now != nullptr || !entry->folder->HasName()) continue;
       const bool renamed = entry->on_disk->HasName();
       const uint64_t bytes = added[entry->folder];
-      const bool overdue = entry->has_waited && !rules_.is_last;
+      const bool overdue = entry->has_waited && !rules_.is_last && !rules_.holding_firmly;
       if (overdue && bytes > 0 && 2 * bytes >= Weight(*entry, &Entry::on_disk)) continue;
       entry->has_waited = true;
       Leave(*entry, renamed ? "its old name stays until the open saves are finished"
@@ -169,15 +170,20 @@ class Chooser {
   }
 
   // A trainer that removes its last checkpoint and dies in writing the next leaves a fragment under
-  // a new name. Files that end alike stand for one another.
+  // a new name, or with a direct save nothing at all. Files that end alike stand for one another.
   void SpareWhatFragmentsReplace() {
     const auto ending = [](const Entry& entry) {
       return entry.name->substr(std::min(entry.name->size(), entry.name->rfind('.')));
     };
     std::map<std::string, bool> any_complete;
+    std::map<std::string, Instant> last_saved;
     for (const CutNode& taken : cut_.nodes) {
       if (!taken.version || taken.version->as_is || taken.version->edited) continue;
       const Verdict verdict = FindingOf(*taken.version, PromisedFormat(*taken.node)).verdict;
+      if (verdict != Verdict::kFragment) {
+        Instant& last = last_saved[ending(taken.node->names.front())];
+        last = std::max(last, taken.version->finished_at);
+      }
       if (verdict == Verdict::kUnknown) continue;
       bool& complete = any_complete[ending(taken.node->names.front())];
       complete = complete || verdict == Verdict::kComplete;
@@ -187,6 +193,10 @@ class Chooser {
       if (node != nullptr || !old->IsFile() || old->HasName()) continue;
       const auto found = any_complete.find(ending(*entry));
       if (found != any_complete.end() && !found->second) cut_.spared.insert(old);
+      const auto lost = rules_.orphaned.find(old->id);
+      if (lost != rules_.orphaned.end() && last_saved[ending(*entry)] < lost->second + kQuiet) {
+        cut_.spared.insert(old);
+      }
     }
   }
 

@@ -2,6 +2,7 @@
 // left with a consistent tree.
 #pragma once
 
+#include <unordered_map>
 #include <unordered_set>
 
 #include "tiering/tree/node.h"
@@ -15,7 +16,9 @@ struct CutRules {
   bool ignore_holds = false;                 // Of files on disk; versions have `as_is`.
   bool is_last = false;  // No later cut will make up for a removal that went too early.
   bool removals_only = false;
-  std::unordered_set<const Node*> left_out;  // New folders that are still being written.
+  bool holding_firmly = false;  // No amount of other new bytes lets them go.
+  std::unordered_map<const Node*, const char*> left_out;  // New folders and files, and why.
+  std::map<NodeId, Instant> orphaned;                     // As State's.
   // If set, the cut has only these nodes and their names. None of those may displace or move.
   std::optional<std::unordered_set<const Node*>> only;
   std::function<bool(const Node&)> can_link;

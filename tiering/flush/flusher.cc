@@ -7,7 +7,7 @@
 #include "tiering/base/log.h"
 #include "tiering/disk/disk_util.h"
 #include "tiering/disk/layout.h"
-#include "tiering/flush/checksums.h"
+#include "tiering/tree/checksums.h"
 #include "tiering/tree/vetting.h"
 
 namespace tierfs {
@@ -17,6 +17,23 @@ namespace {
 constexpr int kMostRefusals = 10;
 // A cut is taken again without what was corrupt: a version, then perhaps its fallback.
 constexpr int kMostCuts = 4;
+
+constexpr int kCorrupt = ENOTRECOVERABLE;  // No call on a file gives this errno.
+
+// Fails with kCorrupt if any direct save in the cut is, and the next cut then leaves those out.
+Status CheckCrcs(State& state, Lock& lock, const Cut& cut) {
+  // The names are those at the cut: a later save may take them away.
+  std::vector<std::pair<Version*, std::string>> saves;
+  for (const CutNode& taken : cut.nodes) {
+    if (taken.version && taken.version->crc)
+      saves.emplace_back(taken.version.get(), PathNow(*taken.node));
+  }
+  bool all_match = true;
+  for (const auto& [version, path] : saves)
+    all_match = CheckCrc(state, lock, *version, path) && all_match;
+  if (all_match) return {};
+  return Fail(Error{.code = kCorrupt, .explanation = "one save after another is corrupt"});
+}
 
 std::string Explain(const Error& error, uint64_t bytes) {
   const bool full = IsDiskFull(Status(Fail(error)));
@@ -60,6 +77,10 @@ Decision::Kind Flusher::AwaitQuiet(Lock& lock, const FlushRequest& request) {
 
 Result<FlushReport> Flusher::FlushNow(bool force) {
   const FlushRequest request{FlushRequest::kOnDemand, state_.clock.Now(), force};
+  if (force) {
+    const Lock lock(state_.mutex);
+    AcceptKnownCorruption(state_);
+  }
   for (;;) {
     {
       Lock lock(state_.mutex);
@@ -120,16 +141,17 @@ Result<FlushReport> Flusher::Run(Lock& lock, const FlushRequest& request) {
     TRY(PrepareCut(state_, lock, request));
     TRY(Publish(lock, TakeCutFor(state_, request, Decision::kCalm, true), report));
   }
-  // `force` covers what is known to be held back, and not what this flush finds to be corrupt.
-  FlushRequest unforced = request;
-  unforced.force = false;
+  FlushRequest narrowed = request;
   for (int attempt = 1;; ++attempt) {
     const Activity before = state_.activity;
-    Status published = CutAndPublish(lock, attempt == 1 ? request : unforced, report);
+    const uint64_t newest = state_.last_serial;
+    Status published = CutAndPublish(lock, narrowed, report);
     if (!FailedWith(published, kCorrupt) || attempt == kMostCuts) {
       TRY(published);
       break;
     }
+    // Corrupt saves that come as fast as they are checked must not keep all else off the disk.
+    if (attempt == 2) narrowed.newest_direct_save = newest;
     Activity& activity = state_.activity;
     activity.oldest_change = std::min(activity.oldest_change, before.oldest_change);
     activity.pressure_since = std::min(activity.pressure_since, before.pressure_since);
@@ -207,8 +229,8 @@ Status Flusher::StageAndCommit(Lock& lock) {
     done_bytes_ += count;
     state_.counters.flushed_bytes += count;
   };
-  TRY(CheckCrcs(state_, lock, publication_->cut()));
   stage_is_clean_ = false;
+  TRY(CheckCrcs(state_, lock, publication_->cut()));
   Status staged = publication_->Stage(lock, on_written);
   if (IsDiskFull(staged)) {
     TRY(WithoutLock(lock, [&] {
@@ -240,6 +262,7 @@ Status Flusher::Finish(Lock& lock, FlushReport& report) {
     return applied;
   }
   publication_->Settle();
+  state_.JournalDirectSaves();
   report.stranded = report.stranded || !publication_->applied().stranded.empty();
   for (const std::string& conflict : publication_->applied().conflicts) {
     state_.ReportError(conflict);

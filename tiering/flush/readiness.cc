@@ -16,6 +16,13 @@ constexpr Duration kStalled = 1s;
 // However short the grace, a new folder has this long to be completed.
 constexpr Duration kShortestFolderTime = 15s;
 
+constexpr const char* kBeingWritten = "it is still being written";
+
+// How long it may take to save one set of files.
+Duration LongestSet(const State& state) {
+  return std::max(state.settings.Grace(), kShortestFolderTime);
+}
+
 bool IsArchive(Format format) {
   return format == Format::kZip || format == Format::kTorch || format == Format::kKeras;
 }
@@ -134,12 +141,11 @@ std::optional<std::unordered_set<const Node*>> StandsAlone(State& state,
 // saves, and nothing in it has been rewritten. So may its parent, if they were born together.
 void LeaveOutFolders(State& state, Node* innermost, Instant born_since, CutRules& rules) {
   born_since =
-      std::max({born_since, state.activity.burst_started,
-                state.clock.Now() - std::max(state.settings.Grace(), kShortestFolderTime)});
+      std::max({born_since, state.activity.burst_started, state.clock.Now() - LongestSet(state)});
   for (Node* node = innermost; node != nullptr && !node->OnDisk(); node = Parent(*node)) {
     const Folder& folder = *node->folder;
     if (folder.reused || folder.born < born_since) break;
-    rules.left_out.insert(node);
+    rules.left_out.emplace(node, kBeingWritten);
     born_since = std::max(born_since, folder.born - kQuiet);
   }
 }
@@ -148,7 +154,7 @@ void LeaveOutFolders(State& state, Node* innermost, Instant born_since, CutRules
 void LeaveOutReplacements(const Node* folder, CutRules& rules) {
   for (; folder != nullptr && !folder->OnDisk() && folder->HasName(); folder = Parent(*folder)) {
     const Node* old = folder->names.front().on_disk;
-    if (old != nullptr && !old->HasName()) rules.left_out.insert(folder);
+    if (old != nullptr && !old->HasName()) rules.left_out.emplace(folder, kBeingWritten);
   }
 }
 
@@ -170,14 +176,6 @@ void AddWhatIsUnfinished(State& state, const FlushRequest& request, Decision::Ki
     }
   }
   rules.holding = rules.holding || (!state.reservations.empty() && !request.IsLast());
-  for (const Node* node : tracked) {
-    if (!node->HasName() || !IsCorrupt(*node) || node->fallback) continue;
-    // It may be all that replaces what was removed, and a new folder is of no use without it.
-    rules.holding = rules.holding || Predecessors(*node).empty();
-    if (const Node* folder = Parent(*node); !folder->OnDisk() && !folder->folder->reused) {
-      rules.left_out.insert(folder);
-    }
-  }
   if (moment != Decision::kUneasy) return;
   // Removals and renames that fill the journal cannot wait for anything.
   const auto removals = std::ranges::count_if(
@@ -193,6 +191,41 @@ void AddWhatIsUnfinished(State& state, const FlushRequest& request, Decision::Ki
     if (may_leave_folders) LeaveOutFolders(state, node, after_the_call, rules);
     if (request.cut_off) LeaveOutReplacements(node, rules);
   }
+}
+
+// Whether a new folder holds one set of files and no more.
+bool IsOneSet(const State& state, const Node& folder) {
+  if (folder.OnDisk() || folder.folder->reused) return false;
+  return std::ranges::all_of(folder.folder->entries, [&](const auto& named) {
+    const Node* child = named.second.now;
+    const Version* version = child != nullptr ? child->DirtyVersion() : nullptr;
+    return version == nullptr || version->finished_at - folder.folder->born <= LongestSet(state);
+  });
+}
+
+// A corrupt save may be all that replaces what was removed, and its set is of no use without it.
+void AddWhatIsCorrupt(State& state, const FlushRequest& request, const std::vector<Node*>& tracked,
+                      CutRules& rules) {
+  Instant last_save = Instant::min();
+  std::optional<Instant> last_corrupt;
+  std::set<const Node*> folders;
+  for (const Node* node : tracked) {
+    const Version* version = node->HasName() ? node->DirtyVersion() : nullptr;
+    if (version == nullptr || (version->edited && !version->corrupt)) continue;
+    last_save = std::max(last_save, version->finished_at);
+    const bool too_new = version->crc && version->serial > request.newest_direct_save;
+    if (too_new) rules.left_out.emplace(node, "one save after another is corrupt");
+    if (!too_new && (!version->corrupt || node->fallback)) continue;
+    folders.insert(Parent(*node));
+    if (Predecessors(*node).empty())
+      last_corrupt = std::max(last_corrupt.value_or(version->finished_at), version->finished_at);
+  }
+  for (const Node* folder : folders) {
+    if (IsOneSet(state, *folder)) rules.left_out.emplace(folder, "a file in it is corrupt");
+  }
+  if (!last_corrupt) return;
+  rules.holding = true;
+  rules.holding_firmly = last_save - *last_corrupt <= LongestSet(state);
 }
 
 }  // namespace
@@ -218,8 +251,7 @@ Decision DecideOn(State& state, const FlushRequest& request) {
     open_until = std::max(open_until.value_or(until), until);
   }
   if (!state.reservations.empty()) {
-    const Instant until =
-        *state.reservations.rbegin() + std::max(state.settings.Grace(), kShortestFolderTime);
+    const Instant until = *state.reservations.rbegin() + LongestSet(state);
     open_until = std::max(open_until.value_or(until), until);
   }
   const Window window = on_demand ? OnDemandWindow(request.asked_at)
@@ -249,16 +281,23 @@ Cut TakeCutFor(State& state, const FlushRequest& request, Decision::Kind moment,
   const std::vector<Node*> tracked = state.journal.Tracked();
   CutRules rules{.is_last = request.IsLast(),
                  .removals_only = removals_only,
+                 .orphaned = state.orphaned,
                  .can_link = [&](const Node& node) { return state.CanLink(node); }};
   if (request.force) {
     for (Node* node : tracked) PassAsIs(state, *node);
     rules.ignore_holds = true;
+    // Forcing is how a full disk is emptied.
+    rules.orphaned.clear();
+    if (!removals_only) AddWhatIsCorrupt(state, request, tracked, rules);
     return TakeCut(tracked, rules);
   }
   const std::vector<Node*> published = ToPublish(state, request);
   for (Node* node : published) PassAsIs(state, *node);
   if (request.kind == FlushRequest::kPublish) rules.only = StandsAlone(state, request);
-  if (!rules.only) AddWhatIsUnfinished(state, request, moment, tracked, rules);
+  if (!rules.only) {
+    AddWhatIsUnfinished(state, request, moment, tracked, rules);
+    AddWhatIsCorrupt(state, request, tracked, rules);
+  }
   // A database cannot be left under an old name, or beside the side files of another.
   for (const auto& [folder_id, name] : request.publish) {
     const Node* folder = state.tree.Find(folder_id);

@@ -24,8 +24,9 @@ struct FlushRequest {
   bool force = false;     // Also publish what is held back, and remove before adding.
   bool keep_all = false;  // Keep what it replaces, and drop no kept version, whatever `keep` says.
   std::vector<records::Name> publish;
-  bool is_database = false;  // Even an open save of those files goes as it stands.
-  bool cut_off = false;      // kAfterSeal: saving had not paused.
+  bool is_database = false;                  // Even an open save of those files goes as it stands.
+  bool cut_off = false;                      // kAfterSeal: saving had not paused.
+  uint64_t newest_direct_save = UINT64_MAX;  // Those with a higher serial are left.
 
   bool IsLast() const { return kind == kAfterUnmount || kind == kAfterSeal; }
 };

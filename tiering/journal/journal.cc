@@ -46,12 +46,15 @@ records::VersionState StateOf(const Node& node, Role role, const Version& versio
                              extent.length, version.crc ? 0 : records::SampleOf(extent)});
   }
   state.crc = version.crc;
+  state.corrupt = version.corrupt;
   return state;
 }
 
 void PutVersion(std::string& out, const records::VersionState& state) {
   Put(out, state);
-  if (state.crc) Put(out, records::Checksum{state.id, state.role, *state.crc});
+  if (state.crc || state.corrupt) {
+    Put(out, records::Checksum{state.id, state.role, state.crc, state.corrupt});
+  }
 }
 
 }  // namespace
@@ -108,6 +111,11 @@ void Journal::RecordEdit(const Node& node, uint64_t begin, uint64_t end) {
   state.first_index = begin / SlotPool::kChunkSize;
   state.end_index = begin < end ? (end - 1) / SlotPool::kChunkSize + 1 : state.first_index;
   PutVersion(frame_, state);
+}
+
+void Journal::RecordDirectSave(bool unfinished) {
+  if (std::exchange(direct_save_unfinished_, unfinished) != unfinished)
+    Put(frame_, records::DirectSave{unfinished});
 }
 
 void Journal::RecordOutcome(const records::Outcome& outcome) { Put(flush_records_, outcome); }
@@ -181,6 +189,7 @@ Status Journal::WriteAll() {
     return {};
   };
   frame_.clear();
+  if (direct_save_unfinished_) Put(frame_, records::DirectSave{true});
   for (const NodeId id : tracked_) {
     const Node& node = tree_.Get(id);
     Encode(node);

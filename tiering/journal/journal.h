@@ -24,6 +24,7 @@ class Journal {
   void Record(const Node& node, records::Role role, const Version* version);
   // Only the bytes from `begin` to `end` have changed.
   void RecordEdit(const Node& node, uint64_t begin, uint64_t end);
+  void RecordDirectSave(bool unfinished);
   void Commit();
 
   // The records of a flush in progress. They last until Retrack().
@@ -57,6 +58,7 @@ class Journal {
   uint64_t rewritten_size_ = 0;
   std::optional<Error> failure_;
   std::vector<NodeId> tracked_;  // Some may be gone.
+  bool direct_save_unfinished_ = false;
   std::string frame_;
   std::string buffer_;
   std::string flush_records_;

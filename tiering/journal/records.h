@@ -7,10 +7,10 @@
 
 namespace tierfs::records {
 
-// Version 1 is the same, without direct slots and Checksum.
+// Version 1 is the same, without direct slots, Checksum and DirectSave.
 constexpr FileFormat kJournalFormat{"tierfs journal\n", 2, "the RAM tier's journal"};
 
-enum class Tag : uint8_t { kNode, kVersion, kOutcome, kPhase, kChecksum };
+enum class Tag : uint8_t { kNode, kVersion, kOutcome, kPhase, kChecksum, kDirectSave };
 
 struct Name {
   NodeId folder = 0;
@@ -50,7 +50,7 @@ struct ExtentState {
   uint64_t position = 0;  // Slot::position()
   uint32_t capacity = 0;
   uint32_t length = 0;
-  uint32_t sample = 0;  // SampleOf() the extent, unless the version has a Checksum.
+  uint32_t sample = 0;  // SampleOf() the extent, unless the version has a CRC.
 
   static auto Fields(auto& self) {
     return std::tie(self.index, self.position, self.capacity, self.length, self.sample);
@@ -76,7 +76,9 @@ struct VersionState {
   uint64_t first_index = 0;
   uint64_t end_index = UINT64_MAX;
   std::vector<ExtentState> extents;
-  std::optional<uint32_t> crc;  // Not one of its fields: the reader takes it from a Checksum.
+  // Not among its fields: the reader takes these from a Checksum.
+  std::optional<uint32_t> crc;
+  bool corrupt = false;
 
   static auto Fields(auto& self) {
     return std::tie(self.id, self.role, self.present, self.serial, self.revision, self.size,
@@ -85,15 +87,25 @@ struct VersionState {
   }
 };
 
-// Follows each VersionState of a version that has a CRC.
+// Follows each VersionState of a version that has a CRC, or is corrupt.
 struct Checksum {
   static constexpr Tag kTag = Tag::kChecksum;
 
   NodeId id = 0;
   Role role = Role::kCurrent;
-  uint32_t crc = 0;
+  std::optional<uint32_t> crc;
+  bool corrupt = false;
 
-  static auto Fields(auto& self) { return std::tie(self.id, self.role, self.crc); }
+  static auto Fields(auto& self) { return std::tie(self.id, self.role, self.crc, self.corrupt); }
+};
+
+// Whether a direct save is under way or was lost, and so may be the successor of a removed file.
+struct DirectSave {
+  static constexpr Tag kTag = Tag::kDirectSave;
+
+  bool unfinished = false;
+
+  static auto Fields(auto& self) { return std::tie(self.unfinished); }
 };
 
 // What the disk has of a node once the flush in progress is applied.

@@ -5,6 +5,7 @@
 #include "tiering/disk/disk_util.h"
 #include "tiering/flush/kept.h"
 #include "tiering/ops/drafts.h"
+#include "tiering/tree/checksums.h"
 #include "tiering/tree/loader.h"
 #include "tiering/tree/vetting.h"
 
@@ -65,6 +66,12 @@ Writer::Done Writer::Route() {
     return DraftFromArchive();
   }
   const Version& version = *node_.version;
+  if (version.AwaitsCrcCheck() && !std::exchange(crc_checked_, true)) {
+    // No later check could tell the edit from a fault.
+    const std::shared_ptr<Version> held = node_.version;
+    CheckCrc(state_, lock_, *held, PathNow(node_));
+    return false;
+  }
   if (!version.spill) return as_it_stands ? EditVersionInRam() : DraftFromVersion();
   // Copying a spill costs its size on disk, which only a complete checkpoint is worth. A deleted
   // file's spill may be another file's fallback.
@@ -88,7 +95,7 @@ Writer::Done Writer::EditDraft() {
     return WithoutLock(lock_, [&] { return ApplyToRam(*draft.bytes, retired); });
   };
   Status status;
-  if (!draft.bytes->spill && !in_ram() && !(state_.DropExpendable() && in_ram())) {
+  if (!draft.bytes->spill && !in_ram() && !(MakeRoomInRam() && in_ram())) {
     // Waiting for a flush would stall the trainer, and could split a set of files.
     state_.NoteShortage();
     auto spilled = WithoutLock(lock_, [&] { return SpillCopy(*draft.bytes); });
@@ -108,6 +115,7 @@ Writer::Done Writer::EditDraft() {
   if (!status && mutation_.kind == Mutation::Kind::kWrite) draft.failed_at = mutation_.offset;
   TRY(status);
   if (draft.failed_at == mutation_.offset) draft.failed_at.reset();
+  if (draft.bytes->size == 0) draft.bytes->corrupt = false;
   if (mutation_.kind != Mutation::Kind::kWrite && draft.bytes->size > size_before) {
     draft.sized_first = true;
   }
@@ -117,7 +125,8 @@ Writer::Done Writer::EditDraft() {
 
 Writer::Done Writer::DraftFromVersion() {
   const std::shared_ptr<Version> version = node_.version;
-  auto bytes = std::make_shared<Version>(Version{.ram = version->ram, .size = version->size});
+  auto bytes = std::make_shared<Version>(
+      Version{.ram = version->ram, .size = version->size, .corrupt = version->corrupt});
   if (version->spill) {
     TRY_VALUE(copy, WithoutLock(lock_, [&] { return SpillCopy(*version); }));
     bytes = std::move(copy);
@@ -189,7 +198,7 @@ Writer::Done Writer::EditVersionInRam() {
     RecordVersionEdit(change);
     if (done) return true;
   }
-  if (state_.DropExpendable()) return false;
+  if (MakeRoomInRam()) return false;
 
   state_.NoteShortage();
   const std::shared_ptr<Version> version = node_.version;
@@ -198,7 +207,6 @@ Writer::Done Writer::EditVersionInRam() {
     copy->serial = ++state_.last_serial;
     copy->edited = true;
     copy->as_is = version->as_is;
-    copy->corrupt = version->corrupt;
     copy->mtime = version->mtime;
     copy->finished_at = version->finished_at;
     Change(state_).SetVersion(node_, std::move(copy));
@@ -271,6 +279,14 @@ bool Writer::ApplyToRam(Version& version, Retired& retired) {
   return done;
 }
 
+// False if there was nothing to free, in which case it has not dropped the lock.
+bool Writer::MakeRoomInRam() {
+  const bool dropped = state_.DropExpendable();
+  if (!state_.direct_slots.NeedsSweep()) return dropped;
+  WithoutLock(lock_, [&] { state_.direct_slots.Sweep(); });
+  return true;
+}
+
 Status Writer::MakingRoomOnDisk(const std::function<Status()>& write) {
   Status written = write();
   if (!IsDiskFull(written)) return written;
@@ -288,7 +304,7 @@ Status Writer::ApplyToSpill(const Spill& spill) {
 }
 
 Result<std::shared_ptr<Version>> Writer::SpillCopy(const Version& version) {
-  auto copy = std::make_shared<Version>(Version{.size = version.size});
+  auto copy = std::make_shared<Version>(Version{.size = version.size, .corrupt = version.corrupt});
   TRY(MakingRoomOnDisk([&]() -> Status {
     if (!copy->spill) {
       TRY_VALUE(spill, state_.spills.Create());

@@ -42,6 +42,7 @@ class Writer {
   bool ApplyToRam(Version& version, Retired& retired);
   Status ApplyToSpill(const Spill& spill);
   Result<std::shared_ptr<Version>> SpillCopy(const Version& version);
+  bool MakeRoomInRam();
   Status MakingRoomOnDisk(const std::function<Status()>& write);
   Version& OwnVersion();
   void AnnounceEdit();
@@ -54,6 +55,7 @@ class Writer {
   Handle& handle_;
   Node& node_;
   const Mutation& mutation_;
+  bool crc_checked_ = false;
 };
 
 }  // namespace tierfs

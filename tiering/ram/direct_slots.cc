@@ -19,6 +19,12 @@ Result<std::shared_ptr<DirectSlot>> MapSlot(uint32_t number, const Fd& file, uin
   return std::make_shared<DirectSlot>(number, static_cast<char*>(base), capacity);
 }
 
+// Only a holder makes new pieces, so one that is not held stays unused.
+bool IsUnused(const std::shared_ptr<DirectSlot>& slot) {
+  // Unlike use_count(), making a copy orders what follows after the last holder's work.
+  return slot.use_count() == 1 && !std::shared_ptr(slot)->InUse();
+}
+
 uint32_t ChunksIn(uint64_t capacity) { return capacity / SlotPool::kChunkSize; }
 
 }  // namespace
@@ -94,16 +100,19 @@ Result<std::shared_ptr<DirectSlot>> DirectSlots::Create(uint64_t capacity) {
   return slot;
 }
 
-bool DirectSlots::Sweep() {
+bool DirectSlots::NeedsSweep() const {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::any_of(slots_,
+                             [](const auto& numbered) { return IsUnused(numbered.second); });
+}
+
+void DirectSlots::Sweep() {
   std::vector<std::shared_ptr<DirectSlot>> unused;
   {
     const std::lock_guard lock(mutex_);
-    // Only a holder makes new pieces, so one that is not held stays unused.
     std::erase_if(slots_, [&](const auto& numbered) {
-      if (numbered.second.use_count() > 1) return false;
-      std::shared_ptr<DirectSlot> slot = numbered.second;  // Orders this after the last holder.
-      if (slot->InUse()) return false;
-      unused.push_back(std::move(slot));
+      if (!IsUnused(numbered.second)) return false;
+      unused.push_back(numbered.second);
       return true;
     });
   }
@@ -113,7 +122,6 @@ bool DirectSlots::Sweep() {
     slot.reset();
     pool_.Refund(chunks);
   }
-  return !unused.empty();
 }
 
 uint64_t DirectSlots::bytes() const {

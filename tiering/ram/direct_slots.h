@@ -58,8 +58,9 @@ class DirectSlots {
   // may have the slot pinned for as long as the result is held.
   Result<std::shared_ptr<DirectSlot>> Create(uint64_t capacity);
   Result<Fd> Open(uint32_t number, int flags) const;
-  // Deletes those that are neither held nor in use. False if there were none.
-  bool Sweep();
+  // Deletes those that are neither held nor in use. That takes a third of a second for each GiB.
+  void Sweep();
+  bool NeedsSweep() const;
   uint64_t bytes() const;
 
   // As those of SlotPool.

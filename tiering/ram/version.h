@@ -45,7 +45,7 @@ struct Version {
   bool as_is = false;      // It goes to disk whatever its format check says.
 
   // Of a direct save: the CRC-32 that its bytes had at their source, and whether they have been
-  // found to differ. A flush checks it.
+  // found to differ. An edit drops the first and inherits the second, which `as_is` does not lift.
   std::optional<uint32_t> crc;
   bool corrupt = false;
 

@@ -75,9 +75,14 @@ class Reader {
       case Tag::kChecksum: {
         const auto checksum = decoder.Take<records::Checksum>();
         if (checksum.role > Role::kCandidate) return false;
-        contents_.nodes[checksum.id][checksum.role].crc = checksum.crc;
+        records::VersionState& known = contents_.nodes[checksum.id][checksum.role];
+        known.crc = checksum.crc;
+        known.corrupt = checksum.corrupt;
         return true;
       }
+      case Tag::kDirectSave:
+        contents_.direct_save_unfinished = decoder.Take<records::DirectSave>().unfinished;
+        return true;
       case Tag::kOutcome: {
         auto outcome = decoder.Take<records::Outcome>();
         records::Outcome& known = outcomes_[outcome.id];

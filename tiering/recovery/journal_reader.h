@@ -21,6 +21,7 @@ struct JournalContents {
   bool present = false;
   bool damaged = false;
   bool committed = false;  // A flush had committed. Its outcomes are already in `nodes`.
+  bool direct_save_unfinished = false;
   std::map<NodeId, JournalNode> nodes;
 };
 

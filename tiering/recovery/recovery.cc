@@ -103,7 +103,8 @@ class Recovery {
                                                      .broken = stored.broken,
                                                      .edited = stored.edited,
                                                      .as_is = stored.as_is,
-                                                     .crc = stored.crc});
+                                                     .crc = stored.crc,
+                                                     .corrupt = stored.corrupt});
     if (stored.spill != 0) {
       version->spill = state_.spills.Adopt(stored.spill);
       TRY_VALUE(stat, StatIfPresent(state_.disk, version->spill->Path()));
@@ -260,7 +261,7 @@ class Recovery {
       batch.AddFolderOf(rescued);
       any = any || kept;
     }
-    if (any) state_.ReportWarning("files that were removed before that are still in " + top);
+    if (any) state_.ReportWarning("files that were removed before a lost save are still in " + top);
     return batch.Commit();
   }
 
@@ -281,7 +282,7 @@ class Recovery {
       if (node->IsFile()) RestoreBytes(*node);
     }
     TRY(Reconcile(state_, nodes, stamp_));
-    if (lost_a_save_) TRY(RescueRemoved(nodes));
+    if (lost_a_save_ || journal_.direct_save_unfinished) TRY(RescueRemoved(nodes));
 
     size_t pending = 0;
     for (Node* node : nodes) {

@@ -52,14 +52,12 @@ const Finding& FindingOf(Version& version, Format promised) {
 }
 
 bool IsSuspect(const Node& node, Version& version) {
-  if (version.as_is) return false;
-  return version.size == 0 || version.corrupt ||
+  if (version.corrupt || version.as_is) return version.corrupt;
+  return version.size == 0 ||
          FindingOf(version, PromisedFormat(node)).verdict == Verdict::kFragment;
 }
 
-bool IsCorrupt(const Node& node) {
-  return node.version_dirty && node.version->corrupt && !node.version->as_is;
-}
+bool IsCorrupt(const Node& node) { return node.version_dirty && node.version->corrupt; }
 
 std::shared_ptr<Version> LastComplete(const Node& node) {
   return node.version_dirty && !IsSuspect(node, *node.version) ? node.version : node.fallback;

@@ -16,7 +16,7 @@ std::shared_ptr<Version> LastComplete(const Node& node);
 // Whether the version is empty or fails a check, and was not forced through.
 bool IsSuspect(const Node& node, Version& version);
 
-// Whether the node's version has failed its checksum, and was not forced through.
+// Whether the node's version has failed its checksum.
 bool IsCorrupt(const Node& node);
 
 // The files on disk that publishing this node would displace.

@@ -149,7 +149,9 @@ def _read_header(file: Load) -> list[_Entry]:
             if fields["dtype"] not in _DTYPES:
                 raise ValueError(f"{name!r} has the unknown dtype {fields['dtype']!r}")
             dtype = _DTYPES[fields["dtype"]]
-            if len(shape) > 64 or math.prod(shape) * dtype.itemsize != end - begin:
+            if len(shape) > 64 or math.prod(filter(None, shape)) * dtype.itemsize >= 2**63:
+                raise ValueError(f"the shape of {name!r} is too large")
+            if math.prod(shape) * dtype.itemsize != end - begin:
                 raise ValueError(f"the size of {name!r} does not suit its shape")
             entries.append(_Entry(start + begin, end - begin, name, dtype, shape))
     except (AttributeError, KeyError, RecursionError, TypeError) as error:

@@ -1,5 +1,6 @@
 add_executable(engine_test
   concurrency_test.cc
+  corrupt_test.cc
   cut_test.cc
   direct_test.cc
   edits_test.cc

@@ -1,40 +1,10 @@
-// Saves that a client puts straight into a slot: how slots are reused, and what a flush trusts.
-#include "tests/tiering/engine/fixture.h"
+// Saves that a client puts straight into a slot, and when a slot may be used again.
+#include <fstream>
+
+#include "tests/tiering/engine/direct_fixture.h"
 
 namespace tierfs {
 namespace {
-
-// Too large to be copied out of its slot, and printed briefly when a test fails.
-std::string Weights(int step, size_t size = 3 * kMiB) { return Checkpoint(step, size); }
-#define EXPECT_BYTES(found, expected) EXPECT_TRUE((found) == (expected))
-
-class Direct : public EngineTest {
- protected:
-  Direct() { settings_.flush = 10s; }
-
-  uint32_t SaveDirect(const std::string& path, const std::string& bytes) {
-    const uint32_t slot = Must(mount_->Reserve(path, bytes));
-    Must(mount_->Commit(slot, path, bytes));
-    return slot;
-  }
-  // One bit differs, where no format check looks.
-  void SaveCorrupt(const std::string& path, const std::string& bytes) {
-    std::string flipped = bytes;
-    flipped[bytes.size() / 2] ^= 1;
-    Must(mount_->Commit(Must(mount_->Reserve(path, flipped)), path, bytes));
-  }
-  Result<Loan> Borrow(const std::string& path) {
-    return engine().Lend(path, Must(mount_->GetStat(path)).st_ino);
-  }
-  static std::string Read(const Loan& loan) {
-    std::string bytes(loan.bytes.size(), '\0');
-    for (const Loan::Run& run : loan.runs) {
-      Must(ReadAt(loan.files.at(run.file).get(), run.position,
-                  std::span(bytes).subspan(run.offset, run.length)));
-    }
-    return bytes;
-  }
-};
 
 TEST_F(Direct, AFileTakesTurnsInTwoSlotsAcrossFlushesAndChangesOfSize) {
   std::set<uint32_t> slots;
@@ -145,6 +115,37 @@ TEST_F(Direct, AnOpenReservationIsASaveThatASetAndARemovalWaitFor) {
   EXPECT_EQ(OnDisk("old"), kAbsent);
 }
 
+TEST_F(Direct, WhatWasRemovedBeforeALostSaveIsRescued) {
+  for (const bool daemon_dies : {false, true}) {
+    const int step = daemon_dies ? 2 : 1;
+    SaveAndFlush("old.pt", Checkpoint(step));
+    Must(mount_->Unlink("old.pt"));
+    Must(mount_->Reserve("new.pt", Weights(3)));
+    // The client of a killed daemon has no chance to say goodbye.
+    const std::string journal = Must(ReadWholeFile(AT_FDCWD, engine().ram_path() + "/journal"));
+    mount_->RestartClient();
+    if (daemon_dies) {
+      Kill();
+      std::ofstream(ram_path_ + "/journal") << journal;
+      Remount();
+    }
+    FlushNow();
+    EXPECT_EQ(OnDisk("old.pt"), kAbsent);
+    EXPECT_EQ(OnDiskAt(layout::kRescued).size(), step);
+  }
+}
+
+TEST_F(Direct, ALaterSaveMakesUpForALostOne) {
+  SaveAndFlush("old.pt", Checkpoint(1));
+  Must(mount_->Unlink("old.pt"));
+  Must(mount_->Reserve("new.pt", Weights(2)));
+  mount_->RestartClient();
+  Pass(5s);
+  SaveDirect("new.pt", Weights(2));
+  FlushNow();
+  EXPECT_EQ(OnDiskAt(layout::kRescued), Strings());
+}
+
 TEST_F(Direct, ALoanCoversEditsAndHolesButNotWhatIsOnlyOnDisk) {
   SaveDirect("model", Weights(1));
   Handle* editor = Begin("model", "edited", O_RDWR);
@@ -155,74 +156,6 @@ TEST_F(Direct, ALoanCoversEditsAndHolesButNotWhatIsOnlyOnDisk) {
   EXPECT_TRUE(FailedWith(engine().Lend("model", 1), ENODATA));
   SaveAndFlush("small", "small");
   EXPECT_TRUE(FailedWith(Borrow("small"), ENODATA));
-}
-
-using Corrupt = Direct;
-
-TEST_F(Corrupt, ItIsHeldBackAndTheDiskGetsTheSaveBefore) {
-  SaveAndFlush("model", Weights(1));
-  SaveDirect("model", Weights(2));
-  SaveCorrupt("model", Weights(3));
-  Save("state", "3");
-  EXPECT_EQ(PathsOf(FlushNow().held_back), Strings{"model"});
-  EXPECT_BYTES(OnDisk("model"), Weights(2));
-  EXPECT_EQ(OnDisk("state"), "3");
-  EXPECT_TRUE(Mentions(status().errors, "a save of model does not match the checksum"));
-  SaveDirect("model", Weights(4));
-  EXPECT_TRUE(FlushNow().held_back.empty());
-  EXPECT_BYTES(OnDisk("model"), Weights(4));
-}
-
-TEST_F(Corrupt, ACorruptFallbackIsNotFlushedEither) {
-  SaveAndFlush("model", Checkpoint(1, 100));
-  SaveCorrupt("model", Checkpoint(2, 1000));
-  SaveCorrupt("model", Checkpoint(3, 1000));
-  Pass(20s);
-  EXPECT_EQ(PathsOf(status().held_back), Strings{"model"});
-  EXPECT_EQ(OnDisk("model"), Checkpoint(1, 100));
-}
-
-TEST_F(Corrupt, ItIsFoundAfterARenameAKillAndAtTheLastFlush) {
-  SaveDirect("model", Weights(1));
-  SaveCorrupt("temporary", Weights(2));
-  Must(mount_->Rename("temporary", "model"));
-  Remount();
-  Remount();
-  EXPECT_EQ(PathsOf(Must(engine().End(true)).held_back), Strings{"model"});
-  EXPECT_BYTES(OnDisk("model"), Weights(1));
-  EXPECT_EQ(OnDiskAt(layout::kHeld).size(), 1);
-}
-
-TEST_F(Corrupt, ItsNewFolderIsLeftOutAndTheOneThatItReplacesStays) {
-  Must(mount_->MakeFolder("step-1"));
-  SaveAndFlush("step-1/model", Weights(1));
-  Must(mount_->MakeFolder("step-2"));
-  SaveCorrupt("step-2/model", Weights(2));
-  Save("step-2/state", "2");
-  Must(mount_->Unlink("step-1/model"));
-  Must(mount_->RemoveFolder("step-1"));
-  Pass(5min);
-  Must(engine().End(true));
-  EXPECT_BYTES(OnDisk("step-1/model"), Weights(1));
-  EXPECT_TRUE(IsMissing(disk_->GetStat("step-2")));
-}
-
-TEST_F(Corrupt, ForcePublishesItOnlyOnceItIsKnown) {
-  SaveAndFlush("model", Weights(1));
-  SaveCorrupt("model", Weights(2));
-  EXPECT_EQ(PathsOf(FlushNow(true).held_back), Strings{"model"});
-  EXPECT_BYTES(OnDisk("model"), Weights(1));
-  EXPECT_TRUE(FlushNow(true).held_back.empty());
-  EXPECT_BYTES(OnDisk("model"), InMount("model"));
-}
-
-TEST_F(Corrupt, RestoreBringsBackTheSaveBefore) {
-  SaveDirect("model", Weights(1));
-  SaveCorrupt("model", Weights(2));
-  FlushNow();
-  Must(engine().history().Restore("model", 0, [](NodeId) {}));
-  EXPECT_BYTES(InMount("model"), Weights(1));
-  EXPECT_TRUE(status().held_back.empty());
 }
 
 }  // namespace

@@ -1,0 +1,50 @@
+#include "tiering/tree/checksums.h"
+
+#include "tiering/change.h"
+#include "tiering/tree/vetting.h"
+
+namespace tierfs {
+namespace {
+
+// The version may have been replaced, renamed or removed meanwhile.
+void MarkCorrupt(State& state, Version& version) {
+  version.corrupt = true;
+  const auto is_it = [&](const std::shared_ptr<Version>& other) {
+    return other && other->serial == version.serial;
+  };
+  std::erase_if(state.unlinked, [&](const Unlinked& old) { return is_it(old.version); });
+  Change change(state);
+  for (Node* node : state.journal.Tracked()) {
+    if (is_it(node->fallback)) change.SetFallback(*node, nullptr);
+    if (!node->version_dirty || !is_it(node->version)) continue;
+    node->version->corrupt = true;
+    state.journal.RecordEdit(*node, 0, 0);
+  }
+}
+
+}  // namespace
+
+bool CheckCrc(State& state, Lock& lock, Version& version, const std::string& path) {
+  if (!version.AwaitsCrcCheck()) return !version.corrupt;
+  const uint32_t expected = *version.crc;
+  if (WithoutLock(lock, [&] { return Crc32Of(version.ram); }) == expected) return true;
+  MarkCorrupt(state, version);
+  state.ReportError("a save of " + Printable(path) +
+                    " does not match the checksum taken at its source, and was not flushed. "
+                    "Either the program changed the data while it was saved, or the GPU, its bus "
+                    "or the RAM is faulty.");
+  return false;
+}
+
+void AcceptKnownCorruption(State& state) {
+  Change change(state);
+  for (Node* node : state.journal.Tracked()) {
+    if (!IsCorrupt(*node)) continue;
+    auto accepted = std::make_shared<Version>(*node->version);
+    accepted->crc.reset();
+    accepted->corrupt = false;
+    change.SetVersion(*node, std::move(accepted));
+  }
+}
+
+}  // namespace tierfs

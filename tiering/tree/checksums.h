@@ -1,0 +1,16 @@
+// Holds direct saves against the CRCs that were taken at their source. All of it needs
+// State::mutex.
+#pragma once
+
+#include "tiering/state.h"
+
+namespace tierfs {
+
+// False if the bytes differ. The version is then reported, held back, and nobody's fallback. It
+// drops the lock, so the caller must hold a reference to the version.
+bool CheckCrc(State& state, Lock& lock, Version& version, const std::string& path);
+
+// Lets the next flush publish what has been reported as corrupt, and nothing that it finds itself.
+void AcceptKnownCorruption(State& state);
+
+}  // namespace tierfs
