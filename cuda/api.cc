@@ -50,33 +50,36 @@ Status NotNull(std::initializer_list<const void*> arguments) {
   return {};
 }
 
-const char* PathOf(const auto* handle) {
+const char* PathIn(const auto* handle) {
   return handle != nullptr ? handle->path.c_str() : nullptr;
 }
 
 int BeforeStart(tierfs_save* save, const std::function<Status(direct::SavePlan&)>& work) {
-  return Report("save", PathOf(save), [&] {
+  return Report("save", PathIn(save), [&] {
     return save->outcome.valid() ? direct::Invalid("the save has already started")
                                  : work(save->plan);
   });
 }
 
-Status Launch(tierfs_save& save) {
+// `how` says whether the rest is done by a thread of its own, or by the one that waits.
+Status Launch(tierfs_save& save, std::launch how) {
   TRY(save.plan.Arrange());
   TRY_VALUE(target, direct::Target::Find(save.path));
   auto run = std::make_unique<direct::SaveRun>(save.plan, std::move(target));
   TRY(run->Start(save.warning));
   // The run ends on that thread, and so lets the next one in, whether or not anyone waits.
-  save.outcome = std::async(std::launch::async, [run = std::move(run)]() mutable {
+  save.outcome = std::async(how, [how, run = std::move(run)]() mutable {
     const auto own = std::move(run);
-    return Catching([&] { return own->Finish(); });
+    Status finished = Catching([&] { return own->Finish(); });
+    if (finished || how == std::launch::async) own->turn().Record(finished);
+    return finished;
   });
   return {};
 }
 
 // A failed start is remembered, so that waiting for it fails too.
-Status Start(tierfs_save& save) {
-  Status launched = Catching([&] { return Launch(save); });
+Status Start(tierfs_save& save, std::launch how) {
+  Status launched = Catching([&] { return Launch(save, how); });
   if (!launched) save.outcome = std::async(std::launch::deferred, [launched] { return launched; });
   return launched;
 }
@@ -149,12 +152,12 @@ int tierfs_save_snapshot_size(tierfs_save* save, int device, size_t* size) {
 }
 
 int tierfs_save_start(tierfs_save* save) {
-  return BeforeStart(save, [&](direct::SavePlan&) { return Start(*save); });
+  return BeforeStart(save, [&](direct::SavePlan&) { return Start(*save, std::launch::async); });
 }
 
 int tierfs_save_wait(tierfs_save* save) {
-  return Report("save", PathOf(save), [&]() -> Status {
-    if (!save->outcome.valid()) TRY(Start(*save));
+  return Report("save", PathIn(save), [&]() -> Status {
+    if (!save->outcome.valid()) TRY(Start(*save, std::launch::deferred));
     return save->outcome.get();
   });
 }
@@ -187,7 +190,7 @@ int tierfs_load_is_direct(const tierfs_load* load) {
 }
 
 int tierfs_load_read(tierfs_load* load, uint64_t offset, void* data, size_t size, void* stream) {
-  return Report("load", PathOf(load), [&] {
+  return Report("load", PathIn(load), [&] {
     return load->reader->Read(offset, {static_cast<char*>(data), size},
                               static_cast<tierfs::cu::Stream>(stream));
   });

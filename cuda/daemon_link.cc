@@ -12,6 +12,11 @@
 
 namespace tierfs::direct {
 
+std::string PathOf(const Fd& file) {
+  std::error_code ignored;
+  return std::filesystem::read_symlink(fmt::format("/proc/self/fd/{}", file.get()), ignored);
+}
+
 Result<std::optional<Whereabouts>> FindMountOf(const Fd& file) {
   struct stat stat {};
   if (fstat(file.get(), &stat) != 0) return Fail(errno);
@@ -20,9 +25,7 @@ Result<std::optional<Whereabouts>> FindMountOf(const Fd& file) {
   std::erase_if(mounts,
                 [&](const Mount& mount) { return !mount.IsTierfs() || mount.device != device; });
 
-  std::error_code ignored;
-  const std::string path =
-      std::filesystem::read_symlink(fmt::format("/proc/self/fd/{}", file.get()), ignored);
+  const std::string path = PathOf(file);
   const std::optional<Mount> mount = MountOf(mounts, path);
   if (!mount) return std::nullopt;
   std::string_view below = std::string_view(path).substr(mount->point.size());

@@ -14,6 +14,8 @@ struct Whereabouts {
   std::string path;  // From the top of the filesystem, which a bind mount may hide.
 };
 
+// Of an open file or folder: resolved, or empty without /proc.
+std::string PathOf(const Fd& file);
 // Of an open file or folder. Empty if it is not on a tierfs mount.
 Result<std::optional<Whereabouts>> FindMountOf(const Fd& file);
 Result<Connection> Connect(const Mount& mount);

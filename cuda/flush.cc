@@ -13,7 +13,7 @@ namespace tierfs::direct {
 namespace {
 
 Status SyncOffMount(const std::string& path) {
-  const std::filesystem::path file = Resolve(path);
+  const std::filesystem::path file = path;
   std::error_code ignored;
   const bool is_folder = std::filesystem::is_directory(file, ignored);
   for (const std::filesystem::path& each : {file, file.parent_path()}) {
@@ -41,21 +41,36 @@ Status CheckReport(const Json& report, const std::string& path) {
   return {};
 }
 
+Status FlushMount(const Mount& mount, const std::string& path) {
+  TRY_VALUE(connection, Connect(mount));
+  TRY_VALUE(report, Call(connection, {{"command", "flush"}}));
+  return CheckReport(report, Printable(path));
+}
+
+// Returns the warning, or null.
+Result<const char*> FlushAt(const Fd& file) {
+  TRY_VALUE(found, FindMountOf(file));
+  if (found)
+    return FlushMount(found->mount, found->path).map([]() -> const char* { return nullptr; });
+  const std::string path = PathOf(file);
+  const char* warning = "the path is not on a tierfs mount, so it is synced as an ordinary file";
+  for (const Mount& mount : ReadMounts().value_or(std::vector<Mount>())) {
+    if (!mount.IsTierfs() || !IsWithin(mount.point, path)) continue;
+    TRY(FlushMount(mount, mount.root.substr(1)));
+    warning = nullptr;
+  }
+  TRY(SyncOffMount(path));
+  return warning;
+}
+
 }  // namespace
 
 Result<const char*> FlushPath(const std::string& path) {
   AwaitSaves();
   const Fd file(open(path.c_str(), O_PATH | O_CLOEXEC));
-  if (!file) return Fail(errno);
-  TRY_VALUE(found, FindMountOf(file));
-  if (!found) {
-    TRY(SyncOffMount(path));
-    return "the path is not on a tierfs mount, so it is synced as an ordinary file";
-  }
-  TRY_VALUE(connection, Connect(found->mount));
-  TRY_VALUE(report, Call(connection, {{"command", "flush"}}));
-  TRY(CheckReport(report, Printable(found->path)));
-  return nullptr;
+  Result<const char*> flushed = file ? FlushAt(file) : Fail(errno);
+  TRY(TakeFailure(Resolve(path)));
+  return flushed;
 }
 
 }  // namespace tierfs::direct

@@ -72,8 +72,9 @@ std::vector<uint32_t> CopyAndSum(std::span<const HostJob> jobs) {
   const std::vector<HostJob> tiles = SplitIntoTiles(jobs);
   std::vector<uint32_t> of_tiles(tiles.size());
   ForEachTile(tiles, [&](size_t index) {
-    of_tiles[index] = Crc32(0, tiles[index].from);
+    const auto& [from, to] = tiles[index];
     CopyTile(tiles[index]);
+    of_tiles[index] = Crc32(0, {to != nullptr ? to : from.data(), from.size()});
   });
   std::vector<uint32_t> of_jobs;
   size_t next = 0;

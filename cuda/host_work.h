@@ -24,7 +24,8 @@ struct HostJob {
   char* to = nullptr;  // Null to copy nothing.
 };
 
-// Returns the CRC of each job's source.
+// Returns the CRC of each job's copy, if it makes one: another thread may be changing the source,
+// as in Hogwild training, and torch.save takes that.
 std::vector<uint32_t> CopyAndSum(std::span<const HostJob> jobs);
 void Copy(std::span<const HostJob> jobs);
 

@@ -2,16 +2,31 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/file.h>
 #include <sys/stat.h>
-
-#include <random>
 
 namespace tierfs::direct {
 namespace {
 
-std::string TemporaryName() {
-  std::random_device random;
-  return fmt::format(".tierfs-{:08x}{:08x}.tmp", random(), random());
+// A temporary file is locked for as long as its writer lives, so the next save in that folder can
+// tell one that a killed trainer has left. The name holds the kernel's boot id, since another
+// machine may not see the lock.
+std::string TemporaryName(int number) {
+  const std::string boot = ReadWholeFile(AT_FDCWD, "/proc/sys/kernel/random/boot_id").value_or("");
+  return fmt::format(".tierfs-{}-{}.tmp", boot.substr(0, boot.find('\n')), number);
+}
+
+bool IsNameOf(const Fd& folder, const std::string& name, const Fd& file) {
+  struct stat named {};
+  struct stat opened {};
+  return fstatat(folder.get(), name.c_str(), &named, AT_SYMLINK_NOFOLLOW) == 0 &&
+         fstat(file.get(), &opened) == 0 && named.st_ino == opened.st_ino;
+}
+
+bool RemoveIfAbandoned(const Fd& folder, const std::string& name) {
+  const Fd file(openat(folder.get(), name.c_str(), O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+  return file && flock(file.get(), LOCK_EX | LOCK_NB) == 0 && IsNameOf(folder, name, file) &&
+         unlinkat(folder.get(), name.c_str(), 0) == 0;
 }
 
 }  // namespace
@@ -20,15 +35,33 @@ PlainFile::~PlainFile() {
   if (!name_.empty()) unlinkat(target_.folder.get(), name_.c_str(), 0);
 }
 
+// Unless it has one. `make` gives `file_` the name, or fails with errno set.
+Status PlainFile::TakeName(const std::function<bool(const char*)>& make) {
+  const Fd& folder = target_.folder;
+  for (int number = 0; name_.empty();) {
+    const std::string name = TemporaryName(number);
+    if (!make(name.c_str())) {
+      if (errno != EEXIST) return Fail(errno);
+      number += RemoveIfAbandoned(folder, name) ? 0 : 1;
+      continue;
+    }
+    // Another save may have taken it for abandoned. Where nobody can lock, nobody removes.
+    const bool taken = flock(file_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    if (!taken && IsNameOf(folder, name, file_)) name_ = name;
+  }
+  return {};
+}
+
 Status PlainFile::Create() {
-  // With no name, a killed trainer leaves nothing behind. FUSE and NFS cannot do that.
-  file_ = Fd(openat(target_.folder.get(), ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, target_.mode));
-  if (!file_) {
-    const std::string name = TemporaryName();
-    file_ = Fd(openat(target_.folder.get(), name.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC,
-                      target_.mode));
-    if (!file_) return Fail(errno);
-    name_ = name;
+  const auto open = [&](const char* name, int flags) {
+    file_ = Fd(openat(target_.folder.get(), name, flags | O_WRONLY | O_CLOEXEC, target_.mode));
+    return static_cast<bool>(file_);
+  };
+  // With no name, a killed trainer leaves nothing at all. FUSE and NFS cannot do that.
+  if (open(".", O_TMPFILE)) {
+    flock(file_.get(), LOCK_EX);
+  } else {
+    TRY(TakeName([&](const char* name) { return open(name, O_CREAT | O_EXCL); }));
   }
   // The umask has had its say. A filesystem without modes refuses this, which does no harm.
   if (target_.replaces != 0) fchmod(file_.get(), target_.mode);
@@ -41,15 +74,17 @@ Status PlainFile::Write(uint64_t offset, std::span<const char> bytes) const {
 }
 
 Status PlainFile::Commit() {
-  if (fsync(file_.get()) != 0) return Fail(errno);
-  if (name_.empty()) {
-    const std::string name = TemporaryName();
-    const std::string self = fmt::format("/proc/self/fd/{}", file_.get());
-    if (linkat(AT_FDCWD, self.c_str(), target_.folder.get(), name.c_str(), AT_SYMLINK_FOLLOW) != 0)
-      return Fail(errno);
-    name_ = name;
+  // Closing a duplicate brings out any error that a close would, and keeps the lock.
+  if (fsync(file_.get()) != 0 || close(fcntl(file_.get(), F_DUPFD_CLOEXEC, 0)) != 0)
+    return Fail(errno);
+  const std::string self = fmt::format("/proc/self/fd/{}", file_.get());
+  TRY(TakeName([&](const char* name) {
+    return linkat(AT_FDCWD, self.c_str(), target_.folder.get(), name, AT_SYMLINK_FOLLOW) == 0;
+  }));
+  if (!IsNameOf(target_.folder, name_, file_)) {
+    name_.clear();
+    return Refuse("its temporary file was removed");
   }
-  if (close(file_.release()) != 0) return Fail(errno);
   TRY(target_.ReplaceWith(name_));
   name_.clear();
   return {};

@@ -1,6 +1,8 @@
 // A file that is written the ordinary way, and takes its target's name only when it is whole.
 #pragma once
 
+#include <functional>
+
 #include "cuda/target.h"
 
 namespace tierfs::direct {
@@ -18,6 +20,8 @@ class PlainFile {
   Status Commit();
 
  private:
+  Status TakeName(const std::function<bool(const char*)>& make);
+
   const Target& target_;
   Fd file_;
   std::string name_;  // Empty while it has none.

@@ -10,9 +10,10 @@ namespace {
 
 Process* the_process = nullptr;
 
-// A data loader that outlived its trainer would keep the trainer's slots reserved.
+// A data loader that outlived its trainer would keep the trainer's slots, and the mount busy.
 void StartAfreshInChild() {
   for (const auto& [device, client] : the_process->clients) close(client->socket());
+  for (const UnderWay& save : the_process->saves) close(save.folder);
   the_process = new Process;
 }
 

@@ -24,8 +24,15 @@ class SlotClient;
 // A save that has started and is not yet in place.
 struct UnderWay {
   std::string file;  // Stands for its path.
+  int folder = -1;
   std::thread::id starter;
   uint64_t number = 0;
+};
+
+// The last save of a file has failed after its start, and the program may not have asked.
+struct LateFailure {
+  std::string path;  // Resolved.
+  Error error;
 };
 
 struct Process {
@@ -36,6 +43,7 @@ struct Process {
   std::map<dev_t, std::shared_ptr<SlotClient>> clients;                // By the mount's device.
   std::map<std::pair<dev_t, ino_t>, std::weak_ptr<MappedSlot>> slots;  // By their files.
   std::list<UnderWay> saves;                                           // Oldest first.
+  std::map<std::string, LateFailure> failures;                         // By UnderWay::file.
   uint64_t last_save = 0;
   std::condition_variable save_ended;
 };

@@ -19,6 +19,10 @@ Result<std::unique_ptr<Reader>> Reader::Open(const std::string& path) {
   // Opening it is what checks the caller's rights. Without O_NONBLOCK, a FIFO would hang here.
   Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat stat {};
+  if (!file && errno == EIO) {
+    return Fail(Error{.code = EIO,
+                      .explanation = "Input/output error; on a mount, `tierfs status` says why"});
+  }
   if (!file || fstat(file.get(), &stat) != 0) return Fail(errno);
   if (S_ISDIR(stat.st_mode)) return Fail(EISDIR);
   if (!S_ISREG(stat.st_mode)) return Invalid("it is not a regular file");

@@ -15,12 +15,13 @@ class SaveRun {
  public:
   // `plan` is arranged, and outlives this.
   SaveRun(SavePlan& plan, Target target)
-      : plan_(plan), turn_(target.key), target_(std::move(target)) {}
+      : plan_(plan), target_(std::move(target)), turn_(target_) {}
 
   // Does all that needs the caller's thread or host buffers. Sets `warning` if the way is slow.
   Status Start(std::string& warning);
   // Does the rest, on any thread.
   Status Finish();
+  const Turn& turn() const { return turn_; }
 
  private:
   Status StartTransfers(char* file);
@@ -31,9 +32,9 @@ class SaveRun {
   void SumTheRest(const std::function<std::optional<HostJob>(const Buffer&)>& job_for);
 
   SavePlan& plan_;
+  Target target_;
   // In this order, a slot is given up after the GPUs are done with it and before the next save.
   const Turn turn_;
-  Target target_;
   std::unique_ptr<Reserved> reserved_;
   std::map<int, Transfer> transfers_;
 };

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "cuda/daemon_link.h"
+#include "tiering/base/text.h"
+
 namespace tierfs::direct {
 namespace {
 
@@ -9,15 +12,16 @@ constexpr int kMostPerThread = 4;
 
 }  // namespace
 
-Turn::Turn(const std::string& file) : process_(ThisProcess()) {
+Turn::Turn(const Target& target) : target_(target), process_(ThisProcess()) {
   const std::thread::id starter = std::this_thread::get_id();
   std::list<UnderWay>& saves = process_.saves;
   std::unique_lock lock(process_.mutex);
   process_.save_ended.wait(lock, [&] {
-    return std::ranges::count(saves, file, &UnderWay::file) == 0 &&
+    return std::ranges::count(saves, target.key, &UnderWay::file) == 0 &&
            std::ranges::count(saves, starter, &UnderWay::starter) < kMostPerThread;
   });
-  entry_ = saves.insert(saves.end(), {file, starter, ++process_.last_save});
+  entry_ =
+      saves.insert(saves.end(), {target.key, target.folder.get(), starter, ++process_.last_save});
 }
 
 Turn::~Turn() {
@@ -31,6 +35,30 @@ void Turn::AwaitEarlier() const {
   process_.save_ended.wait(lock, [&] {
     return std::ranges::find(process_.saves, entry_->starter, &UnderWay::starter) == entry_;
   });
+}
+
+void Turn::Record(const Status& outcome) const {
+  const std::lock_guard lock(process_.mutex);
+  if (outcome) {
+    process_.failures.erase(target_.key);
+  } else {
+    process_.failures[target_.key] = {PathOf(target_.folder) + "/" + target_.name, outcome.error()};
+  }
+}
+
+Status TakeFailure(const std::string& path) {
+  Process& process = ThisProcess();
+  const std::lock_guard lock(process.mutex);
+  Status status;
+  std::erase_if(process.failures, [&](const auto& keyed) {
+    const auto& [file, error] = keyed.second;
+    if (!IsWithin(file, path)) return false;
+    status = Fail(Error{
+        .code = error.code,
+        .explanation = "the last save of " + Printable(file) + " failed: " + error.Message()});
+    return true;
+  });
+  return status;
 }
 
 void AwaitSaves() {

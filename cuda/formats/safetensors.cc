@@ -12,13 +12,13 @@ namespace {
 constexpr uint64_t kLongestHeader = 100'000'000;  // Readers refuse more.
 constexpr size_t kHighestRank = 64;
 
-// 0 for a name that the format lacks.
+// 0 for a name that the format lacks. An element of F4 is two values.
 uint64_t ElementSize(std::string_view dtype) {
   static constexpr std::pair<std::string_view, uint64_t> kSizes[] = {
-      {"BOOL", 1},    {"U8", 1},          {"I8", 1},      {"F8_E4M3", 1}, {"F8_E4M3FNUZ", 1},
-      {"F8_E5M2", 1}, {"F8_E5M2FNUZ", 1}, {"F8_E8M0", 1}, {"U16", 2},     {"I16", 2},
-      {"F16", 2},     {"BF16", 2},        {"U32", 4},     {"I32", 4},     {"F32", 4},
-      {"U64", 8},     {"I64", 8},         {"F64", 8},     {"C64", 8}};
+      {"F4", 1},          {"BOOL", 1},    {"U8", 1},          {"I8", 1},      {"F8_E4M3", 1},
+      {"F8_E4M3FNUZ", 1}, {"F8_E5M2", 1}, {"F8_E5M2FNUZ", 1}, {"F8_E8M0", 1}, {"U16", 2},
+      {"I16", 2},         {"F16", 2},     {"BF16", 2},        {"U32", 4},     {"I32", 4},
+      {"F32", 4},         {"U64", 8},     {"I64", 8},         {"F64", 8},     {"C64", 8}};
   for (const auto& [name, size] : kSizes) {
     if (name == dtype) return size;
   }
@@ -37,6 +37,8 @@ Status AdmitTensor(const Buffer& buffer) {
   for (const uint64_t side : buffer.shape) {
     if (__builtin_mul_overflow(size, side, &size)) return refuse("has a shape that is too large");
   }
+  if (buffer.dtype == "F4" && size % 2 != 0) return refuse("ends inside a byte");
+  if (buffer.dtype == "F4") size /= 2;
   if (size == buffer.size) return {};
   return refuse("has " + std::to_string(buffer.size) + " bytes, and its shape needs " +
                 std::to_string(size));

@@ -137,3 +137,14 @@ def test_an_unmount_sets_it_aside(mount, model, save_flipped):
     mount.unmount(check=False)
     assert step_in(model) == 1
     assert set_aside(mount, "held") == [(model.name, flipped)]
+
+
+def test_no_run_resumes_from_it(mount, model, save_flipped):
+    tierfs.save(version(1), model)
+    save_flipped(model)
+    for load in (step_in, tierfs.load_file):
+        with pytest.raises(OSError, match="Input/output error"):
+            load(model)
+    assert_holds_back(mount, model.name)
+    run("tierfs", "restore", model)
+    assert step_in(model) == 1

@@ -1,5 +1,6 @@
 """A non-blocking save has the state as it was at the call, and arrives in its turn."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -84,3 +85,30 @@ def test_several_threads_save_at_once(mount, model, device):
     tierfs.flush(mount.path)
     assert [step_in(mount.disk / f"rank{rank}.pt") for rank in range(4)] == [4, 14, 24, 34]
     assert step_in(mount.disk / model.name) in (4, 14, 24, 34)
+
+
+def test_flush_tells_once_of_a_save_that_failed_unseen(mount, model):
+    tierfs.save(version(1), mount.path / ".tierfs", non_blocking=True)
+    tierfs.save(version(2), model, non_blocking=True)
+    tierfs.flush(model)
+    with pytest.raises(PermissionError, match=r"the last save of .*\.tierfs failed"):
+        tierfs.flush(mount.path)
+    tierfs.flush(mount.path)
+
+
+def test_a_cpu_tensor_that_another_thread_keeps_changing_is_saved_and_flushed(mount, model):
+    weights, stop = torch.zeros(4 * MIB), threading.Event()
+
+    def hogwild():
+        while not stop.is_set():
+            weights.add_(1)
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(hogwild)
+        try:
+            for step in range(5):
+                tierfs.save(weights, mount.path / f"{step}.pt")
+        finally:
+            stop.set()
+    tierfs.flush(mount.path)
+    assert len(names(mount.disk)) == 5

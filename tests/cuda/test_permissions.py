@@ -56,7 +56,7 @@ def test_a_normal_user_saves_directly_into_their_own_mount(sandbox):
         tierfs.save_file(version(3), "model.safetensors")
         assert tierfs.load_file("model.safetensors")["step"] == 3
         assert tierfs.counters().direct_saves == 2
-        tierfs.flush()
+        tierfs.flush(".")
 
     as_user(ALICE, sandbox.mount(ALICE), work)
     model = sandbox.workspace / "model.pt"
@@ -77,7 +77,7 @@ def test_modes_bind_the_mounts_owner_too(sandbox):
         os.chmod("unreadable", 0o200)
         with pytest.raises(PermissionError):
             tierfs.load_file("unreadable")
-        tierfs.flush()
+        tierfs.flush(".")
 
     as_user(ALICE, sandbox.mount(ALICE), work)
     assert [step_in(path) for path in sandbox.workspace.rglob("*.pt")] == [1, 1, 1]

@@ -226,3 +226,18 @@ def test_a_malformed_file_is_a_value_error_that_names_it(plain_folder, flaw):
     (plain_folder / "broken").write_bytes(MALFORMED[flaw])
     with pytest.raises(ValueError, match="broken.* is not a valid safetensors file"):
         tierfs.load_file(plain_folder / "broken")
+
+
+def test_four_bit_floats_agree_with_safetensors(path):
+    packed = noise(12).view(3, 4)
+    tierfs.save_file({"w": packed.view(torch.float4_e2m1fn_x2)}, path)
+    assert torch.equal(safetensors.torch.load_file(path)["w"].view(torch.uint8), packed)
+    safetensors.torch.save_file({"w": packed.view(torch.float4_e2m1fn_x2)}, path)
+    assert torch.equal(tierfs.load_file(path, backend="pread")["w"].view(torch.uint8), packed)
+
+
+def test_a_view_of_a_storage_that_was_freed_is_refused(path):
+    view = torch.ones(4096)[1024:]
+    view.untyped_storage().resize_(0)
+    with pytest.raises(ValueError, match="no memory"):
+        tierfs.save_file({"w": view}, path)

@@ -1,8 +1,11 @@
 """Where no slot is to be had, a save is still right and atomic, and warns once."""
 
+import fcntl
+import os
 import resource
 import signal
 import zipfile
+from pathlib import Path
 
 import pytest
 import safetensors.torch
@@ -77,3 +80,39 @@ def test_a_flush_off_a_mount_warns_once_and_needs_a_path_that_exists(plain_folde
     assert len(caught) == 1
     with pytest.raises(FileNotFoundError, match="absent"):
         tierfs.flush(plain_folder / "absent")
+
+
+@pytest.mark.filterwarnings("ignore::tierfs.SlowPathWarning")
+@pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+def test_the_next_save_removes_what_a_killed_one_left_but_not_what_a_live_one_holds(workspace):
+    workspace.mount("ram=16M")
+    model, state = workspace.path / "model.pt", version(1, 20 * MIB)
+
+    def trainer():
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (MIB, MIB))
+        tierfs.save(state, model)
+
+    assert in_child(trainer) == -signal.SIGXFSZ
+    (left,) = workspace.path.iterdir()
+    with left.open("rb") as holder:
+        fcntl.flock(holder, fcntl.LOCK_EX)
+        tierfs.save(state, model)
+        assert names(workspace.path) == [left.name, model.name]
+        fcntl.flock(holder, fcntl.LOCK_UN)
+    tierfs.save(state, model)
+    assert names(workspace.path) == [model.name] and step_in(model) == 1
+
+
+def test_a_flush_above_a_mount_flushes_it(mount, model):
+    tierfs.save(version(1), model)
+    tierfs.flush(mount.path.parent)
+    assert step_in(mount.disk / model.name) == 1
+
+
+def test_what_only_torch_save_can_write_is_left_to_it(model):
+    with pytest.warns(tierfs.SlowPathWarning):
+        tierfs.save(version(1), os.devnull)
+        tierfs.save(version(1), model, _use_new_zipfile_serialization=False)
+    assert Path(os.devnull).is_char_device()
+    assert not zipfile.is_zipfile(model) and step_in(model) == 1

@@ -204,3 +204,17 @@ def test_one_file_takes_tensors_from_two_gpus(model, non_blocking):
     tierfs.flush(model)
     assert_same(torch.load(model), state)
     assert torch.cuda.current_device() == 0
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8], ids=["quick", "general"])
+def test_memory_of_another_stream_may_be_freed_and_reused_at_once(model, dtype):
+    warm_up(version(0, 2 * SIZE, "cuda"), model)
+    weights = torch.ones(SIZE, dtype=dtype, device="cuda")
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        stall(1)
+        future = tierfs.save(weights, model, non_blocking=True)
+    del weights
+    torch.full((SIZE,), 2, dtype=dtype, device="cuda")
+    future.result(60)
+    assert bool((torch.load(model) == 1).all())

@@ -203,3 +203,9 @@ def test_a_tensor_over_4_gib_and_the_member_after_it_load(workspace, device):
         # Reading it all back through the mount would take several times as long.
         assert zlib.crc32(huge.cpu().numpy()) == archive.getinfo("archive/data/0").CRC
         assert archive.read("archive/data/1") == grid("cpu").numpy().tobytes()
+
+
+@pytest.mark.filterwarnings("ignore:Named tensors")
+def test_a_named_tensor_is_refused_as_by_torch_save(model):
+    with pytest.raises(RuntimeError, match="Named tensors"):
+        tierfs.save(torch.ones(2, names=("batch",)), model)

@@ -5,6 +5,7 @@
 #include "tiering/flush/flusher.h"
 #include "tiering/ops/drafts.h"
 #include "tiering/ops/side_files.h"
+#include "tiering/tree/checksums.h"
 #include "tiering/tree/loader.h"
 #include "tiering/tree/vetting.h"
 
@@ -71,7 +72,7 @@ Result<Opened> Files::Open(NodeId id, int flags) {
   Lock lock(state_.mutex);
   Node& node = state_.tree.Get(id);
   if (!node.IsFile()) return Fail(node.IsFolder() ? EISDIR : EINVAL);
-  if (truncates) TRY(flusher_.MakeJournalRoom(lock));
+  TRY(truncates ? flusher_.MakeJournalRoom(lock) : CheckCrcBeforeUse(state_, lock, node));
   if (truncates || (flags & O_ACCMODE) != O_RDONLY) TRY(state_.CheckWritable(node));
   // The file was replaced since the kernel looked it up, and its bytes are gone or going.
   if (node.names.empty() && !node.open && !node.version_dirty &&

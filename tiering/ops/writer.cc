@@ -5,7 +5,6 @@
 #include "tiering/disk/disk_util.h"
 #include "tiering/flush/kept.h"
 #include "tiering/ops/drafts.h"
-#include "tiering/tree/checksums.h"
 #include "tiering/tree/loader.h"
 #include "tiering/tree/vetting.h"
 
@@ -66,12 +65,6 @@ Writer::Done Writer::Route() {
     return DraftFromArchive();
   }
   const Version& version = *node_.version;
-  if (version.AwaitsCrcCheck() && !std::exchange(crc_checked_, true)) {
-    // No later check could tell the edit from a fault.
-    const std::shared_ptr<Version> held = node_.version;
-    CheckCrc(state_, lock_, *held, PathNow(node_));
-    return false;
-  }
   if (!version.spill) return as_it_stands ? EditVersionInRam() : DraftFromVersion();
   // Copying a spill costs its size on disk, which only a complete checkpoint is worth. A deleted
   // file's spill may be another file's fallback.

@@ -55,7 +55,6 @@ class Writer {
   Handle& handle_;
   Node& node_;
   const Mutation& mutation_;
-  bool crc_checked_ = false;
 };
 
 }  // namespace tierfs

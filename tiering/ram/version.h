@@ -48,6 +48,7 @@ struct Version {
   // found to differ. An edit drops the first and inherits the second, which `as_is` does not lift.
   std::optional<uint32_t> crc;
   bool corrupt = false;
+  bool crc_matched = false;  // At some time. A flush checks again.
 
   // The result of the format check, valid while `checked` and the name promises `checked_as`.
   bool checked = false;

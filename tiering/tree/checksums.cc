@@ -27,13 +27,24 @@ void MarkCorrupt(State& state, Version& version) {
 bool CheckCrc(State& state, Lock& lock, Version& version, const std::string& path) {
   if (!version.AwaitsCrcCheck()) return !version.corrupt;
   const uint32_t expected = *version.crc;
-  if (WithoutLock(lock, [&] { return Crc32Of(version.ram); }) == expected) return true;
+  if (WithoutLock(lock, [&] { return Crc32Of(version.ram); }) == expected) {
+    return version.crc_matched = true;
+  }
   MarkCorrupt(state, version);
   state.ReportError("a save of " + Printable(path) +
-                    " does not match the checksum taken at its source, and was not flushed. "
+                    " does not match the checksum taken at its source, and is held back. "
                     "Either the program changed the data while it was saved, or the GPU, its bus "
                     "or the RAM is faulty.");
   return false;
+}
+
+Status CheckCrcBeforeUse(State& state, Lock& lock, const Node& node) {
+  if (node.draft() != nullptr || !node.version_dirty) return {};
+  const std::shared_ptr<Version> version = node.version;
+  if (version->corrupt) return Fail(EIO);
+  if (!version->crc || version->crc_matched || CheckCrc(state, lock, *version, PathNow(node)))
+    return {};
+  return Fail(EIO);
 }
 
 void AcceptKnownCorruption(State& state) {

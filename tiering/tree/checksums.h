@@ -10,6 +10,10 @@ namespace tierfs {
 // drops the lock, so the caller must hold a reference to the version.
 bool CheckCrc(State& state, Lock& lock, Version& version, const std::string& path);
 
+// Fails with EIO if the node's bytes are corrupt. A program that resumed from them, or copied or
+// edited them, would save the fault again with nothing to show it. It may drop the lock.
+Status CheckCrcBeforeUse(State& state, Lock& lock, const Node& node);
+
 // Lets the next flush publish what has been reported as corrupt, and nothing that it finds itself.
 void AcceptKnownCorruption(State& state);
 

@@ -71,9 +71,10 @@ int tierfs_load_is_direct(const tierfs_load* load); /* 1 if it reads from the RA
 int tierfs_load_read(tierfs_load* load, uint64_t offset, void* data, size_t size, void* stream);
 void tierfs_load_close(tierfs_load* load); /* Takes NULL. */
 
-/* Waits for this process's saves, then makes them durable, as `tierfs flush-now` does. Fails if
- * `path`, or a file below it, is held back or left. Off a mount, it syncs `path` and its folder.
- * `warning` may be NULL; it is set as by tierfs_save_warning(). */
+/* Waits for this process's saves, then flushes the mount of `path`, as `tierfs flush-now` does. Off
+ * a mount, it syncs `path`, and flushes the mounts below it. Fails if `path` was left, if it or a
+ * file below it is held back, and, once, if the last save of such a file failed after
+ * tierfs_save_start(). `warning` may be NULL; it is set as by tierfs_save_warning(). */
 int tierfs_flush(const char* path, const char** warning);
 
 /* Waits for this process's saves, and unpins and gives back all its slots. */

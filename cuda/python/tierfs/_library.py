@@ -94,7 +94,7 @@ def _c_string(text: bytes) -> bytes:
 
 
 class Save:
-    """A `tierfs_save`. The caller keeps what it adds alive until `start` has returned."""
+    """A `tierfs_save`. The caller keeps what it adds alive until it has started."""
 
     def __init__(self, path: FilePath, file_format: Format) -> None:
         self._handle = c_void_p()
@@ -124,11 +124,13 @@ class Save:
 
     def start(self) -> None:
         _check(_start(self._handle))
-        if warning := _warning(self._handle):
-            warn_once(warning.decode())
 
     def wait(self) -> None:
         _check(_wait(self._handle))
+
+    def warn_if_slow(self) -> None:
+        if warning := _warning(self._handle):
+            warn_once(warning.decode())
 
     def close(self) -> None:
         handle, self._handle = self._handle, c_void_p()
@@ -156,10 +158,11 @@ class Load:
         _close(handle)
 
 
-def flush(path: FilePath = ".") -> None:
+def flush(path: FilePath) -> None:
     """Waits for this process's saves, and puts all that the mount of `path` holds on disk.
 
-    Raises OSError if that fails, or if `path` or a file below it is held back.
+    Raises OSError if that fails, or if `path` or a file below it is held back, or if its last
+    non-blocking save has failed.
     """
     warning = c_char_p()
     _check(_flush(_c_string(os.fsencode(path)), byref(warning)))

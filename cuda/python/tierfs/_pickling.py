@@ -28,6 +28,7 @@ class _StorageId(NamedTuple):
     fields: tuple[Any, ...]
 
 
+_NAMES_EXIST = hasattr(torch.Tensor, "has_names")
 # The pickler asks about a dozen of these for each tensor.
 _NO_STORAGES = frozenset({str, int, bool, tuple, type, type(None), FunctionType, torch.Tensor})
 
@@ -37,6 +38,7 @@ class Storages:
 
     def __init__(self) -> None:
         self.found: list[torch.UntypedStorage] = []  # The pickle calls them "0", "1" and so on.
+        self.holders: list[torch.Tensor | torch.UntypedStorage] = []  # Of each, a tensor if known.
         self._known: dict[int, tuple[str, torch.dtype]] = {}
         self.locations: dict[torch.device, str] = {}
 
@@ -53,13 +55,18 @@ class Storages:
         return self._identify(value._untyped_storage, kind, value.dtype)
 
     def _identify(
-        self, storage: torch.UntypedStorage, kind: type, dtype: torch.dtype
+        self,
+        storage: torch.UntypedStorage,
+        kind: type,
+        dtype: torch.dtype,
+        tensor: torch.Tensor | None = None,
     ) -> tuple[Any, ...]:
         new = (str(len(self.found)), dtype)
         key, first_dtype = known = self._known.setdefault(storage._cdata, new)
         size, device = storage.nbytes(), storage.device
         if known is new:
             self.found.append(storage)
+            self.holders.append(storage if tensor is None else tensor)
         elif first_dtype != dtype and size > 0:
             # torch.load gives a storage one type, however many tensors view it.
             raise RuntimeError("tierfs: cannot save tensors that view one storage as two types")
@@ -76,11 +83,12 @@ class Storages:
             or not (tensor.is_cuda or tensor.is_cpu)
             or tensor.is_nested
             or tensor.is_neg()
+            or (_NAMES_EXIST and tensor.has_names())
             or tensor.__dict__
             or tensor._backward_hooks
         ):
             return tensor.__reduce_ex__(protocol)
-        storage = _StorageId(self._identify(tensor.untyped_storage(), kind, tensor.dtype))
+        storage = _StorageId(self._identify(tensor.untyped_storage(), kind, tensor.dtype, tensor))
         geometry = (tensor.storage_offset(), tuple(tensor.shape), tensor.stride())
         hooks = None
         return torch._utils._rebuild_tensor_v2, (storage, *geometry, tensor.requires_grad, hooks)

@@ -3,8 +3,9 @@
 import contextlib
 import logging
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import Future
+from typing import NamedTuple
 
 import torch
 
@@ -13,9 +14,16 @@ from ._library import FilePath, Format, Save
 # What a snapshot leaves free on the card for those who do not use PyTorch's allocator, such as
 # cuBLAS and NCCL: this much, or a tenth of the card if that is more.
 _LEAST_MARGIN = 1 << 30
-_MOST_SIDE_STREAMS = 4
+_MOST_SIDE_STREAMS = 2  # Each keeps a snapshot's memory in PyTorch's cache.
 
 _side_streams: dict[int, list[torch.cuda.Stream]] = {}
+
+Source = torch.Tensor | torch.UntypedStorage
+
+
+class Sources(NamedTuple):
+    all: Collection[Source]
+    devices: Iterable[torch.device]
 
 
 def is_readable(device: torch.device) -> bool:
@@ -54,6 +62,9 @@ def _lend_snapshot(save: Save, gpu: int) -> torch.Tensor | None:
     and frees the block before it would raise an out-of-memory error.
     """
     size = save.snapshot_size(gpu)
+    size += -size % (
+        1 << max(size.bit_length() - 4, 0)
+    )  # So that the block suits a larger save too.
     try:
         stream = _side_stream(gpu)
         if size == 0 or not _has_room(gpu, size, stream):
@@ -67,15 +78,29 @@ def _lend_snapshot(save: Save, gpu: int) -> torch.Tensor | None:
     return memory
 
 
-def _start(save: Save, devices: Iterable[torch.device], non_blocking: bool) -> None:
-    gpus = {device.index for device in devices if device.type == "cuda"}
+def _delay_reuse(sources: Iterable[Source], gpu: int, stream: torch.cuda.Stream) -> None:
+    """If one is freed now, PyTorch must not give its memory to another stream before it is read."""
+    for source in sources:
+        if not source.is_cuda or source.get_device() != gpu:
+            continue
+        if isinstance(source, torch.UntypedStorage):
+            source = torch.empty(0, dtype=torch.uint8, device=source.device).set_(source)
+        source.record_stream(stream)
+
+
+def _set_streams(save: Save, gpus: set[int]) -> None:
     # A copy into a pinned tensor may still be under way in the current stream.
     in_use = {torch.cuda.current_device()} if torch.cuda.is_initialized() else set()
     for gpu in gpus or in_use:
         save.set_stream(gpu, torch.cuda.current_stream(gpu).cuda_stream)
-    snapshots = [_lend_snapshot(save, gpu) for gpu in gpus if non_blocking]
+
+
+def _start(save: Save, gpus: set[int], sources: Sources) -> None:
+    snapshots = [_lend_snapshot(save, gpu) for gpu in gpus]
     save.start()
     del snapshots
+    for gpu in gpus:
+        _delay_reuse(sources.all, gpu, torch.cuda.current_stream(gpu))
 
 
 def _finish(save: Save, future: Future[None]) -> None:
@@ -94,17 +119,22 @@ def run(
     path: FilePath,
     file_format: Format,
     fill: Callable[[Save], None],
-    devices: Iterable[torch.device],
+    sources: Sources,
     non_blocking: bool,
 ) -> Future[None] | None:
-    """Saves what `fill` adds, which is on `devices`."""
+    """Saves what `fill` adds, which is the memory of `sources`."""
     save = Save(path, file_format)
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(save.close)
         fill(save)
-        _start(save, devices, non_blocking)
-        if not non_blocking:
+        gpus = {device.index for device in sources.devices if device.type == "cuda"}
+        _set_streams(save, gpus)
+        if non_blocking:
+            _start(save, gpus, sources)
+        else:
             save.wait()
+        save.warn_if_slow()
+        if not non_blocking:
             return None
         cleanup.pop_all()
 

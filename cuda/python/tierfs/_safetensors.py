@@ -11,12 +11,13 @@ from typing import Literal, NamedTuple, overload
 import torch
 
 from ._library import FilePath, Format, Load, Save
-from ._running import is_readable, run
+from ._running import Sources, is_readable, run
 
 _LENGTH_SIZE = 8
 _LONGEST_HEADER = 100_000_000  # The format's own limit.
 
 _TORCH_NAMES = {
+    "F4": "float4_e2m1fn_x2",  # The header counts its values, and PyTorch pairs of them.
     "BOOL": "bool",
     "U8": "uint8",
     "I8": "int8",
@@ -44,6 +45,15 @@ _DTYPES: dict[str, torch.dtype] = {
 _NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 
 
+def _has_memory(tensor: torch.Tensor) -> bool:
+    """A wrapper subclass has none, and FSDP frees a storage under its tensors."""
+    if tensor.numel() == 0:
+        return True
+    reach = sum((side - 1) * step for side, step in zip(tensor.shape, tensor.stride(), strict=True))
+    end = (tensor.storage_offset() + reach + 1) * tensor.element_size()
+    return tensor.data_ptr() != 0 and end <= tensor.untyped_storage().nbytes()
+
+
 def _packed(name: str, tensor: torch.Tensor) -> torch.Tensor:
     """The tensor, or a copy of it, with its values in order in memory that libtierfs can read."""
     if not isinstance(name, str) or not isinstance(tensor, torch.Tensor):
@@ -52,7 +62,7 @@ def _packed(name: str, tensor: torch.Tensor) -> torch.Tensor:
         raise ValueError(
             f"tierfs: safetensors cannot hold {name!r}: {tensor.dtype}, {tensor.layout}"
         )
-    if tensor.is_meta or (tensor.data_ptr() == 0 and tensor.numel() > 0):
+    if tensor.is_meta or not _has_memory(tensor):
         raise ValueError(f"tierfs: {name!r} has no memory of its own to save")
     if not is_readable(tensor.device):
         tensor = tensor.cpu()
@@ -114,12 +124,13 @@ def save_file(
                 raise TypeError(f"tierfs: metadata must be text, not {key!r}: {value!r}")
             file.set_metadata(key, value)
         for name, tensor in packed.items():
-            file.add_tensor(
-                name, tensor.data_ptr(), tensor.nbytes, _NAMES[tensor.dtype], tensor.shape
-            )
+            dtype, shape = _NAMES[tensor.dtype], list(tensor.shape)
+            if dtype == "F4":
+                shape[-1:] = [2 * math.prod(shape[-1:])]
+            file.add_tensor(name, tensor.data_ptr(), tensor.nbytes, dtype, shape)
 
     devices = {tensor.device for tensor in packed.values()}
-    return run(filename, Format.SAFETENSORS, fill, devices, non_blocking)
+    return run(filename, Format.SAFETENSORS, fill, Sources(packed.values(), devices), non_blocking)
 
 
 class _Entry(NamedTuple):
@@ -149,6 +160,10 @@ def _read_header(file: Load) -> list[_Entry]:
             if fields["dtype"] not in _DTYPES:
                 raise ValueError(f"{name!r} has the unknown dtype {fields['dtype']!r}")
             dtype = _DTYPES[fields["dtype"]]
+            if fields["dtype"] == "F4":
+                if not shape or shape[-1] % 2 != 0:
+                    raise ValueError(f"a row of {name!r} ends inside a byte")
+                shape[-1] //= 2
             if len(shape) > 64 or math.prod(filter(None, shape)) * dtype.itemsize >= 2**63:
                 raise ValueError(f"the shape of {name!r} is too large")
             if math.prod(shape) * dtype.itemsize != end - begin:
@@ -168,9 +183,12 @@ def _read_header(file: Load) -> list[_Entry]:
 
 
 def load_file(
-    filename: FilePath, device: str | int | torch.device = "cpu"
+    filename: FilePath, device: str | int | torch.device = "cpu", *, backend: str = "mmap"
 ) -> dict[str, torch.Tensor]:
-    """Replaces `safetensors.torch.load_file`. The tensors are copies: no save changes them."""
+    """Replaces `safetensors.torch.load_file`. The tensors are copies: no save changes them.
+
+    `backend` is taken for the sake of existing calls, and makes no difference.
+    """
     wanted = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
     target = wanted if is_readable(wanted) else torch.device("cpu")
     stream = torch.cuda.current_stream(target).cuda_stream if target.type == "cuda" else 0

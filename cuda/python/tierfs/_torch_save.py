@@ -5,13 +5,13 @@ import pickle
 import sys
 from concurrent.futures import Future
 from types import ModuleType
-from typing import IO, Literal, overload
+from typing import IO, Any, Literal, cast, overload
 
 import torch
 
 from ._library import FilePath, Format, Save, warn_once
 from ._pickling import pickle_state
-from ._running import is_readable, run
+from ._running import Sources, is_readable, run
 
 
 @overload
@@ -20,6 +20,7 @@ def save(
     f: FilePath | IO[bytes],
     pickle_module: ModuleType = ...,
     pickle_protocol: int = ...,
+    _use_new_zipfile_serialization: bool = ...,
     *,
     non_blocking: Literal[False] = ...,
 ) -> None: ...
@@ -29,6 +30,7 @@ def save(
     f: FilePath | IO[bytes],
     pickle_module: ModuleType = ...,
     pickle_protocol: int = ...,
+    _use_new_zipfile_serialization: bool = ...,
     *,
     non_blocking: Literal[True],
 ) -> Future[None]: ...
@@ -38,6 +40,7 @@ def save(
     f: FilePath | IO[bytes],
     pickle_module: ModuleType = ...,
     pickle_protocol: int = ...,
+    _use_new_zipfile_serialization: bool = ...,
     *,
     non_blocking: bool,
 ) -> Future[None] | None: ...
@@ -46,6 +49,7 @@ def save(
     f: FilePath | IO[bytes],
     pickle_module: ModuleType = pickle,
     pickle_protocol: int = 2,
+    _use_new_zipfile_serialization: bool = True,
     *,
     non_blocking: bool = False,
 ) -> Future[None] | None:
@@ -54,9 +58,12 @@ def save(
     With `non_blocking`, it returns a future as soon as `obj` may be changed again: on the CPU, and
     in the current stream of each GPU. A failure raises OSError and leaves the earlier file.
     """
-    if not isinstance(f, str | bytes | os.PathLike):
-        warn_once("an open file is written by torch.save; pass a path instead")
-        torch.save(obj, f, pickle_module, pickle_protocol)
+    is_path = isinstance(f, str | bytes | os.PathLike)
+    if not is_path or f == os.devnull or not _use_new_zipfile_serialization:
+        warn_once("only a zip archive with a path of its own is saved directly; this one is not")
+        torch.save(
+            obj, cast(Any, f), pickle_module, pickle_protocol, _use_new_zipfile_serialization
+        )
         done: Future[None] = Future()
         done.set_result(None)
         return done if non_blocking else None
@@ -74,4 +81,4 @@ def save(
         for key, storage in enumerate(storages):
             archive.add(b"archive/data/%d" % key, storage.data_ptr(), storage.nbytes())
 
-    return run(f, Format.ZIP, fill, devices, non_blocking)
+    return run(cast(FilePath, f), Format.ZIP, fill, Sources(named.holders, devices), non_blocking)

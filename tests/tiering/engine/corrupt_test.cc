@@ -82,20 +82,32 @@ TEST_F(Corrupt, RotationKeepsTheLastGoodOneWhileTheFaultLasts) {
   EXPECT_EQ(OnDiskAt("model"), Strings{Checkpoint(4, 1000)});
 }
 
-TEST_F(Corrupt, NoEditFsyncOrKillLetsItThrough) {
+TEST_F(Corrupt, ItCannotBeReadOrEditedButCanBeSavedAgain) {
+  SaveDirect("model", Weights(1));
+  SaveCorrupt("model", Weights(2));
+  for (const int flags : {O_RDONLY, O_RDWR, O_WRONLY | O_APPEND}) {
+    EXPECT_TRUE(FailedWith(mount_->OpenFile("model", flags), EIO));
+  }
+  EXPECT_EQ(PathsOf(status().held_back), Strings{"model"});
+  SaveAndFlush("model", Weights(3));
+  EXPECT_BYTES(OnDisk("model"), Weights(3));
+}
+
+TEST_F(Corrupt, OneThatGoesBadWhileOpenIsNotLetThroughByAnEditFsyncOrKill) {
   SaveAndFlush("model", Weights(1));
-  for (const bool known : {false, true}) {
-    for (const int flags : {O_RDWR, O_WRONLY | O_APPEND}) {
-      SaveCorrupt("model", std::string(1000, 'x'));
-      if (known) FlushNow();
-      Handle* editor = Must(mount_->OpenFile("model", flags));
-      Must(flags == O_RDWR ? mount_->Write(editor, 0, "y") : mount_->Append(editor, "y"));
-      EXPECT_TRUE(FailedWith(mount_->files().Sync(*editor), EIO));
-      Close(editor);
-      Remount();
-      EXPECT_EQ(PathsOf(FlushNow().held_back), Strings{"model"});
-      EXPECT_BYTES(OnDisk("model"), Weights(1));
-    }
+  for (const int flags : {O_RDWR, O_WRONLY | O_APPEND}) {
+    const uint32_t slot = SaveDirect("model", std::string(3 * kMiB, 'x'));
+    Handle* editor = Must(mount_->OpenFile("model", flags));
+    const Fd stray =
+        Must(OpenAt(AT_FDCWD, JoinPath(engine().ram_path(), DirectSlot::FileName(slot)), O_WRONLY));
+    Must(WriteAt(stray.get(), kMiB, "?"));
+    FlushNow();
+    Must(flags == O_RDWR ? mount_->Write(editor, 0, "y") : mount_->Append(editor, "y"));
+    EXPECT_TRUE(FailedWith(mount_->files().Sync(*editor), EIO));
+    Close(editor);
+    Remount();
+    EXPECT_EQ(PathsOf(FlushNow().held_back), Strings{"model"});
+    EXPECT_BYTES(OnDisk("model"), Weights(1));
   }
 }
 

@@ -9,7 +9,7 @@ namespace {
 TEST_F(Direct, AFileTakesTurnsInTwoSlotsAcrossFlushesAndChangesOfSize) {
   std::set<uint32_t> slots;
   for (int step = 0; step < 12; ++step) {
-    const std::string bytes = Weights(step, 4 * kMiB - step * 100 * kKiB);
+    const std::string bytes = Weights(step, 4 * kMiB - step * (100 * kKiB));
     slots.insert(SaveDirect("model", bytes));
     EXPECT_BYTES(InMount("model"), bytes);
     if (step % 5 != 4) continue;
