@@ -105,6 +105,16 @@ int tierfs_save_add(tierfs_save* save, const char* name, const void* data, size_
   return tierfs_save_add_tensor(save, name, data, size, "", nullptr, 0);
 }
 
+int tierfs_save_add_all(tierfs_save* save, size_t count, const char* const* names,
+                        const void* const* data, const size_t* sizes) {
+  int code = BeforeStart(save, [&](direct::SavePlan&) {
+    return count > 0 ? NotNull({names, data, sizes}) : Status();
+  });
+  for (size_t i = 0; i < count && code == 0; ++i)
+    code = tierfs_save_add(save, names[i], data[i], sizes[i]);
+  return code;
+}
+
 int tierfs_save_add_tensor(tierfs_save* save, const char* name, const void* data, size_t size,
                            const char* dtype, const uint64_t* shape, size_t rank) {
   return BeforeStart(save, [&](direct::SavePlan& plan) -> Status {

@@ -113,7 +113,7 @@ Status Reader::Read(uint64_t offset, std::span<char> out, cu::Stream stream) {
     return Invalid("the range passes the end of the file");
   if (out.empty()) return {};
   if (out.data() == nullptr) return Invalid("the buffer's address is null");
-  TRY_VALUE(memory, Locate(cu::FindDriver(), out.data(), 0));
+  TRY_VALUE(memory, Locate(cu::FindDriver(), out, 0));
   if (memory.kind == Memory::kDevice) {
     TRY_VALUE(gpu, GetGpu(memory.device));
     TRY(gpu->Within([&] { return ReadToGpu(*gpu, offset, out, stream); }));

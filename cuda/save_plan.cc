@@ -35,7 +35,8 @@ Status SavePlan::Arrange() {
   const cu::Driver* driver = cu::FindDriver();
   for (Buffer& buffer : contents_.buffers) {
     if (buffer.size == 0) continue;
-    TRY_VALUE(memory, Locate(driver, buffer.data, options_.empty() ? 0 : options_.begin()->first));
+    TRY_VALUE(memory, Locate(driver, {buffer.data, buffer.size},
+                             options_.empty() ? 0 : options_.begin()->first));
     buffer.memory = memory;
   }
   kind_.order(contents_.buffers);

@@ -46,7 +46,8 @@ constexpr uint32_t kThreads = 256;
 struct Tile {
   const uint8_t* data;
   uint32_t size;
-  uint32_t crc;  // The result.
+  uint32_t crc;   // The result.
+  uint8_t* copy;  // If not null, the bytes are also copied here. It is aligned as `data` is.
 };
 
 struct alignas(16) Vector {
@@ -92,13 +93,16 @@ TIERFS_ANYWHERE uint32_t SumColumn(const Tile& tile, const RowTable& table, uint
   uint32_t index = (parts.vectors + thread) % kThreads;
   if (index >= parts.vectors) return 0;
 
+  auto* copies = tile.copy != nullptr ? reinterpret_cast<Vector*>(tile.copy + parts.head) : nullptr;
   Vector sums = vectors[index];
+  if (copies != nullptr) copies[index] = sums;
   if (index == 0) sums.words[0] ^= AddBytes(~0U, tile.data, parts.head);
 #ifdef __CUDA_ARCH__
 #pragma unroll 4
 #endif
   for (index += kThreads; index < parts.vectors; index += kThreads) {
     const Vector next = vectors[index];
+    if (copies != nullptr) copies[index] = next;
     for (int w = 0; w < 4; ++w) {
       const uint32_t sum = sums.words[w];
       sums.words[w] = next.words[w] ^ table[0][sum & 255] ^ table[1][(sum >> 8) & 255] ^
@@ -114,6 +118,10 @@ TIERFS_ANYWHERE uint32_t SumColumn(const Tile& tile, const RowTable& table, uint
 // Step 3, for one thread. `columns` is the XOR of all that step 2 returned.
 TIERFS_ANYWHERE uint32_t FinishTile(const Tile& tile, uint32_t columns) {
   const Parts parts(tile);
+  if (tile.copy != nullptr) {
+    for (uint32_t i = 0; i < parts.head; ++i) tile.copy[i] = tile.data[i];
+    for (uint32_t i = tile.size - parts.tail; i < tile.size; ++i) tile.copy[i] = tile.data[i];
+  }
   const uint32_t sum = parts.vectors > 0 ? columns : AddBytes(~0U, tile.data, parts.head);
   return ~AddBytes(sum, tile.data + tile.size - parts.tail, parts.tail);
 }

@@ -12,18 +12,23 @@ constexpr size_t kFewestTiles = 1 << 14;  // Enough for 16 GiB, so that few tabl
 
 }  // namespace
 
-Result<Memory> Locate(const cu::Driver* driver, const void* data, int suspect) {
+Result<Memory> Locate(const cu::Driver* driver, std::span<const char> bytes, int suspect) {
   if (driver == nullptr) return Memory{};
   cu::Code type = 0;
   int device = 0;
-  std::array attributes = {cu::kAttributeMemoryType, cu::kAttributeDeviceOrdinal};
-  std::array<void*, 2> values = {&type, &device};
-  const cu::Code code = driver->cuPointerGetAttributes(attributes.size(), attributes.data(),
-                                                       values.data(), cu::AddressOf(data));
+  cu::Address start = 0;
+  size_t extent = 0;
+  std::array attributes = {cu::kAttributeMemoryType, cu::kAttributeDeviceOrdinal,
+                           cu::kAttributeRangeStart, cu::kAttributeRangeSize};
+  std::array<void*, attributes.size()> values = {&type, &device, &start, &extent};
+  const cu::Address address = cu::AddressOf(bytes.data());
+  const cu::Code code =
+      driver->cuPointerGetAttributes(attributes.size(), attributes.data(), values.data(), address);
   if (code == cu::kNotInitialized || code == cu::kStubLibrary || code == cu::kNoDevice)
     return Memory{};
   if (code != cu::kSuccess) TRY(Gpu(*driver, suspect).Check("cuPointerGetAttributes", code));
-  if (type == cu::kMemoryDevice) return Memory{Memory::kDevice, device};
+  if (type == cu::kMemoryDevice)
+    return Memory{Memory::kDevice, device, address + bytes.size() <= start + extent};
   return type == cu::kMemoryHost ? Memory{Memory::kPinned, device} : Memory{};
 }
 
@@ -32,7 +37,7 @@ Workbench::~Workbench() {
   std::ignore = gpu_.Within([&] {
     const cu::Driver& driver = gpu_.driver();
     if (crc_stream != nullptr) driver.cuStreamDestroy_v2(crc_stream);
-    for (const cu::Event event : {ready, snapshotted, summed, copied}) {
+    for (const cu::Event event : {ready, read, copied}) {
       if (event != nullptr) driver.cuEventDestroy_v2(event);
     }
     if (!tiles_.empty()) driver.cuMemFreeHost(tiles_.data());
@@ -42,7 +47,7 @@ Workbench::~Workbench() {
 
 Status Workbench::Create() {
   TRY(TIERFS_CU(gpu_, cuStreamCreate, &crc_stream, cu::kStreamNonBlocking));
-  for (cu::Event* event : {&ready, &snapshotted, &summed, &copied}) {
+  for (cu::Event* event : {&ready, &read, &copied}) {
     TRY(TIERFS_CU(gpu_, cuEventCreate, event, cu::kEventBlockingSync | cu::kEventDisableTiming));
   }
   return {};

@@ -20,11 +20,12 @@ namespace tierfs::direct {
 struct Memory {
   enum Kind { kPageable, kPinned, kDevice };
   Kind kind = kPageable;
-  int device = 0;  // Unless it is pageable.
+  int device = 0;          // Unless it is pageable.
+  bool in_bounds = false;  // On a device: it is known to lie within one allocation.
 };
 
 // An error is put down to the GPU `suspect`, since the driver does not say whose it is.
-Result<Memory> Locate(const cu::Driver* driver, const void* data, int suspect);
+Result<Memory> Locate(const cu::Driver* driver, std::span<const char> bytes, int suspect);
 
 class Gpu;
 
@@ -42,8 +43,7 @@ class Workbench {
 
   cu::Stream crc_stream = nullptr;
   cu::Event ready = nullptr;  // The caller's earlier work is done.
-  cu::Event snapshotted = nullptr;
-  cu::Event summed = nullptr;
+  cu::Event read = nullptr;   // The kernel and the snapshot are done with the buffers.
   cu::Event copied = nullptr;
 
  private:
@@ -89,7 +89,7 @@ class Gpu {
   };
 
   Gpu(const cu::Driver& driver, int ordinal);
-  friend Result<Memory> Locate(const cu::Driver* driver, const void* data, int suspect);
+  friend Result<Memory> Locate(const cu::Driver* driver, std::span<const char> bytes, int suspect);
 
   const cu::Driver& driver_;
   std::string name_;

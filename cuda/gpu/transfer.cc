@@ -58,7 +58,7 @@ Status Transfer::Start(char* file) {
 }
 
 Status Transfer::StartSums() {
-  return Enqueuing([&] { return Sum(); });
+  return Enqueuing([&] { return SumAside(); });
 }
 
 Status Transfer::Enqueuing(const std::function<Status()>& work) {
@@ -80,65 +80,87 @@ Status Transfer::Enqueue(char* file) {
   const uint64_t needed = SnapshotSize(buffers_, device_);
   const bool snapshots =
       needed > 0 && options_.snapshot != nullptr && options_.snapshot_size >= needed;
-  TRY(snapshots ? CopyThroughSnapshot(file) : CopyInStream(file));
-  return Sum();
+  return snapshots ? CopyThroughSnapshot(file) : CopyInStream(file);
 }
 
+// The copies go first: they refuse a bad range, where the kernel would bring the context down.
 Status Transfer::CopyInStream(char* file) {
   for (const Buffer& buffer : buffers_) {
     if (!buffer.IsOn(device_)) continue;
     TRY(TIERFS_CU(gpu_, cuMemcpyDtoHAsync_v2, file + buffer.offset, cu::AddressOf(buffer.data),
                   buffer.size, options_.stream));
   }
-  return TIERFS_CU(gpu_, cuEventRecord, bench_->copied, options_.stream);
+  TRY(TIERFS_CU(gpu_, cuEventRecord, bench_->copied, options_.stream));
+  return SumAside();
 }
 
+Status Transfer::SumAside() {
+  const cu::Function kernel = RunsOn(buffers_, device_).empty() ? nullptr : gpu_.Kernel();
+  if (kernel == nullptr) return {};
+  TRY(TIERFS_CU(gpu_, cuStreamWaitEvent, bench_->crc_stream, bench_->ready, 0));
+  TRY(Launch(kernel, bench_->crc_stream, {}));
+  return EndReading(bench_->crc_stream);
+}
+
+// The kernel makes the snapshot as it reads. A call to the driver for each buffer would keep the
+// caller, and so an idle GPU, waiting for longer than the copying takes.
 Status Transfer::CopyThroughSnapshot(char* file) {
   const cu::Stream side = options_.side_stream;
-  const cu::Address snapshot = cu::AddressOf(options_.snapshot);
+  const cu::Function kernel = gpu_.Kernel();
   const std::vector<Run> runs = RunsOn(buffers_, device_);
+  TRY_VALUE(lent,
+            Locate(&gpu_.driver(), {options_.snapshot, SnapshotSize(buffers_, device_)}, device_));
+  const bool kernel_may_write = kernel != nullptr && lent.in_bounds && lent.device == device_;
   TRY(TIERFS_CU(gpu_, cuStreamWaitEvent, side, bench_->ready, 0));
+  std::vector<char*> copies;
   for (const Run& run : runs) {
     for (const Buffer& buffer : run.buffers) {
-      TRY(TIERFS_CU(gpu_, cuMemcpyDtoDAsync_v2,
-                    snapshot + run.in_snapshot + (buffer.offset - run.offset()),
-                    cu::AddressOf(buffer.data), buffer.size, side));
+      char* copy = options_.snapshot + run.in_snapshot + (buffer.offset - run.offset());
+      const cu::Address from = cu::AddressOf(buffer.data);
+      const bool by_kernel = kernel_may_write && buffer.memory.in_bounds &&
+                             (cu::AddressOf(copy) - from) % sizeof(crc::Vector) == 0;
+      copies.push_back(by_kernel ? copy : nullptr);
+      if (by_kernel) continue;
+      TRY(TIERFS_CU(gpu_, cuMemcpyDtoDAsync_v2, cu::AddressOf(copy), from, buffer.size, side));
     }
   }
-  TRY(TIERFS_CU(gpu_, cuEventRecord, bench_->snapshotted, side));
-  TRY(TIERFS_CU(gpu_, cuStreamWaitEvent, options_.stream, bench_->snapshotted, 0));
+  if (kernel != nullptr) TRY(Launch(kernel, side, copies));
+  TRY(EndReading(side));
   for (const Run& run : runs) {
-    TRY(TIERFS_CU(gpu_, cuMemcpyDtoHAsync_v2, file + run.offset(), snapshot + run.in_snapshot,
-                  run.size(), side));
+    TRY(TIERFS_CU(gpu_, cuMemcpyDtoHAsync_v2, file + run.offset(),
+                  cu::AddressOf(options_.snapshot + run.in_snapshot), run.size(), side));
   }
   Count(TIERFS_SNAPSHOTS, 1);
   return TIERFS_CU(gpu_, cuEventRecord, bench_->copied, side);
 }
 
-// Of the buffers themselves, so that a fault in the snapshot shows too. It comes after the
-// copies, which refuse a bad range where the kernel would bring the context down.
-Status Transfer::Sum() {
+// It sums the buffers themselves, so that a fault in the snapshot shows too. `copies` is empty, or
+// says for each of them where to copy it, if anywhere.
+Status Transfer::Launch(cu::Function kernel, cu::Stream stream, std::span<char* const> copies) {
   size_t count = 0;
   for (const Buffer& buffer : buffers_) count += buffer.IsOn(device_) ? TilesIn(buffer.size) : 0;
-  const cu::Function kernel = count > 0 ? gpu_.Kernel() : nullptr;
-  if (kernel == nullptr) return {};
   TRY_VALUE(tiles, bench_->Tiles(count));
   crc::Tile* next = tiles.data();
+  size_t index = 0;
   for (const Buffer& buffer : buffers_) {
-    for (uint64_t at = 0; buffer.IsOn(device_) && at < buffer.size; at += crc::kTileSize) {
-      *next++ = {reinterpret_cast<const uint8_t*>(buffer.data) + at, TileSizeAt(at, buffer.size),
-                 0};
+    if (!buffer.IsOn(device_)) continue;
+    const auto* data = reinterpret_cast<const uint8_t*>(buffer.data);
+    auto* copy = reinterpret_cast<uint8_t*>(copies.empty() ? nullptr : copies[index++]);
+    for (uint64_t at = 0; at < buffer.size; at += crc::kTileSize) {
+      *next++ = {data + at, TileSizeAt(at, buffer.size), 0, copy != nullptr ? copy + at : nullptr};
     }
   }
+  tiles_ = tiles;
   crc::Tile* table = tiles.data();
   void* parameter = &table;
-  const cu::Stream stream = bench_->crc_stream;
-  TRY(TIERFS_CU(gpu_, cuStreamWaitEvent, stream, bench_->ready, 0));
-  TRY(TIERFS_CU(gpu_, cuLaunchKernel, kernel, count, 1, 1, crc::kThreads, 1, 1, 0, stream,
-                &parameter, nullptr));
-  TRY(TIERFS_CU(gpu_, cuEventRecord, bench_->summed, stream));
-  tiles_ = tiles;
-  return TIERFS_CU(gpu_, cuStreamWaitEvent, options_.stream, bench_->summed, 0);
+  return TIERFS_CU(gpu_, cuLaunchKernel, kernel, count, 1, 1, crc::kThreads, 1, 1, 0, stream,
+                   &parameter, nullptr);
+}
+
+// The caller's later work may change the buffers, so it waits for what `stream` has so far.
+Status Transfer::EndReading(cu::Stream stream) {
+  TRY(TIERFS_CU(gpu_, cuEventRecord, bench_->read, stream));
+  return TIERFS_CU(gpu_, cuStreamWaitEvent, options_.stream, bench_->read, 0);
 }
 
 Status Transfer::AwaitEarlierWork() {
@@ -149,7 +171,7 @@ Status Transfer::Finish() {
   std::unique_ptr<Workbench> bench = std::move(bench_);
   TRY(gpu_.Within([&] {
     const Status summed =
-        tiles_.empty() ? Status() : TIERFS_CU(gpu_, cuEventSynchronize, bench->summed);
+        tiles_.empty() ? Status() : TIERFS_CU(gpu_, cuEventSynchronize, bench->read);
     // The CRCs are joined while the copy still runs.
     const crc::Tile* tile = tiles_.data();
     for (Buffer& buffer : buffers_) {

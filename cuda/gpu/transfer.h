@@ -46,7 +46,9 @@ class Transfer {
   Status Enqueue(char* file);
   Status CopyInStream(char* file);
   Status CopyThroughSnapshot(char* file);
-  Status Sum();
+  Status SumAside();
+  Status Launch(cu::Function kernel, cu::Stream stream, std::span<char* const> copies);
+  Status EndReading(cu::Stream stream);
 
   Gpu& gpu_;
   const int device_;

@@ -20,6 +20,12 @@ void CheckEveryAlignment(uint32_t size) {
     bytes.copy(memory.data() + offset, size);
     const auto* data = reinterpret_cast<const uint8_t*>(memory.data() + offset);
     ASSERT_EQ(fake::RunCrcBlock({data, size}), expected) << size << " bytes at offset " << offset;
+
+    std::string copy(memory.size(), '?');
+    std::string wanted = copy;
+    wanted.replace(offset, size, bytes);
+    ASSERT_EQ(fake::RunCrcBlock({data, size, 0, reinterpret_cast<uint8_t*>(&copy[offset])}), expected);
+    ASSERT_TRUE(SameBytes(copy, wanted)) << size << " bytes at offset " << offset;
   }
 }
 

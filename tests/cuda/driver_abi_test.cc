@@ -51,6 +51,8 @@ static_assert(kOutOfMemory == CUDA_ERROR_OUT_OF_MEMORY);
 static_assert(kStubLibrary == CUDA_ERROR_STUB_LIBRARY);
 static_assert(kNoDevice == CUDA_ERROR_NO_DEVICE);
 static_assert(kAttributeMemoryType == CU_POINTER_ATTRIBUTE_MEMORY_TYPE);
+static_assert(kAttributeRangeStart == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR);
+static_assert(kAttributeRangeSize == CU_POINTER_ATTRIBUTE_RANGE_SIZE);
 static_assert(kAttributeDeviceOrdinal == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL);
 static_assert(kMemoryHost == CU_MEMORYTYPE_HOST);
 static_assert(kMemoryDevice == CU_MEMORYTYPE_DEVICE);

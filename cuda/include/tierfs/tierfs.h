@@ -31,6 +31,9 @@ int tierfs_save_create(const char* path, tierfs_format format, tierfs_save** sav
 
 /* `data` is device, managed, pinned or pageable memory. It is not read before the start. */
 int tierfs_save_add(tierfs_save* save, const char* name, const void* data, size_t size);
+/* The same for `count` buffers, for callers to whom a call is costly. It stops at a failure. */
+int tierfs_save_add_all(tierfs_save* save, size_t count, const char* const* names,
+                        const void* const* data, const size_t* sizes);
 /* `dtype` is one of safetensors' names, such as "F32" or "BF16". `size` must suit the shape. */
 int tierfs_save_add_tensor(tierfs_save* save, const char* name, const void* data, size_t size,
                            const char* dtype, const uint64_t* shape, size_t rank);

@@ -2,10 +2,12 @@
 
 import ctypes
 import enum
+import functools
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from array import array
+from collections.abc import Iterable, Sequence
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -49,6 +51,7 @@ _error = _declare(_QUICK, "error", c_char_p)
 _create = _declare(_QUICK, "save_create", c_int, c_char_p, c_int, POINTER(c_void_p))
 _BUFFER = (c_void_p, c_char_p, c_void_p, c_size_t)
 _add = _declare(_QUICK, "save_add", c_int, *_BUFFER)
+_add_all = _declare(_QUICK, "save_add_all", c_int, c_void_p, c_size_t, c_void_p, c_void_p, c_void_p)
 _add_tensor = _declare(_QUICK, "save_add_tensor", c_int, *_BUFFER, c_char_p, c_void_p, c_size_t)
 _set_metadata = _declare(_QUICK, "save_set_metadata", c_int, c_void_p, c_char_p, c_char_p)
 _set_stream = _declare(_QUICK, "save_set_stream", c_int, c_void_p, c_int, c_void_p)
@@ -93,6 +96,11 @@ def _c_string(text: bytes) -> bytes:
     return text
 
 
+@functools.lru_cache(maxsize=8)
+def _numbered(prefix: bytes, count: int) -> ctypes.Array[c_char_p]:
+    return (c_char_p * count)(*(b"%s%d" % (prefix, number) for number in range(count)))
+
+
 class Save:
     """A `tierfs_save`. The caller keeps what it adds alive until it has started."""
 
@@ -100,8 +108,15 @@ class Save:
         self._handle = c_void_p()
         _check(_create(_c_string(os.fsencode(path)), file_format, byref(self._handle)))
 
-    def add(self, name: bytes, data: int | bytes, size: int) -> None:
-        _check(_add(self._handle, name, data, size))
+    def add(self, name: bytes, contents: bytes) -> None:
+        _check(_add(self._handle, name, contents, len(contents)))
+
+    def add_numbered(self, prefix: bytes, data: Iterable[int], sizes: Iterable[int]) -> None:
+        """Names the buffers with the prefix and 0, 1 and so on."""
+        addresses, lengths = array("L", data), array("L", sizes)
+        names = _numbered(prefix, len(addresses))
+        arrays = addresses.buffer_info()[0], lengths.buffer_info()[0]
+        _check(_add_all(self._handle, len(addresses), names, *arrays))
 
     def add_tensor(self, name: str, data: int, size: int, dtype: str, shape: Sequence[int]) -> None:
         sides = (c_uint64 * len(shape))(*shape)

@@ -5,9 +5,10 @@ import functools
 import io
 import pickle
 from types import FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
+from torch._utils import _rebuild_tensor_v2
 
 # What torch.load calls a storage of each common dtype.
 _KINDS: dict[torch.dtype, type] = {
@@ -22,10 +23,10 @@ _KINDS: dict[torch.dtype, type] = {
 }
 
 
-class _StorageId(NamedTuple):
-    """Stands for a storage until the pickler asks for its persistent id."""
+class _StorageId(list[Any]):
+    """Stands for a storage until the pickler asks for its persistent id, which has these items."""
 
-    fields: tuple[Any, ...]
+    __slots__ = ()
 
 
 _NAMES_EXIST = hasattr(torch.Tensor, "has_names")
@@ -34,49 +35,56 @@ _NO_STORAGES = frozenset({str, int, bool, tuple, type, type(None), FunctionType,
 
 
 class Storages:
-    """Numbers the storages as it meets them."""
+    """Numbers the storages as it meets them. While it does, a trainer's GPU may stand idle."""
 
     def __init__(self) -> None:
         self.found: list[torch.UntypedStorage] = []  # The pickle calls them "0", "1" and so on.
-        self.holders: list[torch.Tensor | torch.UntypedStorage] = []  # Of each, a tensor if known.
+        self.devices: set[torch.device] = set()
+        self.on_gpus: dict[int, list[torch.Tensor]] = {}  # A tensor for each storage there.
         self._known: dict[int, tuple[str, torch.dtype]] = {}
-        self.locations: dict[torch.device, str] = {}
+        self._locations: dict[int, str] = {}  # By Tensor.get_device().
 
     def persistent_id(self, value: object) -> tuple[Any, ...] | None:
         if type(value) in _NO_STORAGES:
             return None
-        if isinstance(value, _StorageId):
-            return value.fields
+        if type(value) is _StorageId:
+            return tuple(value)
         if isinstance(value, torch.UntypedStorage):
-            return self._identify(value, torch.UntypedStorage, torch.uint8)
-        if not isinstance(value, torch.storage.TypedStorage):
+            storage, kind, dtype = value, torch.UntypedStorage, torch.uint8
+        elif isinstance(value, torch.storage.TypedStorage):
+            storage, dtype = value._untyped_storage, value.dtype
+            kind = getattr(torch, value._pickle_storage_type())
+        else:
             return None
-        kind = getattr(torch, value._pickle_storage_type())
-        return self._identify(value._untyped_storage, kind, value.dtype)
+        if storage.is_cuda:
+            view = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+            self.on_gpus.setdefault(view.get_device(), []).append(view)
+        return (
+            "storage",
+            kind,
+            self._key(storage, dtype),
+            self._locate(storage),
+            storage.nbytes() // dtype.itemsize,
+        )
 
-    def _identify(
-        self,
-        storage: torch.UntypedStorage,
-        kind: type,
-        dtype: torch.dtype,
-        tensor: torch.Tensor | None = None,
-    ) -> tuple[Any, ...]:
+    def _locate(self, storage: torch.UntypedStorage) -> str:
+        self.devices.add(storage.device)
+        return str(torch.serialization.location_tag(storage))
+
+    def _key(self, storage: torch.UntypedStorage, dtype: torch.dtype) -> str:
         new = (str(len(self.found)), dtype)
-        key, first_dtype = known = self._known.setdefault(storage._cdata, new)
-        size, device = storage.nbytes(), storage.device
+        known = self._known.setdefault(storage._cdata, new)
         if known is new:
             self.found.append(storage)
-            self.holders.append(storage if tensor is None else tensor)
-        elif first_dtype != dtype and size > 0:
+        elif known[1] != dtype and storage.nbytes() > 0:
             # torch.load gives a storage one type, however many tensors view it.
             raise RuntimeError("tierfs: cannot save tensors that view one storage as two types")
-        if device not in self.locations:
-            self.locations[device] = torch.serialization.location_tag(storage)
-        return ("storage", kind, key, self.locations[device], size // dtype.itemsize)
+        return known[0]
 
-    def reduce_tensor(self, tensor: torch.Tensor, protocol: int) -> Any:
-        """What the tensor would say itself, which takes it about as long as copying 1 MiB."""
-        kind = _KINDS.get(tensor.dtype)
+    def reduce_tensor(self, protocol: int, tensor: torch.Tensor) -> Any:
+        """What a plain tensor would say itself, in a third of the time."""
+        dtype = tensor.dtype
+        kind = _KINDS.get(dtype)
         if (
             kind is None
             or tensor.layout is not torch.strided
@@ -88,10 +96,27 @@ class Storages:
             or tensor._backward_hooks
         ):
             return tensor.__reduce_ex__(protocol)
-        storage = _StorageId(self._identify(tensor.untyped_storage(), kind, tensor.dtype, tensor))
-        geometry = (tensor.storage_offset(), tuple(tensor.shape), tensor.stride())
+        storage, gpu = tensor.untyped_storage(), tensor.get_device()
+        if gpu not in self._locations:
+            self._locations[gpu] = self._locate(storage)
+        if gpu >= 0:
+            self.on_gpus.setdefault(gpu, []).append(tensor)
+        named = (
+            "storage",
+            kind,
+            self._key(storage, dtype),
+            self._locations[gpu],
+            storage.nbytes() // dtype.itemsize,
+        )
         hooks = None
-        return torch._utils._rebuild_tensor_v2, (storage, *geometry, tensor.requires_grad, hooks)
+        return _rebuild_tensor_v2, (
+            _StorageId(named),
+            tensor.storage_offset(),
+            tuple(tensor.shape),
+            tensor.stride(),
+            tensor.requires_grad,
+            hooks,
+        )
 
 
 def pickle_state(obj: object, module: ModuleType, protocol: int) -> tuple[bytes, Storages]:
@@ -100,7 +125,7 @@ def pickle_state(obj: object, module: ModuleType, protocol: int) -> tuple[bytes,
     pickler = module.Pickler(out, protocol=protocol)
     pickler.persistent_id = storages.persistent_id
     if module is pickle and torch.Tensor not in copyreg.dispatch_table:
-        quick = {torch.Tensor: functools.partial(storages.reduce_tensor, protocol=protocol)}
+        quick = {torch.Tensor: functools.partial(storages.reduce_tensor, protocol)}
         pickler.dispatch_table = copyreg.dispatch_table | quick
     pickler.dump(obj)
     return out.getvalue(), storages

@@ -3,9 +3,8 @@
 import contextlib
 import logging
 import threading
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
-from typing import NamedTuple
 
 import torch
 
@@ -17,13 +16,6 @@ _LEAST_MARGIN = 1 << 30
 _MOST_SIDE_STREAMS = 2  # Each keeps a snapshot's memory in PyTorch's cache.
 
 _side_streams: dict[int, list[torch.cuda.Stream]] = {}
-
-Source = torch.Tensor | torch.UntypedStorage
-
-
-class Sources(NamedTuple):
-    all: Collection[Source]
-    devices: Iterable[torch.device]
 
 
 def is_readable(device: torch.device) -> bool:
@@ -78,29 +70,22 @@ def _lend_snapshot(save: Save, gpu: int) -> torch.Tensor | None:
     return memory
 
 
-def _delay_reuse(sources: Iterable[Source], gpu: int, stream: torch.cuda.Stream) -> None:
-    """If one is freed now, PyTorch must not give its memory to another stream before it is read."""
-    for source in sources:
-        if not source.is_cuda or source.get_device() != gpu:
-            continue
-        if isinstance(source, torch.UntypedStorage):
-            source = torch.empty(0, dtype=torch.uint8, device=source.device).set_(source)
-        source.record_stream(stream)
-
-
-def _set_streams(save: Save, gpus: set[int]) -> None:
+def _set_streams(save: Save, gpus: Collection[int]) -> None:
     # A copy into a pinned tensor may still be under way in the current stream.
     in_use = {torch.cuda.current_device()} if torch.cuda.is_initialized() else set()
     for gpu in gpus or in_use:
         save.set_stream(gpu, torch.cuda.current_stream(gpu).cuda_stream)
 
 
-def _start(save: Save, gpus: set[int], sources: Sources) -> None:
-    snapshots = [_lend_snapshot(save, gpu) for gpu in gpus]
+def _start(save: Save, on_gpus: Mapping[int, list[torch.Tensor]]) -> None:
+    snapshots = [_lend_snapshot(save, gpu) for gpu in on_gpus]
     save.start()
     del snapshots
-    for gpu in gpus:
-        _delay_reuse(sources.all, gpu, torch.cuda.current_stream(gpu))
+    # If a tensor is freed now, PyTorch must not give its memory to another stream before it's read.
+    for gpu, tensors in on_gpus.items():
+        stream = torch.cuda.current_stream(gpu)
+        for tensor in tensors:
+            tensor.record_stream(stream)
 
 
 def _finish(save: Save, future: Future[None]) -> None:
@@ -119,18 +104,18 @@ def run(
     path: FilePath,
     file_format: Format,
     fill: Callable[[Save], None],
-    sources: Sources,
+    on_gpus: Mapping[int, list[torch.Tensor]],
     non_blocking: bool,
 ) -> Future[None] | None:
-    """Saves what `fill` adds, which is the memory of `sources`."""
+    """Saves what `fill` adds, of which `on_gpus` has the tensors on each GPU."""
     save = Save(path, file_format)
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(save.close)
         fill(save)
-        gpus = {device.index for device in sources.devices if device.type == "cuda"}
-        _set_streams(save, gpus)
+        on_gpus = on_gpus if torch.version.hip is None else {}
+        _set_streams(save, on_gpus)
         if non_blocking:
-            _start(save, gpus, sources)
+            _start(save, on_gpus)
         else:
             save.wait()
         save.warn_if_slow()

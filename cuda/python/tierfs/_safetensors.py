@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple, overload
 import torch
 
 from ._library import FilePath, Format, Load, Save
-from ._running import Sources, is_readable, run
+from ._running import is_readable, run
 
 _LENGTH_SIZE = 8
 _LONGEST_HEADER = 100_000_000  # The format's own limit.
@@ -129,8 +129,11 @@ def save_file(
                 shape[-1:] = [2 * math.prod(shape[-1:])]
             file.add_tensor(name, tensor.data_ptr(), tensor.nbytes, dtype, shape)
 
-    devices = {tensor.device for tensor in packed.values()}
-    return run(filename, Format.SAFETENSORS, fill, Sources(packed.values(), devices), non_blocking)
+    on_gpus: dict[int, list[torch.Tensor]] = {}
+    for tensor in packed.values():
+        if tensor.is_cuda:
+            on_gpus.setdefault(tensor.get_device(), []).append(tensor)
+    return run(filename, Format.SAFETENSORS, fill, on_gpus, non_blocking)
 
 
 class _Entry(NamedTuple):

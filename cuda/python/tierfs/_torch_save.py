@@ -11,7 +11,7 @@ import torch
 
 from ._library import FilePath, Format, Save, warn_once
 from ._pickling import pickle_state
-from ._running import Sources, is_readable, run
+from ._running import is_readable, run
 
 
 @overload
@@ -69,16 +69,18 @@ def save(
         return done if non_blocking else None
 
     pickled, named = pickle_state(obj, pickle_module, pickle_protocol)
-    storages, devices = named.found, list(filter(is_readable, named.locations))
-    if len(devices) < len(named.locations):
+    storages = named.found
+    if not all(map(is_readable, named.devices)):
         storages = [each if is_readable(each.device) else each.cpu() for each in storages]
     # `.format_version` is left out: it would promise the very layout of PyTorch's own writer.
     records = {b"data.pkl": pickled, b"byteorder": sys.byteorder.encode(), b"version": b"3\n"}
 
     def fill(archive: Save) -> None:
         for name, contents in records.items():
-            archive.add(b"archive/" + name, contents, len(contents))
-        for key, storage in enumerate(storages):
-            archive.add(b"archive/data/%d" % key, storage.data_ptr(), storage.nbytes())
+            archive.add(b"archive/" + name, contents)
+        kind = torch.UntypedStorage
+        archive.add_numbered(
+            b"archive/data/", map(kind.data_ptr, storages), map(kind.nbytes, storages)
+        )
 
-    return run(cast(FilePath, f), Format.ZIP, fill, Sources(named.holders, devices), non_blocking)
+    return run(cast(FilePath, f), Format.ZIP, fill, named.on_gpus, non_blocking)

@@ -33,7 +33,15 @@ void RunCrcKernel(int device, std::span<crc::Tile> tiles) {
     }
     // Both mappings start on a page, so the alignment is the same.
     const auto* bytes = reinterpret_cast<const uint8_t*>(machine.Backing(tile.data, tile.size));
-    tile.crc = fake::RunCrcBlock({bytes, tile.size});
+    auto* copy = reinterpret_cast<uint8_t*>(machine.Backing(tile.copy, tile.size));
+    if (tile.copy != nullptr && (copy == nullptr || (copy - bytes) % sizeof(crc::Vector) != 0)) {
+      machine.misuses.emplace_back("the kernel was given a copy that is misaligned or out of range");
+      continue;
+    }
+    tile.crc = fake::RunCrcBlock({bytes, tile.size, 0, copy});
+    if (copy == nullptr || machine.faults.corrupts != fake::Route::kWithinDevice) continue;
+    machine.faults.corrupts.reset();
+    copy[tile.size / 2] ^= 1;
   }
 }
 
@@ -174,6 +182,10 @@ Code cuPointerGetAttributes(unsigned count, Code* attributes, void** values, Add
     if (attributes[i] == kAttributeMemoryType) {
       const bool on_device = region != nullptr && region->kind == Region::kDevice;
       *static_cast<Code*>(values[i]) = on_device ? kMemoryDevice : region ? kMemoryHost : 0;
+    } else if (attributes[i] == kAttributeRangeStart) {
+      *static_cast<Address*>(values[i]) = region != nullptr ? AddressOf(region->address) : 0;
+    } else if (attributes[i] == kAttributeRangeSize) {
+      *static_cast<size_t*>(values[i]) = region != nullptr ? region->size : 0;
     } else if (call.Require(attributes[i] == kAttributeDeviceOrdinal, "unknown attribute")) {
       *static_cast<int*>(values[i]) = region != nullptr ? region->device : -2;  // As CUDA gives.
     }
