@@ -29,6 +29,17 @@ bool RemoveIfAbandoned(const Fd& folder, const std::string& name) {
          unlinkat(folder.get(), name.c_str(), 0) == 0;
 }
 
+// A writer takes the lowest free number, so this need not list what may be a huge folder.
+void RemoveAllAbandoned(const Fd& folder) {
+  constexpr int kWidestGap = 8;
+  for (int number = 0, end = kWidestGap; number < end; ++number) {
+    const std::string name = TemporaryName(number);
+    if (faccessat(folder.get(), name.c_str(), F_OK, AT_SYMLINK_NOFOLLOW) != 0) continue;
+    RemoveIfAbandoned(folder, name);
+    end = number + 1 + kWidestGap;
+  }
+}
+
 }  // namespace
 
 PlainFile::~PlainFile() {
@@ -61,6 +72,7 @@ Status PlainFile::Create() {
   if (open(".", O_TMPFILE)) {
     flock(file_.get(), LOCK_EX);
   } else {
+    RemoveAllAbandoned(target_.folder);
     TRY(TakeName([&](const char* name) { return open(name, O_CREAT | O_EXCL); }));
   }
   // The umask has had its say. A filesystem without modes refuses this, which does no harm.

@@ -1,9 +1,14 @@
 #include "fs/control_server.h"
 
+#include <fmt/core.h>
+#include <sys/sysmacros.h>
+
 #include <nlohmann/json.hpp>
 
 #include "fs/direct_requests.h"
 #include "fs/history_requests.h"
+#include "fs/options.h"
+#include "tiering/base/log.h"
 
 namespace tierfs {
 namespace {
@@ -39,7 +44,11 @@ Json ToJson(const Result<FlushReport>& report) {
 
 Json StatusOf(Engine& engine, const Mount& mount) {
   EngineStatus status = engine.GetStatus();
-  const Settings& settings = engine.settings();
+  const Settings settings = engine.GetSettings();
+  Json busiest = Json::array();
+  for (const auto& [path, bytes] : status.busiest)
+    busiest.push_back({{"path", Printable(path)}, {"written_bytes", bytes}});
+  const dev_t device = engine.disk_device();
   for (std::string& path : status.being_written) path = Printable(path);
   return {{"mountpoint", Printable(mount.point)},
           {"source", Printable(mount.source)},
@@ -47,6 +56,9 @@ Json StatusOf(Engine& engine, const Mount& mount) {
           {"read_only", settings.read_only},
           {"flush_seconds", Seconds(settings.flush)},
           {"idle_seconds", Seconds(settings.idle)},
+          {"fsync", settings.fsync == FsyncMode::kRam ? "ram" : "disk"},
+          {"keep", settings.keep},
+          {"disk_device", fmt::format("{}:{}", major(device), minor(device))},
           {"written_bytes", status.written_bytes},
           {"flushed_bytes", status.flushed_bytes},
           {"spilled_bytes", status.spilled_bytes},
@@ -64,6 +76,15 @@ Json StatusOf(Engine& engine, const Mount& mount) {
           {"direct_slot_bytes", status.direct_slot_bytes},
           {"ram_limit_bytes", status.ram_limit_bytes},
           {"ram_path", Printable(engine.ram_path())},
+          {"budget_bytes", settings.budget ? Json(*settings.budget) : Json()},
+          {"budget_spent_bytes", status.budget_spent_bytes},
+          {"budget_age_seconds", Seconds(status.budget_age)},
+          {"waiting_for_budget", status.waiting_for_budget},
+          {"lifetime_written_bytes", status.lifetime.written_bytes},
+          {"lifetime_flushed_bytes", status.lifetime.flushed_bytes},
+          {"lifetime_seconds", Seconds(status.lifetime.mounted)},
+          {"counting_since", ToTimespec(status.lifetime.since).tv_sec},
+          {"busiest", busiest},
           {"being_written", status.being_written},
           {"held_back", ToJson(status.held_back)},
           {"errors", status.errors},
@@ -167,6 +188,14 @@ Json ControlServer::Answer(Connection& connection, const Json& request) {
       if (session_ != nullptr) session_->Invalidate(node);
     });
     return reply ? *reply : Failure(reply.error().Message());
+  }
+  if (command == "set") {
+    const std::vector<std::string> options = request.at("options");
+    const Status changed = engine_.ChangePolicy(
+        [&](Settings& settings) { return ApplyPolicyOptions(options, settings); });
+    if (!changed) return Failure(changed.error().Message());
+    for (const std::string& option : options) LogInfo("set " + Printable(option));
+    return StatusOf(engine_, mount_);
   }
   if (command == "await_end") {
     std::ignore = connection.Send({{"waiting", true}});

@@ -41,7 +41,7 @@ class DirectClient {
     Result<Reservation> reserved = saver_->Reserve(size, replaces);
     if (FailedWith(reserved, ENOSPC)) {
       return DirectReply{{{"refused", fmt::format("the RAM tier (ram={}) has no room for this save",
-                                                  FormatSize(engine_.settings().ram))}}};
+                                                  FormatSize(engine_.GetSettings().ram))}}};
     }
     TRY_VALUE(reservation, std::move(reserved));
     if (reservation.number == 0) return DirectReply{{{"release", reservation.to_release}}};

@@ -18,6 +18,7 @@ constexpr uint32_t kMostKept = 1000;
 struct Context {
   MountOptions& options;
   uint64_t total_ram;
+  bool mounted = false;
 };
 
 struct Option {
@@ -25,6 +26,7 @@ struct Option {
   std::string_view value;  // As shown in the help; empty for a flag.
   std::string_view help;
   Status (*apply)(Context&, std::string_view value);
+  bool is_policy = false;  // It can change while mounted.
 };
 
 template <auto kField>
@@ -78,16 +80,32 @@ Status SetKeep(Context& context, std::string_view value) {
   return {};
 }
 
+Status SetBudget(Context& context, std::string_view value) {
+  std::optional<uint64_t>& budget = context.options.settings.budget;
+  budget.reset();
+  if (Lowercase(value) == "off") return {};
+  if (value.ends_with('%')) return Refuse("it must be a size, such as 20G, or off");
+  TRY_VALUE(bytes, ParseSize(value, 0));
+  if (bytes < kMiB)
+    return Refuse(
+        FormatSize(bytes) +
+        " is less than the smallest budget, 1 MiB; is the unit missing? For none, say off");
+  budget = bytes;
+  return {};
+}
+
 constexpr std::array kOptions = {
     Option{"flush", "TIME", "flush when the oldest change is this old (30m; or never)",
-           SetDuration<&Settings::flush>},
+           SetDuration<&Settings::flush>, true},
     Option{"idle", "TIME", "flush when nothing was saved for this long (10m; or never)",
-           SetDuration<&Settings::idle>},
+           SetDuration<&Settings::idle>, true},
     Option{"ram", "SIZE", "limit of the RAM tier: 2G, 512MiB, 25% (a quarter of RAM)", SetRam},
     Option{"ramdir", "DIR", "tmpfs folder in which to keep the RAM tier (/dev/shm)",
            SetPath<&MountOptions::ramdir>},
-    Option{"fsync", "ram|disk", "where fsync puts a saved file (ram)", SetFsync},
-    Option{"keep", "COUNT", "replaced versions of each file to keep on disk (1)", SetKeep},
+    Option{"fsync", "ram|disk", "where fsync puts a saved file (ram)", SetFsync, true},
+    Option{"keep", "COUNT", "replaced versions of each file to keep on disk (1)", SetKeep, true},
+    Option{"budget", "SIZE", "most that flushes may write in any 24 hours: 20G (off)", SetBudget,
+           true},
     Option{"log", "FILE", "log to this file, not to syslog", SetPath<&MountOptions::log>},
     Option{"foreground", "", "stay in the foreground, and log to stderr",
            SetFlag<&MountOptions::foreground>},
@@ -151,13 +169,16 @@ Status Apply(Context& context, std::string_view text) {
   const std::string name = Lowercase(Trim(text.substr(0, equals)));
   const std::string_view value =
       equals == std::string_view::npos ? "" : Trim(text.substr(equals + 1));
-  if (std::ranges::count(kIgnored, name) > 0 || name.starts_with("x-")) return {};
-  if (std::ranges::count(kKernelFlags, name) > 0) {
-    context.options.kernel_flags.push_back(name);
-    return {};
-  }
+  const bool is_ignored = std::ranges::count(kIgnored, name) > 0 || name.starts_with("x-");
+  const bool is_for_kernel = std::ranges::count(kKernelFlags, name) > 0;
   const auto* option = std::ranges::find(kOptions, name, &Option::name);
-  if (option == kOptions.end()) return RefuseUnknown(name);
+  if (option == kOptions.end() && !is_ignored && !is_for_kernel) return RefuseUnknown(name);
+  if (context.mounted && (option == kOptions.end() || !option->is_policy)) {
+    return Refuse(
+        fmt::format("{} cannot change while mounted; unmount, and mount again", Printable(name)));
+  }
+  if (is_for_kernel) context.options.kernel_flags.push_back(name);
+  if (option == kOptions.end()) return {};
   if (option->value.empty() && equals != std::string_view::npos) {
     return Refuse(fmt::format("the option {} takes no value", name));
   }
@@ -181,17 +202,28 @@ std::vector<std::string> Split(std::string_view list) {
   return items;
 }
 
-}  // namespace
-
-Result<MountOptions> ParseMountOptions(const std::vector<std::string>& lists, uint64_t total_ram) {
-  MountOptions options;
-  Context context{options, total_ram};
+Status ApplyAll(Context context, const std::vector<std::string>& lists) {
   for (const std::string& list : lists) {
     for (const std::string& item : Split(list)) {
       if (!Trim(item).empty()) TRY(Apply(context, Trim(item)));
     }
   }
+  return {};
+}
+
+}  // namespace
+
+Result<MountOptions> ParseMountOptions(const std::vector<std::string>& lists, uint64_t total_ram) {
+  MountOptions options;
+  TRY(ApplyAll({options, total_ram}, lists));
   return options;
+}
+
+Status ApplyPolicyOptions(const std::vector<std::string>& lists, Settings& settings) {
+  MountOptions options{.settings = settings};
+  TRY(ApplyAll({.options = options, .mounted = true}, lists));
+  settings = options.settings;
+  return {};
 }
 
 std::string MountOptionsHelp() {

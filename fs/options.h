@@ -22,6 +22,9 @@ struct MountOptions {
 // Each list is comma-separated, and `\,` is a comma inside a value. A later option wins.
 Result<MountOptions> ParseMountOptions(const std::vector<std::string>& lists, uint64_t total_ram);
 
+// Takes the same lists, and refuses an option that cannot change while mounted.
+Status ApplyPolicyOptions(const std::vector<std::string>& lists, Settings& settings);
+
 // One line for each option.
 std::string MountOptionsHelp();
 

@@ -22,16 +22,21 @@ add_library(tierfs_tiering STATIC
   engine.cc
   history.cc
   flush/apply.cc
+  flush/backlog.cc
+  flush/budget.cc
   flush/cut.cc
   flush/flusher.cc
   flush/intent.cc
   flush/kept.cc
+  flush/ledger.cc
+  flush/lost_saves.cc
   flush/plan.cc
   flush/policy.cc
   flush/publication.cc
   flush/readiness.cc
   flush/set_aside.cc
   flush/stage.cc
+  flush/unchanged.cc
   journal/journal.cc
   ops/attributes.cc
   ops/drafts.cc
@@ -49,6 +54,7 @@ add_library(tierfs_tiering STATIC
   recovery/recovery.cc
   recovery/workspace.cc
   state.cc
+  status.cc
   tree/checksums.cc
   tree/loader.cc
   tree/node.cc

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "tiering/disk/layout.h"
+#include "tiering/flush/backlog.h"
 #include "tiering/flush/set_aside.h"
 #include "tiering/recovery/recovery.h"
 
@@ -15,33 +16,6 @@ constexpr Duration kUnlinkedLifetime = 5s;
 constexpr Duration kLongestIdle = 10min;
 // A trainer that is signalled together with the daemon gets this long to start its last save.
 constexpr Duration kTimeToStartSaving = 500ms;
-
-// What a flush would have to write, and how much of that is not on the disk as a spill.
-struct Backlog {
-  uint64_t bytes = 0;
-  uint64_t bytes_in_ram = 0;
-  uint64_t nodes = 0;
-  Instant oldest = kNever;
-};
-
-Backlog MeasureBacklog(const State& state) {
-  Backlog backlog;
-  for (const Node* node : state.journal.Tracked()) {
-    if (!node->Pending()) continue;
-    if (!node->IsFolder() || node->NamesPending() || node->dirt.access) ++backlog.nodes;
-    if (!node->HasName()) continue;
-    const Version* version = node->version_dirty ? node->version.get() : node->fallback.get();
-    uint64_t bytes = version != nullptr ? version->StoredBytes() : 0;
-    if (version != nullptr) backlog.oldest = std::min(backlog.oldest, version->finished_at);
-    if (const Draft* draft = node->draft()) {
-      bytes = std::max(bytes, draft->stored);
-      backlog.oldest = std::min(backlog.oldest, draft->started);
-    }
-    backlog.bytes += bytes;
-    if (version == nullptr || !version->spill) backlog.bytes_in_ram += bytes;
-  }
-  return backlog;
-}
 
 }  // namespace
 
@@ -61,15 +35,38 @@ Result<std::unique_ptr<Engine>> Engine::Open(const Settings& settings, Disk& dis
                                              const std::string& ram_parent) {
   TRY_VALUE(workspace, settings.read_only ? OpenWorkspaceReadOnly(disk, ram_parent)
                                           : OpenWorkspace(disk, ram_parent));
+  // Whoever may only read the directory may not be able to read .tierfs.
+  TRY_VALUE(ledger, settings.read_only ? ReadLedger(disk).value_or(Ledger{}) : ReadLedger(disk));
+  if (ledger.since == 0) ledger.since = clock.Wall();
   TRY_VALUE(ram, RamFolder::Open(workspace.ram_path));
   TRY_VALUE(file, OpenAt(ram.fd(), RamFolder::kPoolName, O_RDWR | O_CREAT | O_NOFOLLOW, 0600));
   TRY_VALUE(pool, SlotPool::Create(std::move(file), settings.ram - settings.JournalShare()));
   std::unique_ptr<Engine> engine(
       new Engine(settings, disk, clock, std::move(ram), std::move(pool)));
   for (std::string& problem : workspace.problems) engine->state_.ReportError(std::move(problem));
+  if (ledger.was_damaged)
+    engine->state_.ReportWarning(
+        ".tierfs/ledger was damaged, so wear and the budget are counted anew");
+  engine->state_.ledger = std::move(ledger);
   TRY(Recover(engine->state_, engine->ram_.fd()));
   if (settings.read_only) engine->ram_.Remove();
   return engine;
+}
+
+Settings Engine::GetSettings() {
+  const Lock lock(state_.mutex);
+  return state_.settings;
+}
+
+Status Engine::ChangePolicy(const std::function<Status(Settings&)>& change) {
+  const Lock lock(state_.mutex);
+  Settings changed = state_.settings;
+  TRY(change(changed));
+  state_.settings.SetPolicy(changed);
+  // A flush that is now long overdue still gets its grace in which to find a pause.
+  state_.activity.not_before = std::max(state_.activity.not_before, state_.clock.Now());
+  state_.schedule.notify_all();
+  return {};
 }
 
 Result<Loan> Engine::Lend(const std::string& path, uint64_t number) {
@@ -83,45 +80,7 @@ FlushProgress Engine::GetProgress() {
 
 EngineStatus Engine::GetStatus() {
   const Lock lock(state_.mutex);
-  const Instant now = state_.clock.Now();
-  const Counters& counters = state_.counters;
-  const Backlog backlog = MeasureBacklog(state_);
-  const FlushProgress progress = flusher_.progress(lock);
-  EngineStatus status{.written_bytes = counters.written_bytes,
-                      .flushed_bytes = counters.flushed_bytes,
-                      .spilled_bytes = counters.spilled_bytes,
-                      .dirty_bytes = backlog.bytes,
-                      .dirty_files = backlog.nodes,
-                      .ram_bytes = state_.pool->resident_bytes() + state_.journal.size(),
-                      .direct_slot_bytes = state_.direct_slots.bytes(),
-                      .ram_limit_bytes = state_.settings.ram,
-                      .saves = counters.saves,
-                      .flushes = counters.flushes,
-                      .flushing = progress.running,
-                      .flush_done_bytes = progress.done_bytes,
-                      .flush_total_bytes = progress.total_bytes,
-                      .held_back = ListHeldBack(state_),
-                      .errors = {state_.errors.begin(), state_.errors.end()},
-                      .warnings = {state_.warnings.begin(), state_.warnings.end()}};
-  if (backlog.nodes > 0) {
-    status.oldest_dirty = now - std::min({now, backlog.oldest, state_.activity.oldest_change,
-                                          progress.oldest_change});
-    const Instant due = ScheduledWindow(state_.settings, state_.activity).due;
-    if (due != kNever) status.next_flush = std::max(due, now) - now;
-  }
-  if (progress.last_finished) status.since_last_flush = now - *progress.last_finished;
-  if (progress.failure) status.errors.push_back(*progress.failure);
-  if (const auto& failure = state_.journal.failure()) {
-    status.errors.push_back(failure->Message() +
-                            ". Until it can be, killing the daemon loses what is not flushed.");
-  }
-  for (const NodeId id : state_.drafts) {
-    const Node& node = state_.tree.Get(id);
-    if (node.HasName() && status.being_written.size() < Cut::kMostLeft) {
-      status.being_written.push_back(PathNow(node));
-    }
-  }
-  return status;
+  return MakeStatus(state_, flusher_.progress(lock));
 }
 
 Result<Space> Engine::GetSpace() {

@@ -11,31 +11,9 @@
 #include "tiering/ops/files.h"
 #include "tiering/ops/side_files.h"
 #include "tiering/recovery/workspace.h"
+#include "tiering/status.h"
 
 namespace tierfs {
-
-struct EngineStatus {
-  uint64_t written_bytes = 0;
-  uint64_t flushed_bytes = 0;
-  uint64_t spilled_bytes = 0;
-  uint64_t dirty_bytes = 0;  // That a power cut would lose.
-  uint64_t dirty_files = 0;  // With folders, renames and removals.
-  uint64_t ram_bytes = 0;
-  uint64_t direct_slot_bytes = 0;  // Part of ram_bytes.
-  uint64_t ram_limit_bytes = 0;
-  uint64_t saves = 0;
-  uint64_t flushes = 0;
-  Duration oldest_dirty{};
-  std::optional<Duration> next_flush;
-  std::optional<Duration> since_last_flush;
-  bool flushing = false;
-  uint64_t flush_done_bytes = 0;
-  uint64_t flush_total_bytes = 0;
-  std::vector<std::string> being_written;
-  std::vector<Left> held_back;
-  std::vector<std::string> errors;
-  std::vector<std::string> warnings;
-};
 
 class Engine {
  public:
@@ -48,8 +26,13 @@ class Engine {
   Files& files() { return files_; }
   Flusher& flusher() { return flusher_; }
   History& history() { return history_; }
-  const Settings& settings() const { return state_.settings; }
+  uint64_t disk_device() const { return state_.disk.traits().device; }
   const std::string& ram_path() const { return ram_.path(); }
+
+  Settings GetSettings();
+  // `change` edits a copy of the settings, under the engine's lock. Unless it fails, the policy in
+  // that copy takes effect.
+  Status ChangePolicy(const std::function<Status(Settings&)>& change);
 
   // Both must be destroyed before the engine.
   std::unique_ptr<DirectSaver> NewDirectSaver() { return std::make_unique<DirectSaver>(state_); }

@@ -169,7 +169,10 @@ Result<Restored> History::Restore(const std::string& path, size_t index,
   TRY_VALUE(changed, Replace(path, index, restored));
   for (const NodeId id : changed) on_changed(id);
   TRY(flusher_.Flush(keeping));
-  kept_.Prune(std::max(state_.settings.keep, 1U));
+  Lock lock(state_.mutex);
+  const uint32_t keep = std::max(state_.settings.keep, 1U);
+  lock.unlock();
+  kept_.Prune(keep);
   return restored;
 }
 

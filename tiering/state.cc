@@ -11,6 +11,7 @@ namespace {
 
 constexpr size_t kMostMessages = 50;
 constexpr size_t kMostEditedNodes = 4096;
+constexpr size_t kMostLatelyRead = 64;
 // Long enough for the flush that a shortage brings on, which is what frees slots.
 constexpr Duration kShortageTime = std::chrono::minutes(5);
 
@@ -24,14 +25,15 @@ void Remember(std::deque<std::string>& messages, std::string message) {
 
 State::State(const Settings& chosen, Disk& the_disk, Clock& the_clock, int ram_folder,
              std::unique_ptr<SlotPool> the_pool)
-    : settings(chosen),
-      daemon_uid(geteuid()),
+    : daemon_uid(geteuid()),
       disk(the_disk),
       clock(the_clock),
       pool(std::move(the_pool)),
       direct_slots(ram_folder, *pool),
       spills(the_disk),
       disk_files(the_disk),
+      settings(chosen),
+      mounted_at(clock.Now()),
       journal(ram_folder, tree, chosen.JournalShare()) {
   short_of_ram_until = activity.last_save = activity.burst_started = activity.not_before =
       clock.Now() - kQuiet;
@@ -75,6 +77,28 @@ void State::NoteEditOnDisk(const Node& node) {
   if (!too_many_edited) edited_on_disk.insert(node.id);
 }
 
+void State::NoteRead(const Node& node) {
+  if (node.attr.size < kSmallestClone) return;
+  std::erase(lately_read, node.id);
+  if (lately_read.size() == kMostLatelyRead) lately_read.pop_front();
+  lately_read.push_back(node.id);
+}
+
+void State::NoteLostSave(Instant at) {
+  last_lost_save = at = std::max(at, last_lost_save.value_or(at));
+  for (const Node* node : journal.Tracked()) {
+    if (node->IsFile() && node->OnDisk() && !node->HasName()) orphaned[node->id] = at;
+  }
+  JournalDirectSaves();
+}
+
+void State::NoteRemoval(const Node& node) {
+  if (!last_lost_save || clock.Now() - *last_lost_save > settings.LongestSet()) return;
+  if (!node.IsFile() || !node.OnDisk() || node.HasName()) return;
+  orphaned[node.id] = *last_lost_save;
+  journal.RecordDirectSave(true);
+}
+
 void State::JournalDirectSaves() {
   std::erase_if(orphaned, [&](const auto& removed) {
     const Node* node = tree.Find(removed.first);
@@ -92,6 +116,14 @@ void State::ReportError(std::string message) {
 void State::ReportWarning(std::string message) {
   LogWarning(message);
   Remember(warnings, std::move(message));
+}
+
+Ledger State::LedgerNow() const {
+  Ledger now = ledger;
+  now.written_bytes += counters.written_bytes;
+  now.flushed_bytes += counters.flushed_bytes;
+  now.mounted += clock.Now() - mounted_at;
+  return now;
 }
 
 bool State::DropExpendable() {

@@ -14,6 +14,7 @@
 #include <unordered_set>
 
 #include "tiering/disk/file_cache.h"
+#include "tiering/flush/ledger.h"
 #include "tiering/flush/policy.h"
 #include "tiering/journal/journal.h"
 #include "tiering/ram/direct_slots.h"
@@ -21,6 +22,9 @@
 #include "tiering/tree/tree.h"
 
 namespace tierfs {
+
+// Sharing the blocks of a smaller file would cost about as many writes as it saves.
+constexpr uint64_t kSmallestClone = kMiB;
 
 // The user on whose behalf something is done.
 struct Credentials {
@@ -66,12 +70,22 @@ struct State {
   void NoteShortage();
   // Says that the disk has bytes or names of this node that the next flush must sync.
   void NoteEditOnDisk(const Node& node);
+  void NoteRead(const Node& node);
+  void CountWritten(Node& node, uint64_t bytes) {
+    counters.written_bytes += bytes;
+    node.written_bytes += bytes;
+  }
+  // A direct save from that time has failed. It may have been the successor of what was removed
+  // before it, and of what is removed right after it.
+  void NoteLostSave(Instant at);
+  void NoteRemoval(const Node& node);
   // Call it when `reservations` or `orphaned` has changed, and after a flush.
   void JournalDirectSaves();
   // Logs a message, and keeps it for `status`.
   void ReportError(std::string message);
   void ReportWarning(std::string message);
 
+  Ledger LedgerNow() const;
   // Frees the RAM that nothing depends on. False if there was none.
   bool DropExpendable();
   // Whether the daemon can give the file on disk another name.
@@ -81,7 +95,6 @@ struct State {
   Status CheckWritable(const Node& node) const;
 
   // These need no lock.
-  const Settings settings;
   const uint32_t daemon_uid;
   Disk& disk;
   Clock& clock;
@@ -93,18 +106,23 @@ struct State {
   std::mutex mutex;                  // Guards all below, the atomic counters aside.
   std::condition_variable thawed;    // A node thawed, a lease ended, or a commit got stuck.
   std::condition_variable schedule;  // What the policy decides may have changed.
+  Settings settings;                 // Its `ram` and `read_only` never change, and need no lock.
+  Ledger ledger;                     // Without what `counters` has, and this mount's time.
+  const Instant mounted_at;
   Tree tree;
   Journal journal;
   Activity activity;
   Counters counters;
   std::set<NodeId> drafts;
   std::vector<NodeId> clean_copies;  // Some may be gone or dirty again.
+  std::deque<NodeId> lately_read;    // A new file may be a copy of one of them. Some may be gone.
   std::deque<Unlinked> unlinked;
   std::map<std::string, Offer, std::less<>> offers;
   std::multiset<Instant> reservations;  // When each direct save that is under way began.
   std::set<NodeId> with_fallback;       // Of direct saves. Some may be gone, or have none any more.
   // Removed files whose successor may have been a direct save that was lost at that time.
   std::map<NodeId, Instant> orphaned;
+  std::optional<Instant> last_lost_save;
   Instant short_of_ram_until;
   std::unordered_set<NodeId> edited_on_disk;
   bool too_many_edited = false;  // To list, so the next flush syncs the whole disk.

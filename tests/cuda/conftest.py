@@ -14,10 +14,6 @@ os.environ.setdefault("TIERFS_LIBRARY", str(BIN.parent / "lib" / "libtierfs.so")
 pytest.register_assert_rewrite("tests.cuda.states", "tests.cuda.raw_client")
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "gpu: needs an NVIDIA GPU, and is skipped without one")
-
-
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         import torch

@@ -24,7 +24,8 @@ void CheckEveryAlignment(uint32_t size) {
     std::string copy(memory.size(), '?');
     std::string wanted = copy;
     wanted.replace(offset, size, bytes);
-    ASSERT_EQ(fake::RunCrcBlock({data, size, 0, reinterpret_cast<uint8_t*>(&copy[offset])}), expected);
+    ASSERT_EQ(fake::RunCrcBlock({data, size, 0, reinterpret_cast<uint8_t*>(&copy[offset])}),
+              expected);
     ASSERT_TRUE(SameBytes(copy, wanted)) << size << " bytes at offset " << offset;
   }
 }

@@ -4,6 +4,8 @@ import contextlib
 import io
 import mmap
 import random
+import threading
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -182,3 +184,23 @@ def test_an_idle_trainer_gives_its_slots_back(workspace, device):
     assert step_in(model) == 2
     tierfs.save(version(3, device=device), model)
     assert step_in(model) == 3
+
+
+def test_a_file_can_be_opened_however_fast_it_is_replaced(model):
+    # Each first open checks the version's CRC, which takes longer than a commit.
+    state, stop = torch.zeros(64 * MIB, dtype=torch.uint8), threading.Event()
+
+    def trainer():
+        while not stop.is_set():
+            tierfs.save(state, model)
+
+    tierfs.save(state, model)
+    with ThreadPoolExecutor(2) as pool:
+        trainers = [pool.submit(trainer) for _ in range(2)]
+        try:
+            for _ in range(30):
+                with zipfile.ZipFile(model) as archive:
+                    assert archive.getinfo("archive/data/0").file_size == state.nbytes
+        finally:
+            stop.set()
+    assert [each.result() for each in trainers] == [None, None]

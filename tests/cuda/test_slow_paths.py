@@ -100,6 +100,7 @@ def test_the_next_save_removes_what_a_killed_one_left_but_not_what_a_live_one_ho
         tierfs.save(state, model)
         assert names(workspace.path) == [left.name, model.name]
         fcntl.flock(holder, fcntl.LOCK_UN)
+    left.with_name(left.name.replace("-0.tmp", "-3.tmp")).touch()
     tierfs.save(state, model)
     assert names(workspace.path) == [model.name] and step_in(model) == 1
 

@@ -1,8 +1,8 @@
 // What people and the kernel write, and how tierfs reads it.
 #include <gtest/gtest.h>
 
-#include "fs/protocol/mount_table.h"
 #include "fs/options.h"
+#include "fs/protocol/mount_table.h"
 #include "fs/ram_limit.h"
 #include "fs/units.h"
 

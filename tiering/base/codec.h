@@ -5,6 +5,7 @@
 #pragma once
 
 #include <bit>
+#include <chrono>
 #include <cstdint>
 #include <cstring>
 #include <map>
@@ -38,6 +39,7 @@ class Encoder {
   void Put(const T& record) {
     std::apply([&](const auto&... fields) { (Put(fields), ...); }, T::Fields(record));
   }
+  void Put(std::chrono::nanoseconds duration) { Put(duration.count()); }
   void Put(const std::string& bytes) {
     Put(static_cast<uint32_t>(bytes.size()));
     out_ += bytes;
@@ -93,6 +95,9 @@ class Decoder {
   template <Record T>
   void Get(T& record) {
     std::apply([&](auto&... fields) { (Get(fields), ...); }, T::Fields(record));
+  }
+  void Get(std::chrono::nanoseconds& duration) {
+    duration = std::chrono::nanoseconds(Take<int64_t>());
   }
   void Get(std::string& bytes) { bytes = Bytes(Take<uint32_t>()); }
   template <typename T>

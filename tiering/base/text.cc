@@ -81,6 +81,10 @@ std::string_view FolderOf(std::string_view path) {
 
 std::string_view NameOf(std::string_view path) { return path.substr(path.rfind('/') + 1); }
 
+std::string_view EndingOf(std::string_view name) {
+  return name.substr(std::min(name.size(), name.rfind('.')));
+}
+
 bool IsWithin(std::string_view path, std::string_view folder) {
   if (folder.empty() || folder == "/") return true;
   return path.starts_with(folder) && (path.size() == folder.size() || path[folder.size()] == '/');

@@ -26,6 +26,7 @@ std::string FormatStamp(FileTime time);         // "20260131T235959.123456789Z",
 std::string JoinPath(std::string_view folder, std::string_view name);
 std::string_view FolderOf(std::string_view path);
 std::string_view NameOf(std::string_view path);
+std::string_view EndingOf(std::string_view name);  // From its last dot on, if it has one.
 // Whether `path` is `folder` or lies below it. Also right for two absolute, canonical paths.
 bool IsWithin(std::string_view path, std::string_view folder);
 

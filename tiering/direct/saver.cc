@@ -215,12 +215,8 @@ Result<std::string> DirectSaver::MakeOffer(uint32_t number, uint32_t crc, uint32
 void DirectSaver::End(Lent& lent) {
   if (!lent.reservation) return;
   const std::string offered_as = std::exchange(lent.offered_as, "");
-  if (offered_as.empty() || state_.offers.erase(offered_as) > 0) {
-    for (const Node* node : state_.journal.Tracked()) {
-      if (node->IsFile() && node->OnDisk() && !node->HasName())
-        state_.orphaned[node->id] = state_.clock.Now();
-    }
-  }
+  if (offered_as.empty() || state_.offers.erase(offered_as) > 0)
+    state_.NoteLostSave(state_.clock.Now());
   state_.NoteSave();
   state_.reservations.erase(*std::exchange(lent.reservation, std::nullopt));
   state_.JournalDirectSaves();

@@ -86,6 +86,7 @@ using OnWritten = std::function<void(uint64_t)>;
 struct DiskTraits {
   uint64_t device = 0;
   bool hard_links = true;
+  bool reflinks = false;
   bool xattrs = true;
   bool sync_all = true;  // Whether SyncAll() really reaches stable storage.
   uint64_t max_file_size = INT64_MAX;
@@ -131,6 +132,8 @@ class Disk {
   virtual Status MakeNode(const std::string& path, mode_t mode, dev_t device,
                           const std::string& target) = 0;
   virtual Status Link(const std::string& from, const std::string& path) = 0;
+  // A copy of a file that shares its blocks, of mode 0600. A failure may leave an empty file.
+  virtual Status Reflink(const std::string& from, const std::string& path) = 0;
 
   // Sets as much as the disk and the daemon's rights allow. Only a fault of the disk is an error.
   virtual Result<Stat> SetMetadata(const std::string& path, const Metadata& metadata) = 0;

@@ -117,6 +117,13 @@ Status WriteSmallFile(Disk& disk, const std::string& path, std::string_view byte
   return file->Sync();
 }
 
+Status ReplaceSmallFile(Disk& disk, const std::string& path, std::string_view bytes) {
+  const std::string next = path + ".new";
+  TRY(RemoveTree(disk, next));
+  TRY(WriteSmallFile(disk, next, bytes));
+  return disk.Rename(next, path);
+}
+
 Status ReadPieces(DiskFile& file, const std::function<Status(const Piece&)>& take) {
   std::string buffer;
   for (uint64_t offset = 0;;) {

@@ -39,6 +39,8 @@ Status Walk(Disk& disk, const std::string& path,
 Result<std::string> ReadSmallFile(Disk& disk, const std::string& path);
 // Creates a private file with these bytes, and syncs it.
 Status WriteSmallFile(Disk& disk, const std::string& path, std::string_view bytes);
+// The same over any file that is there, by a rename. Sync its folder afterwards.
+Status ReplaceSmallFile(Disk& disk, const std::string& path, std::string_view bytes);
 // Calls `take` for each run of data in `file`, at most a MiB at a time. Holes are passed over.
 Status ReadPieces(DiskFile& file, const std::function<Status(const Piece&)>& take);
 

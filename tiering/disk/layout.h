@@ -8,6 +8,7 @@ namespace tierfs::layout {
 inline const std::string kOwn = ".tierfs";
 inline const std::string kFormat = ".tierfs/format";    // Its version, and where the RAM tier is.
 inline const std::string kIntent = ".tierfs/intent";    // The steps of a flush that has committed.
+inline const std::string kLedger = ".tierfs/ledger";    // Counts of bytes, for wear and the budget.
 inline const std::string kReserve = ".tierfs/reserve";  // Space to give up if a rename needs it.
 inline const std::string kStage = ".tierfs/stage";      // New copies, disposable without an intent.
 inline const std::string kParked = ".tierfs/parked";    // The user's files, between two renames.

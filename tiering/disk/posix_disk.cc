@@ -3,8 +3,10 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <linux/fs.h>
 #include <linux/limits.h>
 #include <linux/magic.h>
+#include <sys/ioctl.h>
 #include <sys/statfs.h>
 #include <sys/xattr.h>
 
@@ -162,6 +164,8 @@ Status PosixDisk::Probe(const std::string& folder) {
   }
   traits_.max_file_size = largest;
   if (linked) TRY(Unlink(link));
+  traits_.reflinks = Reflink(file, link).has_value();
+  if (Status removed = Unlink(link); !IsMissing(removed)) TRY(removed);
   return Unlink(file);
 }
 
@@ -232,6 +236,13 @@ Status PosixDisk::MakeNode(const std::string& path, mode_t mode, dev_t device,
     if (S_ISLNK(mode)) return Check(symlinkat(target.c_str(), at.folder, at.name.c_str()));
     return Check(mknodat(at.folder, at.name.c_str(), mode, device));
   });
+}
+
+Status PosixDisk::Reflink(const std::string& from, const std::string& path) {
+  TRY_VALUE(source, OpenPath(from, O_RDONLY));
+  TRY_VALUE(copy, OpenPath(path, O_RDWR | O_CREAT | O_EXCL));
+  if (ioctl(copy.get(), FICLONE, source.get()) != 0) return FailErrno("clone", from);
+  return {};
 }
 
 Status PosixDisk::Link(const std::string& from, const std::string& path) {

@@ -26,6 +26,7 @@ class PosixDisk final : public Disk {
   Status MakeNode(const std::string& path, mode_t mode, dev_t device,
                   const std::string& target) override;
   Status Link(const std::string& from, const std::string& path) override;
+  Status Reflink(const std::string& from, const std::string& path) override;
   Result<Stat> SetMetadata(const std::string& path, const Metadata& metadata) override;
   Status Rename(const std::string& from, const std::string& to) override;
   Status Unlink(const std::string& path) override;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "tiering/flush/policy.h"
+#include "tiering/base/text.h"
 #include "tiering/tree/vetting.h"
 
 namespace tierfs {
@@ -50,6 +50,7 @@ class Chooser {
     MarkPending();
     if (!rules_.only) {
       DeferUnready();
+      if (rules_.orphans_wait) DeferOrphans();
       if (rules_.holding) DeferRemovals();
     }
     for (Entry* entry : pending_) {
@@ -102,6 +103,16 @@ class Chooser {
     }
   }
 
+  void DeferOrphans() {
+    for (Entry* entry : pending_) {
+      if (entry->now != nullptr || !rules_.orphans.contains(entry->on_disk)) continue;
+      Entry* top = entry;  // Of what was removed with it.
+      while (!top->folder->HasName()) top = &top->folder->places.front();
+      if (top->now == nullptr)
+        Leave(*top, "its removal waits, since the save that follows it is corrupt");
+    }
+  }
+
   // Where saving never pauses, removals would wait for ever and fill the disk. So one that has
   // waited goes with a cut that adds at least half as many bytes to the same folder.
   void DeferRemovals() {
@@ -113,7 +124,7 @@ class Chooser {
       if (entry->now != nullptr || !entry->folder->HasName()) continue;
       const bool renamed = entry->on_disk->HasName();
       const uint64_t bytes = added[entry->folder];
-      const bool overdue = entry->has_waited && !rules_.is_last && !rules_.holding_firmly;
+      const bool overdue = entry->has_waited && !rules_.is_last;
       if (overdue && bytes > 0 && 2 * bytes >= Weight(*entry, &Entry::on_disk)) continue;
       entry->has_waited = true;
       Leave(*entry, renamed ? "its old name stays until the open saves are finished"
@@ -170,20 +181,13 @@ class Chooser {
   }
 
   // A trainer that removes its last checkpoint and dies in writing the next leaves a fragment under
-  // a new name, or with a direct save nothing at all. Files that end alike stand for one another.
+  // a new name. Files that end alike stand for one another.
   void SpareWhatFragmentsReplace() {
-    const auto ending = [](const Entry& entry) {
-      return entry.name->substr(std::min(entry.name->size(), entry.name->rfind('.')));
-    };
-    std::map<std::string, bool> any_complete;
-    std::map<std::string, Instant> last_saved;
+    const auto ending = [](const Entry& entry) { return EndingOf(*entry.name); };
+    std::map<std::string_view, bool> any_complete;
     for (const CutNode& taken : cut_.nodes) {
       if (!taken.version || taken.version->as_is || taken.version->edited) continue;
       const Verdict verdict = FindingOf(*taken.version, PromisedFormat(*taken.node)).verdict;
-      if (verdict != Verdict::kFragment) {
-        Instant& last = last_saved[ending(taken.node->names.front())];
-        last = std::max(last, taken.version->finished_at);
-      }
       if (verdict == Verdict::kUnknown) continue;
       bool& complete = any_complete[ending(taken.node->names.front())];
       complete = complete || verdict == Verdict::kComplete;
@@ -193,10 +197,7 @@ class Chooser {
       if (node != nullptr || !old->IsFile() || old->HasName()) continue;
       const auto found = any_complete.find(ending(*entry));
       if (found != any_complete.end() && !found->second) cut_.spared.insert(old);
-      const auto lost = rules_.orphaned.find(old->id);
-      if (lost != rules_.orphaned.end() && last_saved[ending(*entry)] < lost->second + kQuiet) {
-        cut_.spared.insert(old);
-      }
+      if (rules_.orphans.contains(old)) cut_.spared.insert(old);
     }
   }
 

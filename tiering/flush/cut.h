@@ -16,9 +16,9 @@ struct CutRules {
   bool ignore_holds = false;                 // Of files on disk; versions have `as_is`.
   bool is_last = false;  // No later cut will make up for a removal that went too early.
   bool removals_only = false;
-  bool holding_firmly = false;  // No amount of other new bytes lets them go.
   std::unordered_map<const Node*, const char*> left_out;  // New folders and files, and why.
-  std::map<NodeId, Instant> orphaned;                     // As State's.
+  std::unordered_set<const Node*> orphans;                // Removed files that nothing replaces.
+  bool orphans_wait = false;                              // Otherwise they are spared.
   // If set, the cut has only these nodes and their names. None of those may displace or move.
   std::optional<std::unordered_set<const Node*>> only;
   std::function<bool(const Node&)> can_link;

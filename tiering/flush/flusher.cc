@@ -107,7 +107,11 @@ Result<FlushReport> Flusher::Flush(const FlushRequest& request) {
   request_ = &request;
   progress_.running = true;
   done_bytes_ = progress_.total_bytes = 0;
+  spent_bytes_ = 0;
   Result<FlushReport> report = Run(lock, request);
+  Spend(state_.ledger.spent, state_.clock.Wall(), spent_bytes_);
+  if (report && !report->postponed && request.kind != FlushRequest::kPublish)
+    StoreLedger(lock, request.IsLast());
   progress_.running = false;
   state_.schedule.notify_all();
 
@@ -212,6 +216,7 @@ Status Flusher::Publish(Lock& lock, Cut cut, FlushReport& report) {
   publication_ = std::make_unique<Publication>(state_, std::move(cut), NextStamp(),
                                                request_->keep_all || state_.settings.keep > 0);
   const uint64_t bytes = publication_->bytes();
+  const uint64_t done_before = done_bytes_ = progress_.total_bytes;
   progress_.total_bytes += bytes;
   if (Status committed = StageAndCommit(lock); !committed) {
     if (FailedWith(committed, kCorrupt)) progress_.total_bytes -= bytes;
@@ -220,17 +225,19 @@ Status Flusher::Publish(Lock& lock, Cut cut, FlushReport& report) {
     std::ignore = WithoutLock(lock, [&] { return CleanStage(); });  // Else the next flush does.
     return committed;
   }
-  report.bytes += bytes;
+  report.bytes += done_bytes_ - done_before;
   return Finish(lock, report);
 }
 
 Status Flusher::StageAndCommit(Lock& lock) {
   const OnWritten on_written = [&](uint64_t count) {
     done_bytes_ += count;
+    spent_bytes_ += count;
     state_.counters.flushed_bytes += count;
   };
   stage_is_clean_ = false;
   TRY(CheckCrcs(state_, lock, publication_->cut()));
+  const uint64_t done_before = done_bytes_;
   Status staged = publication_->Stage(lock, on_written);
   if (IsDiskFull(staged)) {
     TRY(WithoutLock(lock, [&] {
@@ -238,7 +245,7 @@ Status Flusher::StageAndCommit(Lock& lock) {
       kept_.DropAll();
       return EmptyFolder(state_.disk, layout::kStage);
     }));
-    done_bytes_ = 0;
+    done_bytes_ = done_before;
     staged = publication_->Stage(lock, on_written);
   }
   TRY(staged);
@@ -270,9 +277,9 @@ Status Flusher::Finish(Lock& lock, FlushReport& report) {
   }
   publication_->HandOverLogs(lock);
   TidyKept(lock, publication_->plan());
-  if (const uint64_t bytes = publication_->bytes(); !publication_->plan().intent.updates.empty()) {
+  if (!publication_->plan().intent.updates.empty()) {
     ++state_.counters.flushes;
-    LogInfo("flushed " + FormatSize(bytes));
+    LogInfo("flushed " + FormatSize(done_bytes_));
   }
   publication_.reset();
   const Unlocked unlocked(lock);
@@ -300,14 +307,26 @@ void Flusher::TidyKept(Lock& lock, const Plan& plan) {
   });
   std::set<std::string> guarded;
   for (const auto& [id, path] : log_predecessors_) guarded.insert(path);
+  const uint32_t keep = request_->keep_all ? UINT32_MAX : state_.settings.keep;
 
   const Unlocked unlocked(lock);
   kept_.Guard(std::move(guarded));
   for (const auto& [from, to] : plan.moved_folders) kept_.MoveFolder(from, to);
   if (closed > 0 || !intent.removals.empty() ||
       std::ranges::any_of(intent.placements, &Move::keep)) {
-    kept_.Prune(request_->keep_all ? UINT32_MAX : state_.settings.keep);
+    kept_.Prune(keep);
   }
+}
+
+// A flush that has written nothing must not wake the disk for this. A failure costs only the count.
+void Flusher::StoreLedger(Lock& lock, bool is_last) {
+  const Counters& counters = state_.counters;
+  const uint64_t flushed = counters.flushed_bytes;
+  if (flushed == flushed_in_ledger_ && !(is_last && counters.written_bytes > 0)) return;
+  const Ledger ledger = state_.LedgerNow();
+  const Status stored = WithoutLock(lock, [&] { return WriteLedger(state_.disk, ledger); });
+  if (stored) flushed_in_ledger_ = flushed;
+  if (!stored) LogWarning(stored.error().Message());
 }
 
 // Stamps order the kept versions, so they must rise even if the clock is set back.

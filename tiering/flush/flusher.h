@@ -57,6 +57,7 @@ class Flusher {
   void WarnOfShrinking(const Cut& cut);
   void Reschedule(const Cut& cut);
   void TidyKept(Lock& lock, const Plan& plan);
+  void StoreLedger(Lock& lock, bool is_last);
   std::string NextStamp();
 
   State& state_;
@@ -69,6 +70,8 @@ class Flusher {
   bool stage_is_clean_ = true;
   const FlushRequest* request_ = nullptr;  // The one that is running.
   int failures_ = 0;
+  uint64_t spent_bytes_ = 0;  // By the flush that is running, failed attempts included.
+  uint64_t flushed_in_ledger_ = 0;
   FileTime last_stamp_ = 0;
   std::map<NodeId, std::string> log_predecessors_;
 };

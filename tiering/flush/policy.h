@@ -19,6 +19,8 @@ struct Activity {
   Instant burst_started;
   Instant pressure_since = kNever;  // When RAM ran short.
   Instant not_before;               // After a failed flush, or one that had to leave something.
+  bool over_budget = false;
+  Instant budget_from;  // Only RAM that runs short makes a flush due before this.
 };
 
 // A flush that is due from `due`. It asks for `quiet` at first, and for less and less as the grace

@@ -65,8 +65,13 @@ Status Publication::Stage(Lock& lock, const OnWritten& on_written) {
       batch.Add(PathOnDisk(*node));
     }
   }
+  Originals originals;
+  for (const NodeId id : state_.lately_read) {
+    const Node* node = state_.tree.Find(id);
+    if (node != nullptr && node->OnDisk()) originals[node->disk.size].push_back(PathOnDisk(*node));
+  }
   const Unlocked unlocked(lock);
-  TRY(BuildStage(state_.disk, plan_, batch, on_written));
+  TRY(BuildStage(state_.disk, plan_, std::move(originals), batch, on_written));
   Status synced = batch.Commit();
   if (!synced) synced.error().path = plan_.Destination(synced.error().path);
   return synced;

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "tiering/flush/backlog.h"
+#include "tiering/flush/lost_saves.h"
+#include "tiering/flush/unchanged.h"
 #include "tiering/ops/drafts.h"
 #include "tiering/tree/loader.h"
 #include "tiering/tree/vetting.h"
@@ -13,15 +16,7 @@ using namespace std::chrono_literals;
 
 // `flush-now` does not wait for a save that has written nothing for this long.
 constexpr Duration kStalled = 1s;
-// However short the grace, a new folder has this long to be completed.
-constexpr Duration kShortestFolderTime = 15s;
-
 constexpr const char* kBeingWritten = "it is still being written";
-
-// How long it may take to save one set of files.
-Duration LongestSet(const State& state) {
-  return std::max(state.settings.Grace(), kShortestFolderTime);
-}
 
 bool IsArchive(Format format) {
   return format == Format::kZip || format == Format::kTorch || format == Format::kKeras;
@@ -140,8 +135,8 @@ std::optional<std::unordered_set<const Node*>> StandsAlone(State& state,
 // A new folder may be one save of many files: it is young, it was born in the present burst of
 // saves, and nothing in it has been rewritten. So may its parent, if they were born together.
 void LeaveOutFolders(State& state, Node* innermost, Instant born_since, CutRules& rules) {
-  born_since =
-      std::max({born_since, state.activity.burst_started, state.clock.Now() - LongestSet(state)});
+  born_since = std::max(
+      {born_since, state.activity.burst_started, state.clock.Now() - state.settings.LongestSet()});
   for (Node* node = innermost; node != nullptr && !node->OnDisk(); node = Parent(*node)) {
     const Folder& folder = *node->folder;
     if (folder.reused || folder.born < born_since) break;
@@ -193,41 +188,6 @@ void AddWhatIsUnfinished(State& state, const FlushRequest& request, Decision::Ki
   }
 }
 
-// Whether a new folder holds one set of files and no more.
-bool IsOneSet(const State& state, const Node& folder) {
-  if (folder.OnDisk() || folder.folder->reused) return false;
-  return std::ranges::all_of(folder.folder->entries, [&](const auto& named) {
-    const Node* child = named.second.now;
-    const Version* version = child != nullptr ? child->DirtyVersion() : nullptr;
-    return version == nullptr || version->finished_at - folder.folder->born <= LongestSet(state);
-  });
-}
-
-// A corrupt save may be all that replaces what was removed, and its set is of no use without it.
-void AddWhatIsCorrupt(State& state, const FlushRequest& request, const std::vector<Node*>& tracked,
-                      CutRules& rules) {
-  Instant last_save = Instant::min();
-  std::optional<Instant> last_corrupt;
-  std::set<const Node*> folders;
-  for (const Node* node : tracked) {
-    const Version* version = node->HasName() ? node->DirtyVersion() : nullptr;
-    if (version == nullptr || (version->edited && !version->corrupt)) continue;
-    last_save = std::max(last_save, version->finished_at);
-    const bool too_new = version->crc && version->serial > request.newest_direct_save;
-    if (too_new) rules.left_out.emplace(node, "one save after another is corrupt");
-    if (!too_new && (!version->corrupt || node->fallback)) continue;
-    folders.insert(Parent(*node));
-    if (Predecessors(*node).empty())
-      last_corrupt = std::max(last_corrupt.value_or(version->finished_at), version->finished_at);
-  }
-  for (const Node* folder : folders) {
-    if (IsOneSet(state, *folder)) rules.left_out.emplace(folder, "a file in it is corrupt");
-  }
-  if (!last_corrupt) return;
-  rules.holding = true;
-  rules.holding_firmly = last_save - *last_corrupt <= LongestSet(state);
-}
-
 }  // namespace
 
 Decision DecideOn(State& state, const FlushRequest& request) {
@@ -251,16 +211,16 @@ Decision DecideOn(State& state, const FlushRequest& request) {
     open_until = std::max(open_until.value_or(until), until);
   }
   if (!state.reservations.empty()) {
-    const Instant until = *state.reservations.rbegin() + LongestSet(state);
+    const Instant until = *state.reservations.rbegin() + state.settings.LongestSet();
     open_until = std::max(open_until.value_or(until), until);
   }
-  const Window window = on_demand ? OnDemandWindow(request.asked_at)
-                                  : ScheduledWindow(state.settings, state.activity);
+  const Window window = on_demand ? OnDemandWindow(request.asked_at) : DueWindow(state);
   return Decide(window, state.activity.last_save, open_until, now);
 }
 
 Status PrepareCut(State& state, Lock& lock, const FlushRequest& request) {
   ResolveDrafts(state, lock, request);
+  if (request.kind != FlushRequest::kPublish) SettleUnchanged(state, lock);
   // Programs go on meanwhile. What is still unexamined after a few rounds is held back for now.
   for (int round = 0; round < 3; ++round) {
     bool read_disk = false;
@@ -281,14 +241,11 @@ Cut TakeCutFor(State& state, const FlushRequest& request, Decision::Kind moment,
   const std::vector<Node*> tracked = state.journal.Tracked();
   CutRules rules{.is_last = request.IsLast(),
                  .removals_only = removals_only,
-                 .orphaned = state.orphaned,
                  .can_link = [&](const Node& node) { return state.CanLink(node); }};
   if (request.force) {
     for (Node* node : tracked) PassAsIs(state, *node);
     rules.ignore_holds = true;
-    // Forcing is how a full disk is emptied.
-    rules.orphaned.clear();
-    if (!removals_only) AddWhatIsCorrupt(state, request, tracked, rules);
+    if (!removals_only) LeaveOutCorruptSets(state, tracked, request.newest_direct_save, rules);
     return TakeCut(tracked, rules);
   }
   const std::vector<Node*> published = ToPublish(state, request);
@@ -296,7 +253,8 @@ Cut TakeCutFor(State& state, const FlushRequest& request, Decision::Kind moment,
   if (request.kind == FlushRequest::kPublish) rules.only = StandsAlone(state, request);
   if (!rules.only) {
     AddWhatIsUnfinished(state, request, moment, tracked, rules);
-    AddWhatIsCorrupt(state, request, tracked, rules);
+    LeaveOutCorruptSets(state, tracked, request.newest_direct_save, rules);
+    GuardOrphans(state, tracked, rules);
   }
   // A database cannot be left under an old name, or beside the side files of another.
   for (const auto& [folder_id, name] : request.publish) {

@@ -5,8 +5,30 @@
 namespace tierfs {
 namespace {
 
+// Of the files of one size, such as shards, only the latest few are tried.
+constexpr size_t kMostOriginalsTried = 8;
+
+// The clone is what is compared, since the original may be edited at any time.
+Result<bool> CloneAnOriginal(Disk& disk, const std::string& path, const Version& version,
+                             Originals& originals) {
+  if (!disk.traits().reflinks || version.spill || version.size < kSmallestClone) return false;
+  std::vector<std::string>& paths = originals[version.size];
+  const auto is_same = [&](const std::string& other) {
+    const auto file = disk.Open(other, OpenMode::kRead);
+    return file && HasSameBytes(**file, version.ram);
+  };
+  for (size_t back = 1; back <= std::min(paths.size(), kMostOriginalsTried); ++back) {
+    const std::string& original = paths[paths.size() - back];
+    if (!is_same(original)) continue;
+    if (disk.Reflink(original, path) && is_same(path)) return true;
+    TRY(RemoveTree(disk, path));
+  }
+  paths.push_back(path);
+  return false;
+}
+
 Result<Stat> Create(Disk& disk, const StageItem& item, const std::string& path,
-                    const OnWritten& on_written) {
+                    Originals& originals, const OnWritten& on_written) {
   const CutNode& taken = *item.node;
   Metadata metadata = taken.ToMetadata();
   if (item.source != nullptr) {
@@ -17,7 +39,11 @@ Result<Stat> Create(Disk& disk, const StageItem& item, const std::string& path,
       metadata.xattrs = std::move(*xattrs);
     }
   }
-  if (taken.version) return WriteVersion(disk, path, *taken.version, metadata, on_written);
+  if (taken.version) {
+    TRY_VALUE(cloned, CloneAnOriginal(disk, path, *taken.version, originals));
+    return cloned ? disk.SetMetadata(path, metadata)
+                  : WriteVersion(disk, path, *taken.version, metadata, on_written);
+  }
   // A device's number and a symlink's target never change, so they are read without the lock.
   const std::string no_target;
   const std::string& target = S_ISLNK(taken.mode) ? taken.node->extras->target : no_target;
@@ -25,7 +51,8 @@ Result<Stat> Create(Disk& disk, const StageItem& item, const std::string& path,
   return disk.SetMetadata(path, metadata);
 }
 
-Status Build(Disk& disk, const StageItem& item, SyncBatch& batch, const OnWritten& on_written) {
+Status Build(Disk& disk, const StageItem& item, Originals& originals, SyncBatch& batch,
+             const OnWritten& on_written) {
   const std::string path = item.Path();
   batch.Add(*item.folder);
   if (item.node == nullptr) {
@@ -36,7 +63,7 @@ Status Build(Disk& disk, const StageItem& item, SyncBatch& batch, const OnWritte
   batch.Add(path);
   // A folder gets its own mode and times after its contents.
   if (S_ISDIR(item.node->mode)) return disk.MakeNode(path, S_IFDIR | 0700, 0, {});
-  TRY_VALUE(stat, Create(disk, item, path, on_written));
+  TRY_VALUE(stat, Create(disk, item, path, originals, on_written));
   item.node->written = Identity::Of(stat);
   item.node->blocks = stat.st_blocks;
   return {};
@@ -64,13 +91,14 @@ Result<Stat> WriteVersion(Disk& disk, const std::string& path, const Version& ve
   return disk.SetMetadata(path, metadata);
 }
 
-Status BuildStage(Disk& disk, const Plan& plan, SyncBatch& batch, const OnWritten& on_written) {
+Status BuildStage(Disk& disk, const Plan& plan, Originals originals, SyncBatch& batch,
+                  const OnWritten& on_written) {
   const auto name_failure = [&](const StageItem& item, const Status& status) -> Status {
     if (status) return {};
     return Fail(status.error().code, "flush", plan.Destination(item.Path()));
   };
   for (const StageItem& item : plan.items)
-    TRY(name_failure(item, Build(disk, item, batch, on_written)));
+    TRY(name_failure(item, Build(disk, item, originals, batch, on_written)));
   for (auto item = plan.items.rbegin(); item != plan.items.rend(); ++item) {
     if (item->node != nullptr && S_ISDIR(item->node->mode)) {
       TRY(name_failure(*item, FinishFolder(disk, *item)));

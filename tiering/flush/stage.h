@@ -7,8 +7,13 @@
 
 namespace tierfs {
 
+using Originals = std::map<uint64_t, std::vector<std::string>>;  // Paths on disk, by size.
+
 // Fills in each new node's identity, and adds to `batch` what must be synced.
-Status BuildStage(Disk& disk, const Plan& plan, SyncBatch& batch, const OnWritten& on_written);
+// A file that equals one of `originals`, or one staged before it, shares its blocks if the disk
+// can.
+Status BuildStage(Disk& disk, const Plan& plan, Originals originals, SyncBatch& batch,
+                  const OnWritten& on_written);
 
 // Whether staging links to the version's spill, and so writes nothing.
 inline bool LinksSpill(const Disk& disk, const Version& version) {

@@ -72,7 +72,7 @@ Result<Opened> Files::Open(NodeId id, int flags) {
   Lock lock(state_.mutex);
   Node& node = state_.tree.Get(id);
   if (!node.IsFile()) return Fail(node.IsFolder() ? EISDIR : EINVAL);
-  TRY(truncates ? flusher_.MakeJournalRoom(lock) : CheckCrcBeforeUse(state_, lock, node));
+  if (truncates) TRY(flusher_.MakeJournalRoom(lock));
   if (truncates || (flags & O_ACCMODE) != O_RDONLY) TRY(state_.CheckWritable(node));
   // The file was replaced since the kernel looked it up, and its bytes are gone or going.
   if (node.names.empty() && !node.open && !node.version_dirty &&
@@ -80,13 +80,15 @@ Result<Opened> Files::Open(NodeId id, int flags) {
     return Fail(ESTALE);
   }
   Opened opened = NewHandle(node, flags);
-  if (!truncates) return opened;
-
+  if ((flags & O_ACCMODE) == O_RDONLY) state_.NoteRead(node);
+  // The handle keeps the bytes, should the file be replaced while they are checked.
+  Status begun = truncates ? Status() : CheckCrcBeforeUse(state_, lock, node);
   // A flush replaces a file by renaming. Where it could not, the file is rewritten in place.
-  opened.is_save = !node.HasName() || state_.CanChange(*Parent(node));
+  opened.is_save = truncates && (!node.HasName() || state_.CanChange(*Parent(node)));
   lock.unlock();
-  const Status begun = opened.is_save ? BeginSave(*opened.handle)
-                                      : Mutate(*opened.handle, {.kind = Mutation::Kind::kResize});
+  if (truncates)
+    begun = opened.is_save ? BeginSave(*opened.handle)
+                           : Mutate(*opened.handle, {.kind = Mutation::Kind::kResize});
   if (!begun) {
     Release(opened.handle);
     return Fail(begun.error());
@@ -133,6 +135,7 @@ void Files::Release(Handle* released) {
     const bool cut_off = state_.sealed && !handle->closed;
     if (was_last && !cut_off) {
       CheckDraft(locks.state, node);
+      if (IsSlowDirectSave(node)) state_.NoteLostSave(state_.clock.Now());
       Change change(state_);
       state_.NoteSave();
       FinishDraft(change, node);
@@ -223,7 +226,7 @@ bool Files::ContinueSave(Handle& handle, const Mutation& write, const WriteOrigi
   node.attr.size = draft->bytes->size = write.End();
   draft->stored += write.bytes.size();
   NoteWritten(state_, node, write.bytes.size());
-  state_.counters.written_bytes += write.bytes.size();
+  state_.CountWritten(node, write.bytes.size());
   lock.unlock();
 
   acknowledge();
@@ -305,9 +308,10 @@ Status Files::Sync(Handle& handle) {
 }
 
 Status Files::SyncFolder(NodeId id) {
-  if (state_.settings.fsync == FsyncMode::kDisk)
-    TRY(flusher_.Flush({.kind = FlushRequest::kAtOnce}));
   Lock lock(state_.mutex);
+  if (state_.settings.fsync == FsyncMode::kDisk) {
+    TRY(WithoutLock(lock, [&] { return flusher_.Flush({.kind = FlushRequest::kAtOnce}); }));
+  }
   Node& folder = state_.tree.Get(id);
   if (!folder.changed_on_disk) return {};
   TRY(WaitUntilThawed(state_, lock, folder));

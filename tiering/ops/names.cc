@@ -204,6 +204,7 @@ Status Names::Unlink(NodeId folder_id, std::string_view name) {
   if (node == nullptr) return Fail(ENOENT);
   if (node->IsFolder()) return Fail(EISDIR);
   TRY(state_.CheckWritable(folder));
+  if (IsSlowDirectSave(*node)) state_.NoteLostSave(state_.clock.Now());
 
   Change change(state_);
   state_.NoteSave();
@@ -213,6 +214,7 @@ Status Names::Unlink(NodeId folder_id, std::string_view name) {
     state_.unlinked.push_back({folder.id, std::string(name), std::move(last), state_.clock.Now()});
   }
   Remove(change, folder, name);
+  state_.NoteRemoval(*node);
   return {};
 }
 
@@ -283,7 +285,8 @@ Status Names::CommitOffer(Lock& lock, std::string_view offered_as, Node& to,
     Change change(state_);
     state_.NoteSave();
     ++state_.counters.saves;
-    state_.counters.written_bytes += version->size;
+    state_.CountWritten(*node, version->size);
+    if (target != nullptr) node->written_bytes += std::exchange(target->written_bytes, 0);
     std::shared_ptr<Version> displaced =
         target != nullptr ? LastComplete(*target) : TakeUnlinked(to, to_name);
     if (target != nullptr) Remove(change, to, to_name);
@@ -319,7 +322,10 @@ Status Names::Rename(NodeId from_folder, std::string_view from_name, NodeId to_f
     state_.NoteSave();
     const bool replaces = target != nullptr && flags != RENAME_EXCHANGE;
     const std::shared_ptr<Version> displaced = replaces ? LastComplete(*target) : nullptr;
-    if (replaces) Remove(change, to, to_name);
+    if (replaces) {
+      source.written_bytes += std::exchange(target->written_bytes, 0);
+      Remove(change, to, to_name);
+    }
     Bind(change, from, from_name, replaces ? nullptr : target);
     Bind(change, to, to_name, &source);
     if (replaces && !target->HasName()) FallBackOn(change, source, displaced);

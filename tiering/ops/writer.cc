@@ -52,7 +52,7 @@ Status Writer::Apply(const WriteOrigin& origin) {
     TRY_VALUE(routed, Route());
     done = routed;
   }
-  state_.counters.written_bytes += mutation_.bytes.size();
+  state_.CountWritten(node_, mutation_.bytes.size());
   return {};
 }
 
@@ -138,6 +138,7 @@ Writer::Done Writer::DraftFromArchive() {
     if (node_.attr.size > state_.pool->free_bytes()) state_.DropExpendable();
     const Lease lease(state_, node_);
     TRY_VALUE(archive, WithoutLock(lock_, [&]() -> Result<std::shared_ptr<Version>> {
+                state_.direct_slots.Sweep();
                 TRY_VALUE(file, lease.Open(OpenMode::kRead));
                 return ReadArchive(*file, *state_.pool);
               }));

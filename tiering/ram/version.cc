@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "tiering/base/text.h"
 #include "tiering/disk/disk_util.h"
 
 namespace tierfs {
@@ -99,6 +100,32 @@ uint32_t Crc32Of(const RamBytes& bytes) {
     crc = libdeflate_crc32(crc, view.data(), view.size());
   }
   return crc;
+}
+
+bool HasSameBytes(DiskFile& file, const RamBytes& bytes) {
+  std::string buffer;
+  const auto same_at = [&](uint64_t offset, uint64_t length) {
+    buffer.resize(std::min(length, bytes.size() - offset));
+    if (file.Read(offset, buffer) != buffer.size()) return false;
+    std::string_view rest = buffer;
+    for (const std::string_view view : bytes.Gather(offset, length)) {
+      if (!rest.starts_with(view)) return false;
+      rest.remove_prefix(view.size());
+    }
+    return true;
+  };
+  const Result<Stat> stat = file.GetStat();
+  // Reading the holes of a sparse file could take far longer than writing the rest.
+  if (!stat || static_cast<uint64_t>(stat->st_size) != bytes.size() ||
+      bytes.stored() < bytes.size() / 2)
+    return false;
+  // An archive ends with its members' CRCs.
+  constexpr uint64_t kEnd = 64 * kKiB;
+  if (bytes.size() > kMiB && !same_at(bytes.size() - kEnd, kEnd)) return false;
+  for (uint64_t offset = 0; offset < bytes.size(); offset += kMiB) {
+    if (!same_at(offset, kMiB)) return false;
+  }
+  return true;
 }
 
 Status CopyVersion(const Version& version, DiskFile& file) {

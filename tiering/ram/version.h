@@ -50,6 +50,8 @@ struct Version {
   bool corrupt = false;
   bool crc_matched = false;  // At some time. A flush checks again.
 
+  bool compared = false;  // With the file on disk that it would replace.
+
   // The result of the format check, valid while `checked` and the name promises `checked_as`.
   bool checked = false;
   Format checked_as = Format::kUnknown;
@@ -64,6 +66,8 @@ Finding CheckVersion(const Version& version, Format promised);
 Result<Finding> CheckDiskFile(DiskFile& file, Format promised);
 
 uint32_t Crc32Of(const RamBytes& bytes);
+// False also if the file cannot be read. Where they differ, it mostly reads very little.
+bool HasSameBytes(DiskFile& file, const RamBytes& bytes);
 
 // Writes the version's bytes into an empty file.
 Status CopyVersion(const Version& version, DiskFile& file);

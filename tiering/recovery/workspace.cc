@@ -56,10 +56,7 @@ Status WriteMarker(Disk& disk, const Marker& marker) {
   // Twice, since nothing else says where the RAM tier is.
   AppendFrame(bytes, payload);
   AppendFrame(bytes, payload);
-  const std::string next = layout::kFormat + ".new";
-  TRY(RemoveTree(disk, next));
-  TRY(WriteSmallFile(disk, next, bytes));
-  return disk.Rename(next, layout::kFormat);
+  return ReplaceSmallFile(disk, layout::kFormat, bytes);
 }
 
 // Nobody else can guess the name and take it first.

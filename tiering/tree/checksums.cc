@@ -8,17 +8,23 @@ namespace {
 
 // The version may have been replaced, renamed or removed meanwhile.
 void MarkCorrupt(State& state, Version& version) {
+  const Tree::Hold hold(state.tree);
   version.corrupt = true;
   const auto is_it = [&](const std::shared_ptr<Version>& other) {
     return other && other->serial == version.serial;
   };
   std::erase_if(state.unlinked, [&](const Unlinked& old) { return is_it(old.version); });
-  Change change(state);
   for (Node* node : state.journal.Tracked()) {
+    const bool is_latest = node->version_dirty && is_it(node->version);
+    if (!is_latest && !is_it(node->fallback)) continue;
+    Change change(state);
     if (is_it(node->fallback)) change.SetFallback(*node, nullptr);
-    if (!node->version_dirty || !is_it(node->version)) continue;
-    node->version->corrupt = true;
-    state.journal.RecordEdit(*node, 0, 0);
+    if (is_latest) {
+      node->version->corrupt = true;
+      state.journal.RecordEdit(*node, 0, 0);
+    }
+    if (IsCorrupt(*node) && !node->fallback && Predecessors(*node).empty())
+      state.NoteLostSave(node->version->finished_at);
   }
 }
 

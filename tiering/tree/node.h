@@ -165,9 +165,10 @@ struct Node {
 
   Identity disk;
   uint64_t disk_blocks = 0;
-  uint32_t unseen_links = 0;  // Hard links on disk for which no entry is loaded.
-  uint32_t leases = 0;        // Disk calls in flight that rely on its place.
-  uint64_t lookups = 0;       // The kernel's references.
+  uint32_t unseen_links = 0;   // Hard links on disk for which no entry is loaded.
+  uint32_t leases = 0;         // Disk calls in flight that rely on its place.
+  uint64_t lookups = 0;        // The kernel's references.
+  uint64_t written_bytes = 0;  // Since it was loaded, and to the files that it has replaced.
 
   std::shared_ptr<Version> version;  // The latest finished one. Copied before an edit if shared.
   // The last complete version, if the disk lacks it and `version` is absent or may be a fragment.

@@ -119,6 +119,12 @@ const char* HoldReason(const Node& node) {
   return "it is incomplete";
 }
 
+bool IsSlowDirectSave(const Node& node) {
+  if (node.draft() == nullptr || node.names.empty()) return false;
+  const std::string& name = *node.names.front().name;
+  return name.starts_with(".tierfs-") && name.ends_with(".tmp");
+}
+
 bool HasLogName(const Node& node) {
   if (node.names.empty()) return false;
   constexpr std::array kEndings = {".log", ".out", ".err",   ".txt",

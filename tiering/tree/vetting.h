@@ -31,6 +31,10 @@ std::vector<Node*> NeedExamining(const Node& node);
 // Why the node's bytes are held back, as a phrase; null if they are not.
 const char* HoldReason(const Node& node);
 
+// Whether it is the temporary file that libtierfs writes when it gets no slot, and renames before
+// it closes it.
+bool IsSlowDirectSave(const Node& node);
+
 // Whether the name says that a program keeps the file open and adds to it.
 bool HasLogName(const Node& node);
 

@@ -35,7 +35,8 @@ void RunCrcKernel(int device, std::span<crc::Tile> tiles) {
     const auto* bytes = reinterpret_cast<const uint8_t*>(machine.Backing(tile.data, tile.size));
     auto* copy = reinterpret_cast<uint8_t*>(machine.Backing(tile.copy, tile.size));
     if (tile.copy != nullptr && (copy == nullptr || (copy - bytes) % sizeof(crc::Vector) != 0)) {
-      machine.misuses.emplace_back("the kernel was given a copy that is misaligned or out of range");
+      machine.misuses.emplace_back(
+          "the kernel was given a copy that is misaligned or out of range");
       continue;
     }
     tile.crc = fake::RunCrcBlock({bytes, tile.size, 0, copy});

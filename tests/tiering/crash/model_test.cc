@@ -165,7 +165,7 @@ TEST(Model, AgreesOnADiskWithoutHardLinks) {
 
 TEST(Model, AgreesWhenLargeFilesSpill) {
   ForEachSeed(10, [](uint64_t seed) {
-    SimDisk disk({.hard_links = seed % 4 != 0});
+    SimDisk disk({.hard_links = seed % 4 != 0, .reflinks = seed % 3 != 0});
     ModelRun(seed, disk, {.hard_links = seed % 4 != 0, .largest_file = 3 * kMiB},
              (seed % 2 == 0 ? 6 : 24) * kMiB)
         .Run(200);

@@ -58,9 +58,18 @@ void RandomOperations::Step(TestMount& mount) {
   ChangeName(mount, path);
 }
 
+// Now and then, the bytes that this file or another has already.
+std::string RandomOperations::BytesFor(const std::string& path) {
+  const uint64_t kind = Below(8);
+  const std::string like = kind == 0 ? Path() : path;
+  if (kind > 2 || TypeOf(Plain(like)) != S_IFREG) return Bytes();
+  const std::string bytes = Must(ReadWholeFile(AT_FDCWD, Plain(like)));
+  return bytes.empty() ? Bytes() : bytes;
+}
+
 void RandomOperations::Save(TestMount& mount, const std::string& path) {
   if (!IsFileOrAbsent(path)) return;
-  const std::string bytes = Bytes();
+  const std::string bytes = BytesFor(path);
   Compare(fmt::format("save {} {}", path, bytes.size()), mount.Save(path, bytes),
           WithPlainFile(Plain(path), O_WRONLY | O_CREAT | O_TRUNC,
                         [&](int fd) { return write(fd, bytes.data(), bytes.size()); }));
@@ -68,7 +77,7 @@ void RandomOperations::Save(TestMount& mount, const std::string& path) {
 
 void RandomOperations::SaveDirect(TestMount& mount, const std::string& path) {
   if (!IsFileOrAbsent(path)) return;
-  const std::string bytes = Bytes();
+  const std::string bytes = BytesFor(path);
   const Result<uint32_t> slot = mount.Reserve(path, bytes);
   if (FailedWith(slot, ENOSPC)) return Save(mount, path);
   unlink(Plain(path).c_str());  // A rename makes a new file, whatever links the old one has.

@@ -30,6 +30,7 @@ class RandomOperations {
  private:
   std::string Path();
   std::string Bytes();
+  std::string BytesFor(const std::string& path);
   std::string Plain(const std::string& path) const { return plain_ + "/" + path; }
   bool IsFileOrAbsent(const std::string& path) const;
   void Compare(const std::string& operation, const Status& ours, int theirs);

@@ -1,4 +1,5 @@
 add_executable(engine_test
+  budget_test.cc
   concurrency_test.cc
   corrupt_test.cc
   cut_test.cc
@@ -9,6 +10,7 @@ add_executable(engine_test
   policy_test.cc
   ram_test.cc
   recovery_test.cc
+  same_bytes_test.cc
   versions_test.cc
   ../formats/samples.cc)
 target_link_libraries(engine_test PRIVATE tierfs_test_support GTest::gtest_main)

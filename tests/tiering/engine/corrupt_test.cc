@@ -60,10 +60,11 @@ TEST_F(Corrupt, ItDoesNotKeepAWholeRunOffTheDisk) {
   Must(mount_->MakeFolder("run"));
   SaveCorrupt("run/1.pt", Weights(1));
   Pass(1min);
-  SaveDirect("run/2.pt", Weights(2));
+  Must(mount_->MakeFolder("run/step"));
+  SaveDirect("run/step/2.pt", Weights(2));
   FlushNow();
   EXPECT_EQ(OnDisk("run/1.pt"), kAbsent);
-  EXPECT_BYTES(OnDisk("run/2.pt"), Weights(2));
+  EXPECT_BYTES(OnDisk("run/step/2.pt"), Weights(2));
 }
 
 TEST_F(Corrupt, RotationKeepsTheLastGoodOneWhileTheFaultLasts) {
@@ -77,9 +78,26 @@ TEST_F(Corrupt, RotationKeepsTheLastGoodOneWhileTheFaultLasts) {
     Pass(30s);
   };
   for (int step = 0; step < 4; ++step) save(step, step > 0);
+  SaveAndFlush("note", "a later save that replaces nothing");
   EXPECT_EQ(OnDiskAt("model"), Strings{Checkpoint(0, 1000)});
   save(4, false);
   EXPECT_EQ(OnDiskAt("model"), Strings{Checkpoint(4, 1000)});
+}
+
+TEST_F(Corrupt, ItHoldsUpNoLaterRemovalAndDeletingItRescuesWhatCameBefore) {
+  Save("data", "data");
+  SaveAndFlush("1.pt", Weights(1));
+  SaveCorrupt("2.pt", Weights(2));
+  FlushNow();
+  Must(mount_->Unlink("1.pt"));
+  Pass(1min);
+  Must(mount_->Unlink("data"));
+  FlushNow();
+  EXPECT_EQ(OnDisk("data"), kAbsent);
+  EXPECT_BYTES(OnDisk("1.pt"), Weights(1));
+  Must(mount_->Unlink("2.pt"));
+  FlushNow();
+  EXPECT_BYTES(OnDiskAt(layout::kRescued), Strings{Weights(1)});
 }
 
 TEST_F(Corrupt, ItCannotBeReadOrEditedButCanBeSavedAgain) {

@@ -117,6 +117,7 @@ TEST_F(Direct, AnOpenReservationIsASaveThatASetAndARemovalWaitFor) {
 
 TEST_F(Direct, WhatWasRemovedBeforeALostSaveIsRescued) {
   for (const bool daemon_dies : {false, true}) {
+    clock_.Advance(1min);
     const int step = daemon_dies ? 2 : 1;
     SaveAndFlush("old.pt", Checkpoint(step));
     Must(mount_->Unlink("old.pt"));
@@ -135,12 +136,36 @@ TEST_F(Direct, WhatWasRemovedBeforeALostSaveIsRescued) {
   }
 }
 
+TEST_F(Direct, SoIsWhatWasRemovedBeforeOneThatFailedOnTheSlowPath) {
+  for (const int step : {1, 2}) {
+    clock_.Advance(1min);
+    SaveAndFlush("old.pt", Checkpoint(step));
+    Must(mount_->Unlink("old.pt"));
+    const std::string name = ".tierfs-boot-" + std::to_string(step) + ".tmp";
+    Handle* temporary = Begin(name, "half");
+    if (step == 2) Must(mount_->Unlink(name));
+    Close(temporary);
+    FlushNow();
+    EXPECT_EQ(OnDiskAt(layout::kRescued).size(), step);
+  }
+}
+
+TEST_F(Direct, AnArchiveIsEditedInRamThatADeadClientsSlotGivesUp) {
+  SaveAndFlush("archive", Checkpoint(1, 25 * kMiB));
+  SaveDirect("model", Weights(2, 45 * kMiB));
+  mount_->RestartClient();
+  FlushNow();
+  Handle* editor = Begin("archive", "edited", O_RDWR);
+  EXPECT_BYTES(OnDisk("archive"), Checkpoint(1, 25 * kMiB));
+  Close(editor);
+}
+
 TEST_F(Direct, ALaterSaveMakesUpForALostOne) {
   SaveAndFlush("old.pt", Checkpoint(1));
   Must(mount_->Unlink("old.pt"));
   Must(mount_->Reserve("new.pt", Weights(2)));
   mount_->RestartClient();
-  Pass(5s);
+  clock_.Advance(20s);
   SaveDirect("new.pt", Weights(2));
   FlushNow();
   EXPECT_EQ(OnDiskAt(layout::kRescued), Strings());

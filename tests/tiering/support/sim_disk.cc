@@ -1,5 +1,7 @@
 #include "tests/tiering/support/sim_disk.h"
 
+#include "tiering/disk/disk_util.h"
+
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -354,6 +356,13 @@ Status SimDisk::MakeNode(const std::string& path, mode_t mode, dev_t /*device*/,
   Inode& inode = state_.inodes.at(number);
   inode.now.bytes = inode.synced.bytes = std::make_shared<std::string>(target);
   return {};
+}
+
+Status SimDisk::Reflink(const std::string& from, const std::string& path) {
+  TRY(Begin("reflink", path));
+  TRY_VALUE(bytes, ReadSmallFile(*this, from));
+  TRY_VALUE(copy, Open(path, OpenMode::kCreate));
+  return traits_.reflinks ? copy->Write(0, bytes) : Fail(EOPNOTSUPP, "clone", from);
 }
 
 Status SimDisk::Link(const std::string& from, const std::string& path) {

@@ -1,0 +1,44 @@
+// What `tierfs status` tells of the engine.
+#pragma once
+
+#include "tiering/flush/flusher.h"
+
+namespace tierfs {
+
+struct BusyFile {
+  std::string path;
+  uint64_t written_bytes = 0;
+};
+
+struct EngineStatus {
+  uint64_t written_bytes = 0;
+  uint64_t flushed_bytes = 0;
+  uint64_t spilled_bytes = 0;
+  uint64_t dirty_bytes = 0;  // That a power cut would lose.
+  uint64_t dirty_files = 0;  // With folders, renames and removals.
+  uint64_t ram_bytes = 0;
+  uint64_t direct_slot_bytes = 0;  // Part of ram_bytes.
+  uint64_t ram_limit_bytes = 0;
+  uint64_t saves = 0;
+  uint64_t flushes = 0;
+  Duration oldest_dirty{};
+  std::optional<Duration> next_flush;
+  std::optional<Duration> since_last_flush;
+  bool flushing = false;
+  uint64_t flush_done_bytes = 0;
+  uint64_t flush_total_bytes = 0;
+  Ledger lifetime;
+  uint64_t budget_spent_bytes = 0;
+  std::optional<Duration> budget_age;  // Between flushes of the present size.
+  bool waiting_for_budget = false;
+  std::vector<BusyFile> busiest;
+  std::vector<std::string> being_written;
+  std::vector<Left> held_back;
+  std::vector<std::string> errors;
+  std::vector<std::string> warnings;
+};
+
+// Needs State::mutex.
+EngineStatus MakeStatus(State& state, const FlushProgress& progress);
+
+}  // namespace tierfs
