@@ -4,11 +4,26 @@ add_executable(mount.tierfs mount_main.cc)
 target_link_libraries(mount.tierfs PRIVATE tierfs_daemon CLI11::CLI11)
 
 add_executable(tierfs
+  cli/block_devices.cc
   cli/client.cc
+  cli/endurance.cc
   cli/flush_commands.cc
   cli/history_commands.cc
+  cli/lifetime.cc
+  cli/live_view.cc
+  cli/prometheus.cc
+  cli/rows.cc
+  cli/set_command.cc
+  cli/smart.cc
   cli/status_command.cc
+  cli/status_text.cc
+  cli/subprocess.cc
+  cli/terminal.cc
+  cli/wear_command.cc
+  cli/wear_text.cc
   tierfs_main.cc)
 target_link_libraries(tierfs PRIVATE tierfs_common CLI11::CLI11)
+# Most of the time goes into the JSON header, so one unity file is quicker than two.
+set_target_properties(tierfs PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 
 add_subdirectory(bench)

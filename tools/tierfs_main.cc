@@ -1,7 +1,26 @@
 // tierfs COMMAND [PATH]
 #include <CLI/CLI.hpp>
 
+#include "fs/units.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/endurance.h"
+
+namespace {
+
+// CLI11 learns of bad usage only through an exception.
+template <typename T>
+T ValueOfOption(const CLI::Option* option, const tierfs::Result<T>& parsed) {
+  if (!parsed) throw CLI::ValidationError(option->get_name(), parsed.error().Message());
+  return *parsed;
+}
+
+tierfs::Result<tierfs::Duration> ParseInterval(const std::string& text) {
+  const auto duration = tierfs::ParseDuration(text);
+  if (!duration || !*duration) return tierfs::Refuse("write it like 500ms or 10s, from 100ms");
+  return **duration;
+}
+
+}  // namespace
 
 int main(int argc, char** argv) try {
   constexpr int kExitFailed = 1;
@@ -26,8 +45,44 @@ int main(int argc, char** argv) try {
   CLI::App* status =
       app.add_subcommand("status", "Show what was written, what was saved and what is at risk");
   status->add_option("PATH", path, path_help);
-  status->add_flag("--json", json, "Print one JSON object");
-  status->callback([&] { outcome = tierfs::ShowStatus(path, json); });
+  CLI::Option* as_json =
+      status->add_flag("--json", json, "Print one JSON object; with --watch, one a line");
+  CLI::Option* watch =
+      status->add_flag("--watch")->description("Keep a live view, until Ctrl-C or the unmount");
+  std::string pause = "1s";
+  const CLI::Option* interval =
+      status->add_option("--interval", pause, "Time between two views (1s)")->needs(watch);
+  const CLI::Option* prometheus = status->add_flag("--prometheus")
+                                      ->description("Print Prometheus's text format")
+                                      ->excludes(as_json, watch);
+  status->callback([&] {
+    using Format = tierfs::StatusFormat;
+    if (*watch) {
+      outcome = tierfs::WatchStatus(path, json, ValueOfOption(interval, ParseInterval(pause)));
+    } else {
+      const Format format = json ? Format::kJson : Format::kPlain;
+      outcome = tierfs::ShowStatus(path, *prometheus ? Format::kPrometheus : format);
+    }
+  });
+
+  CLI::App* wear =
+      app.add_subcommand("wear", "Show the writes of all mounts so far, and the drive's own count");
+  wear->add_option("PATH", path, "A file or folder, mounted or not; by default the current one");
+  wear->add_flag("--json", json, "Print one JSON object");
+  std::string rated;
+  const CLI::Option* tbw = wear->add_option(
+      "--tbw", rated, "The drive's rating, such as 600T (powers of 1000), to show the years left");
+  wear->callback([&] {
+    std::optional<uint64_t> rating;
+    if (*tbw) rating = ValueOfOption(tbw, tierfs::ParseRating(rated));
+    outcome = tierfs::ShowWear(path, json, rating);
+  });
+
+  std::vector<std::string> words;
+  CLI::App* set = app.add_subcommand("set", "Change the policy of a mount, until it is unmounted");
+  set->add_option("WORDS", words, "[PATH] OPTION=VALUE..., such as flush=10m budget=20G")
+      ->required();
+  set->callback([&] { outcome = tierfs::ChangePolicy(words); });
 
   CLI::App* unmount = app.add_subcommand("unmount", "Flush, unmount, and wait for the daemon");
   unmount->alias("umount");

@@ -1,18 +1,29 @@
 // The commands of `tierfs`. An empty path means the current directory's mount, else the only one.
 #pragma once
 
+#include <optional>
 #include <string>
+#include <vector>
 
+#include "tiering/base/clock.h"
 #include "tiering/base/error.h"
 
 namespace tierfs {
 
-Status FlushNow(const std::string& path, bool force);
-Status ShowStatus(const std::string& path, bool as_json);
-Status FlushAndUnmount(const std::string& path);
+enum class StatusFormat { kPlain, kJson, kPrometheus };
 
-// These two work whether or not the directory is mounted.
+Status FlushNow(const std::string& path, bool force);
+Status ShowStatus(const std::string& path, StatusFormat format);
+// Returns when the mount goes.
+Status WatchStatus(const std::string& path, bool as_json, Duration interval);
+Status FlushAndUnmount(const std::string& path);
+// `words` are [PATH] OPTION=VALUE...
+Status ChangePolicy(const std::vector<std::string>& words);
+
+// These work whether or not the directory is mounted.
 Status ListVersions(const std::string& path, bool as_json);
 Status Restore(const std::string& path, int number);
+// `rating` is the bytes that the main disk's drive is made to endure.
+Status ShowWear(const std::string& path, bool as_json, std::optional<uint64_t> rating);
 
 }  // namespace tierfs

@@ -1,90 +1,89 @@
-// tierfs status.
+// tierfs status, once or with --watch.
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
+#include <thread>
 
 #include "tiering/base/text.h"
 #include "tools/cli/client.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/live_view.h"
+#include "tools/cli/prometheus.h"
+#include "tools/cli/status_text.h"
+#include "tools/cli/terminal.h"
 
 namespace tierfs {
 namespace {
 
-std::string Time(const Json& seconds) {
-  return FormatDuration(
-      std::chrono::duration_cast<Duration>(std::chrono::duration<double>(seconds.get<double>())));
+std::string PlainStatus(const Json& status) {
+  std::string text = StatusTitle(status) + '\n';
+  for (const Row& row : AlarmRows(status)) text += Alarming(FormatRow(row)) + '\n';
+  return text + FormatRows(FigureRows(status)) + FormatRows({{"RAM tier", RamText(status)}}) +
+         FormatRows(NoticeRows(status));
 }
 
-std::string Count(uint64_t count, const char* one, const char* many) {
-  return fmt::format("{} {}", count, count == 1 ? one : many);
+Result<bool> IsStillMounted(const Mount& mount) {
+  TRY_VALUE(mounts, ReadMounts());
+  return std::any_of(mounts.begin(), mounts.end(), [&](const Mount& other) {
+    return other.IsTierfs() && other.device == mount.device && other.point == mount.point;
+  });
 }
 
-void Row(const char* label, const std::string& text) { fmt::print("  {:<21}{}\n", label, text); }
+// Returns once the mount is gone, with the terminal as it was, so that a message can follow.
+Status WatchUntilUnmounted(const Mount& mount, bool as_json, Duration interval) {
+  // A daemon that is told to end stops answering a moment before its mount goes.
+  constexpr std::chrono::milliseconds kTimeToUnmount{500};
+  std::optional<FullScreen> screen;
+  if (!as_json && IsScreen()) screen.emplace();
+  LiveView view;
+  for (bool retried = false;;) {
+    TRY_VALUE(mounted, IsStillMounted(mount));
+    if (!mounted) return {};
+    const Result<Json> status = Call(mount, {{"command", "status"}});
+    if (!status && retried) return Fail(status.error());
+    retried = !status;
+    if (!status) {
+      std::this_thread::sleep_for(kTimeToUnmount);
+      continue;
+    }
 
-// What is still to be flushed is not saved yet.
-std::string Saved(const Json& status) {
-  const uint64_t written = status.at("written_bytes");
-  const uint64_t spent =
-      status.at("flushed_bytes").get<uint64_t>() + status.at("dirty_bytes").get<uint64_t>();
-  if (written <= spent) return "nothing yet";
-  return fmt::format("{} ({}%)", FormatSize(written - spent), (written - spent) * 100 / written);
-}
-
-std::string AtRisk(const Json& status) {
-  if (status.at("dirty_files") == 0) return "nothing";
-  return fmt::format("{} in {}, the oldest from {} ago", FormatSize(status.at("dirty_bytes")),
-                     Count(status.at("dirty_files"), "file", "files"),
-                     Time(status.at("oldest_dirty_seconds")));
-}
-
-std::string NextFlush(const Json& status) {
-  if (status.at("flushing")) {
-    return fmt::format("running: {} of {}", FormatSize(status.at("flush_done_bytes")),
-                       FormatSize(status.at("flush_total_bytes")));
+    view.Record(*status);
+    std::string text;
+    if (as_json) {
+      text = status->dump() + '\n';
+    } else if (screen) {
+      text = FullScreen::Replacing(view.Frame(*status, ScreenSize()));
+    } else {
+      for (const std::string& line : view.Frame(*status, std::nullopt)) text += line + '\n';
+      text += '\n';
+    }
+    if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0)
+      return FailErrno("write the status");
+    // A resize cuts the sleep short, which is how it gets a new frame at once.
+    const timespec pause = ToTimespec(interval.count());
+    nanosleep(&pause, nullptr);
   }
-  if (status.at("dirty_files") == 0) return "none needed";
-  const Json& next = status.at("next_flush_seconds");
-  if (next.is_null()) return "at `tierfs flush-now` or unmount";
-  return next == 0 ? "due; waiting for a pause in saving" : "in " + Time(next);
-}
-
-void Print(const Json& status) {
-  const std::string point = status.at("mountpoint");
-  const std::string source = status.at("source");
-  fmt::print("{} ({}{}pid {})\n", point, source == point ? "" : "from " + source + ", ",
-             status.at("read_only") ? "read-only, " : "", status.at("pid").get<int>());
-  for (const Json& error : status.at("errors")) Row("ERROR", error);
-  for (const Json& held : status.at("held_back")) {
-    Row("HELD BACK",
-        held.at("path").get<std::string>() + ": " + held.at("reason").get<std::string>());
-  }
-  Row("Written by programs", fmt::format("{} in {}", FormatSize(status.at("written_bytes")),
-                                         Count(status.at("saves"), "save", "saves")));
-  const uint64_t spilled = status.at("spilled_bytes");
-  Row("Written to disk",
-      fmt::format(
-          "{} in {}{}", FormatSize(status.at("flushed_bytes")),
-          Count(status.at("flushes"), "flush", "flushes"),
-          spilled == 0 ? "" : "; " + FormatSize(spilled) + " of it spilled for lack of RAM"));
-  Row("Saved", Saved(status));
-  Row("At risk", AtRisk(status));
-  Row("Next flush", NextFlush(status));
-  Row("RAM tier", fmt::format("{} of {}", FormatSize(status.at("ram_bytes")),
-                              FormatSize(status.at("ram_limit_bytes"))));
-  for (const Json& path : status.at("being_written")) Row("Being written", path);
-  for (const Json& warning : status.at("warnings")) Row("Warning", warning);
 }
 
 }  // namespace
 
-Status ShowStatus(const std::string& path, bool as_json) {
+Status ShowStatus(const std::string& path, StatusFormat format) {
   TRY_VALUE(mount, FindMount(path));
   TRY_VALUE(status, Call(mount, {{"command", "status"}}));
-  if (as_json) {
+  if (format == StatusFormat::kJson) {
     fmt::print("{}\n", status.dump(2));
   } else {
-    Print(status);
+    fmt::print("{}", format == StatusFormat::kPlain ? PlainStatus(status) : PrometheusText(status));
   }
+  return {};
+}
+
+Status WatchStatus(const std::string& path, bool as_json, Duration interval) {
+  TRY_VALUE(mount, FindMount(path));
+  std::ignore = chdir("/");  // Watching must not keep the mount busy.
+  TRY(WatchUntilUnmounted(mount, as_json, interval));
+  fmt::print(stderr, "tierfs: {} was unmounted\n", Printable(mount.point));
   return {};
 }
 

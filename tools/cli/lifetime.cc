@@ -1,0 +1,72 @@
+#include "tools/cli/lifetime.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/sysmacros.h>
+
+#include <nlohmann/json.hpp>
+
+#include "tiering/base/text.h"
+#include "tiering/disk/layout.h"
+#include "tiering/disk/posix_disk.h"
+#include "tiering/flush/ledger.h"
+#include "tools/cli/client.h"
+
+namespace tierfs {
+namespace {
+
+Result<Lifetime> LifetimeOfMount(const Mount& mount) {
+  TRY_VALUE(status, Call(mount, {{"command", "status"}}));
+  if (!status.contains("lifetime_written_bytes"))
+    return Refuse("the daemon is older than this program, and keeps no totals; mount again");
+  return Lifetime{.directory = mount.source,
+                  .device = status.at("disk_device"),
+                  .mounted = true,
+                  .written_bytes = status.at("lifetime_written_bytes"),
+                  .flushed_bytes = status.at("lifetime_flushed_bytes"),
+                  .dirty_bytes = status.at("dirty_bytes"),
+                  .mounted_seconds = status.at("lifetime_seconds"),
+                  .since = status.at("counting_since")};
+}
+
+Result<Lifetime> LifetimeOnDisk(const std::string& top) {
+  TRY_VALUE(directory, OpenAt(AT_FDCWD, top, O_RDONLY | O_DIRECTORY));
+  Stat stat{};
+  if (fstat(directory.get(), &stat) != 0) return FailErrno("examine", top);
+  TRY_VALUE(disk, PosixDisk::Create(std::move(directory)));
+  TRY_VALUE(ledger, ReadLedger(*disk));
+  if (ledger.was_damaged) {
+    fmt::print(stderr,
+               "tierfs: {} is damaged, so the totals are lost; the next mount counts anew\n",
+               Printable(JoinPath(top, layout::kLedger)));
+  }
+  return Lifetime{.directory = top,
+                  .device = fmt::format("{}:{}", major(stat.st_dev), minor(stat.st_dev)),
+                  .written_bytes = ledger.written_bytes,
+                  .flushed_bytes = ledger.flushed_bytes,
+                  .mounted_seconds = std::chrono::duration<double>(ledger.mounted).count(),
+                  .since = ToTimespec(ledger.since).tv_sec};
+}
+
+}  // namespace
+
+Result<Lifetime> FindLifetime(const std::string& typed) {
+  const std::string path = Resolve(typed.empty() ? "." : typed);
+  if (const Result<Mount> mount = FindMount(path)) return LifetimeOfMount(*mount);
+
+  std::string_view top = path;
+  while (!top.empty() && access(JoinPath(top, layout::kOwn).c_str(), F_OK) != 0)
+    top = FolderOf(top);
+  if (top.empty() && typed.empty()) return FindMount(typed).and_then(LifetimeOfMount);
+  if (top.empty())
+    return Refuse(Printable(path) + " is not in a directory that tierfs has mounted");
+
+  // If it is mounted somewhere else, the daemon is ahead of the ledger.
+  TRY_VALUE(mounts, ReadMounts());
+  for (const Mount& mount : mounts) {
+    if (mount.IsTierfs() && mount.source == top) return LifetimeOfMount(mount);
+  }
+  return LifetimeOnDisk(std::string(top));
+}
+
+}  // namespace tierfs

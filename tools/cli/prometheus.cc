@@ -1,0 +1,67 @@
+#include "tools/cli/prometheus.h"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <nlohmann/json.hpp>
+
+namespace tierfs {
+namespace {
+
+struct Metric {
+  const char* key;        // In the status. A list gives its length.
+  std::string_view name;  // By Prometheus's convention, counters and only they end in _total.
+  const char* help;
+};
+
+constexpr auto kMetrics = std::to_array<Metric>({
+    {"errors", "errors", "Errors that the status lists."},
+    {"held_back", "held_back_files", "Files that are held back, up to 100."},
+    {"warnings", "warnings", "Warnings that the status lists."},
+    {"being_written", "being_written_files", "Saves that are still open, up to 100."},
+    {"written_bytes", "written_bytes_total", "Bytes that programs wrote since the mount."},
+    {"flushed_bytes", "flushed_bytes_total", "File data written to disk since the mount."},
+    {"spilled_bytes", "spilled_bytes_total", "The part of it spilled for lack of RAM."},
+    {"saves", "saves_total", "Saves since the mount."},
+    {"flushes", "flushes_total", "Flushes since the mount."},
+    {"lifetime_written_bytes", "lifetime_written_bytes_total", "Bytes that programs ever wrote."},
+    {"lifetime_flushed_bytes", "lifetime_flushed_bytes_total", "File data ever written to disk."},
+    {"lifetime_seconds", "lifetime_mounted_seconds_total", "Time mounted, over all mounts."},
+    {"dirty_bytes", "dirty_bytes", "Bytes that a power cut now would lose."},
+    {"dirty_files", "dirty_files", "Files with changes that a power cut now would lose."},
+    {"oldest_dirty_seconds", "oldest_dirty_seconds", "Age of the oldest unflushed change."},
+    {"next_flush_seconds", "next_flush_seconds", "Time until the next flush is due."},
+    {"last_flush_seconds", "last_flush_seconds", "Time since the last flush."},
+    {"flushing", "flushing", "1 while a flush runs."},
+    {"ram_bytes", "ram_bytes", "Size of the RAM tier."},
+    {"ram_limit_bytes", "ram_limit_bytes", "Limit of the RAM tier."},
+    {"direct_slot_bytes", "direct_slot_bytes", "The part of the RAM tier for direct saves."},
+    {"budget_bytes", "budget_bytes", "Most bytes to flush in any 24 hours."},
+    {"budget_spent_bytes", "budget_spent_bytes", "Bytes flushed in the last 24 hours."},
+    {"budget_age_seconds", "budget_age_seconds", "Time between flushes that the budget implies."},
+    {"waiting_for_budget", "waiting_for_budget", "1 while a flush waits for the budget."},
+});
+
+std::string SampleValue(const Json& value) {
+  if (value.is_array()) return std::to_string(value.size());
+  if (value.is_boolean()) return value ? "1" : "0";
+  return value.dump();
+}
+
+}  // namespace
+
+std::string PrometheusText(const Json& status) {
+  // The name is printable, so JSON escapes just what a label must: the quote and the backslash.
+  const std::string label = status.at("mountpoint").dump();
+  std::string text;
+  for (const auto& [key, name, help] : kMetrics) {
+    const Json value = status.value(key, Json());
+    if (value.is_null()) continue;  // Any number would be read as a measurement.
+    text += fmt::format(
+        "# HELP tierfs_{0} {1}\n# TYPE tierfs_{0} {2}\ntierfs_{0}{{mountpoint={3}}} {4}\n", name,
+        help, name.ends_with("_total") ? "counter" : "gauge", label, SampleValue(value));
+  }
+  return text;
+}
+
+}  // namespace tierfs

@@ -1,0 +1,101 @@
+#include "tools/cli/status_text.h"
+
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+#include "tiering/base/text.h"
+
+namespace tierfs {
+namespace {
+
+std::string Count(uint64_t count, const char* one, const char* many) {
+  return fmt::format("{} {}", count, count == 1 ? one : many);
+}
+
+std::string WrittenToDisk(const Json& status) {
+  const uint64_t spilled = status.at("spilled_bytes");
+  return fmt::format(
+      "{} in {}{}", FormatSize(status.at("flushed_bytes")),
+      Count(status.at("flushes"), "flush", "flushes"),
+      spilled == 0 ? "" : "; " + FormatSize(spilled) + " of it spilled for lack of RAM");
+}
+
+std::string AtRisk(const Json& status) {
+  if (status.at("dirty_files") == 0) return "nothing";
+  return fmt::format("{} in {}, the oldest from {} ago", FormatSize(status.at("dirty_bytes")),
+                     Count(status.at("dirty_files"), "file", "files"),
+                     FormatSeconds(status.at("oldest_dirty_seconds")));
+}
+
+std::string NextFlush(const Json& status) {
+  if (status.at("flushing")) {
+    return fmt::format("running: {} of {}", FormatSize(status.at("flush_done_bytes")),
+                       FormatSize(status.at("flush_total_bytes")));
+  }
+  if (status.at("dirty_files") == 0) return "none needed";
+  const Json& next = status.at("next_flush_seconds");
+  if (status.value("waiting_for_budget", false)) {
+    if (next.is_null()) return "over the budget; at `tierfs flush-now` or unmount";
+    return "in " + FormatSeconds(next) + "; waiting for the budget";
+  }
+  if (next.is_null()) return "at `tierfs flush-now` or unmount";
+  return next == 0 ? "due; waiting for a pause in saving" : "in " + FormatSeconds(next);
+}
+
+std::string BudgetText(const Json& status) {
+  const Json& age = status.at("budget_age_seconds");
+  const std::string spent =
+      fmt::format("{} of {} in 24h", FormatSize(status.at("budget_spent_bytes")),
+                  FormatSize(status.at("budget_bytes")));
+  if (age.is_null()) return spent + "; the next flush is larger than all of it";
+  return age < 1 ? spent : spent + "; allows a flush every " + FormatSeconds(age);
+}
+
+}  // namespace
+
+std::string StatusTitle(const Json& status) {
+  const std::string point = status.at("mountpoint");
+  const std::string source = status.at("source");
+  return fmt::format("{} ({}{}pid {})", point, source == point ? "" : "from " + source + ", ",
+                     status.at("read_only") ? "read-only, " : "", status.at("pid").get<int>());
+}
+
+Rows AlarmRows(const Json& status) {
+  Rows rows;
+  for (const Json& error : status.at("errors")) rows.push_back({"ERROR", error});
+  for (const Json& held : status.at("held_back")) {
+    rows.push_back({"HELD BACK", held.at("path").get<std::string>() + ": " +
+                                     held.at("reason").get<std::string>()});
+  }
+  return rows;
+}
+
+Rows FigureRows(const Json& status) {
+  Rows rows = {
+      {"Written by programs", fmt::format("{} in {}", FormatSize(status.at("written_bytes")),
+                                          Count(status.at("saves"), "save", "saves"))},
+      {"Written to disk", WrittenToDisk(status)},
+      {"Saved",
+       SavedText(status.at("written_bytes"), status.at("flushed_bytes"), status.at("dirty_bytes"))},
+      {"At risk", AtRisk(status)},
+      {"Next flush", NextFlush(status)}};
+  // A daemon that was started before an upgrade may lack the key.
+  if (!status.value("budget_bytes", Json()).is_null())
+    rows.push_back({"Budget", BudgetText(status)});
+  return rows;
+}
+
+std::string RamText(const Json& status) {
+  return fmt::format("{} of {}", FormatSize(status.at("ram_bytes")),
+                     FormatSize(status.at("ram_limit_bytes")));
+}
+
+Rows NoticeRows(const Json& status) {
+  Rows rows;
+  for (const Json& path : status.at("being_written")) rows.push_back({"Being written", path});
+  for (const Json& warning : status.at("warnings")) rows.push_back({"Warning", warning});
+  return rows;
+}
+
+}  // namespace tierfs

@@ -1,0 +1,15 @@
+// The daemon's status in words, in the parts that the plain and the live view arrange.
+#pragma once
+
+#include "fs/protocol/control_socket.h"
+#include "tools/cli/rows.h"
+
+namespace tierfs {
+
+std::string StatusTitle(const Json& status);
+Rows AlarmRows(const Json& status);   // Errors and held-back files.
+Rows FigureRows(const Json& status);  // What was written and flushed, and what comes next.
+std::string RamText(const Json& status);
+Rows NoticeRows(const Json& status);  // Open saves and warnings.
+
+}  // namespace tierfs
