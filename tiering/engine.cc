@@ -103,6 +103,8 @@ Instant Engine::NextHousekeeping() const {
   const Instant now = state_.clock.Now();
   // Nothing announces a new spare, so even an idle mount looks again now and then.
   Instant next = IdleAt() > now ? IdleAt() : now + 1min;
+  // Nor does anything announce that less waits for a flush, and now fits the budget.
+  if (state_.activity.over_budget_since != kNever) next = std::min(next, now + kQuiet / 2);
   if (!state_.unlinked.empty())
     next = std::min(next, state_.unlinked.front().at + kUnlinkedLifetime);
   return next;
@@ -133,8 +135,7 @@ void Engine::RunSchedule() {
     if (stopping_) return;
     const Decision decision = DecideOn(state_, {.kind = FlushRequest::kScheduled});
     // While saves put a flush off, the end of any of them may bring it forward again.
-    const int watching =
-        decision.at > ScheduledWindow(state_.settings, state_.activity).due ? 1 : 0;
+    const int watching = decision.at > DueWindow(state_).due ? 1 : 0;
     state_.watchers += watching;
     state_.clock.WaitUntil(state_.schedule, lock, std::min(decision.at, NextHousekeeping()));
     state_.watchers -= watching;

@@ -26,23 +26,22 @@ std::vector<BusyFile> Busiest(const State& state) {
   return busiest;
 }
 
-void AddBudget(State& state, const Backlog& backlog, EngineStatus& status) {
+void AddBudget(State& state, EngineStatus& status) {
   const Spendings& spent = state.ledger.spent;
   status.budget_spent_bytes = SpentInLastDay(spent, state.clock.Wall());
   const std::optional<uint64_t> budget = state.settings.budget;
   if (!budget) return;
   const uint64_t last = spent.empty() ? 0 : std::min(spent.back().bytes, *budget);
-  status.budget_age = Spacing(*budget, backlog.bytes_in_ram > 0 ? backlog.bytes_in_ram : last);
-  Activity unlimited = state.activity;
-  unlimited.budget_from = {};
+  const uint64_t bytes = BytesToWrite(state);
+  status.budget_age = Spacing(*budget, bytes > 0 ? bytes : last);
   status.waiting_for_budget =
-      DueWindow(state).due > ScheduledWindow(state.settings, unlimited).due &&
-      state.activity.over_budget;
+      DueWindow(state).due > ScheduledWindow(state.settings, state.activity).due &&
+      state.activity.over_budget_since != kNever;
   if (status.budget_age) return;
   status.errors.push_back(
       fmt::format("{} waits for a flush, which is more than the whole budget of {} a day. Only "
                   "`tierfs flush-now`, unmounting or a full RAM tier will flush it.",
-                  FormatSize(backlog.bytes_in_ram), FormatSize(*budget)));
+                  FormatSize(bytes), FormatSize(*budget)));
 }
 
 }  // namespace
@@ -87,7 +86,7 @@ EngineStatus MakeStatus(State& state, const FlushProgress& progress) {
   }
   status.lifetime = state.LedgerNow();
   status.busiest = Busiest(state);
-  AddBudget(state, backlog, status);
+  AddBudget(state, status);
   return status;
 }
 

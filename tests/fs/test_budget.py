@@ -59,3 +59,13 @@ def test_a_bad_option_names_its_cause_and_changes_nothing(mount, option, cause):
     refused = run("tierfs", "set", mount.path, "keep=5", option, check=False)
     assert refused.returncode == 1 and cause in refused.stderr
     assert mount.status()["keep"] == 1
+
+
+def test_a_flush_starts_once_what_waits_has_shrunk_to_fit(workspace):
+    workspace.mount("flush=1s,budget=1536K")
+    with (workspace.path / "scratch").open("wb") as scratch:
+        scratch.write(bytes(2 * MIB))
+    contents = save(workspace)
+    wait_until(lambda: workspace.status()["oldest_dirty_seconds"] > 1.2, "the flush is overdue")
+    (workspace.path / "scratch").unlink()
+    await_flush(workspace, contents)

@@ -1,5 +1,8 @@
 #include "tiering/flush/backlog.h"
 
+#include "tiering/flush/stage.h"
+#include "tiering/tree/vetting.h"
+
 namespace tierfs {
 
 Backlog MeasureBacklog(const State& state) {
@@ -16,11 +19,18 @@ Backlog MeasureBacklog(const State& state) {
       backlog.oldest = std::min(backlog.oldest, draft->started);
     }
     backlog.bytes += bytes;
-    const bool linked = version != nullptr && version->spill && state.disk.traits().hard_links;
-    backlog.bytes_in_ram +=
-        std::max(linked ? 0 : bytes, node->fallback ? node->fallback->ram.stored() : 0);
+    if (version == nullptr || !version->spill) backlog.bytes_in_ram += bytes;
   }
   return backlog;
+}
+
+uint64_t BytesToWrite(const State& state) {
+  uint64_t bytes = 0;
+  for (const Node* node : state.journal.Tracked()) {
+    const std::shared_ptr<Version> version = node->HasName() ? VersionToWrite(*node) : nullptr;
+    if (version && !LinksSpill(state.disk, *version)) bytes += version->StoredBytes();
+  }
+  return bytes;
 }
 
 Window DueWindow(State& state) {
@@ -30,13 +40,17 @@ Window DueWindow(State& state) {
   if (state.settings.budget && activity.oldest_change != kNever) {
     const FileTime wall = state.clock.Wall();
     Spend(state.ledger.spent, wall, 0);
-    delay = BudgetDelay(state.ledger.spent, *state.settings.budget,
-                        MeasureBacklog(state).bytes_in_ram, wall);
+    delay = BudgetDelay(state.ledger.spent, *state.settings.budget, BytesToWrite(state), wall);
   }
-  // The grace starts when the budget is first seen to allow the flush, whatever has made it do so.
-  const bool waited = std::exchange(activity.over_budget, delay != Duration::zero());
-  if (activity.over_budget || waited) activity.budget_from = delay ? now + *delay : kNever;
-  return ScheduledWindow(state.settings, activity);
+  if (delay != Duration::zero()) {
+    activity.over_budget_since = std::min(activity.over_budget_since, now);
+    return ScheduledWindow(state.settings, activity, delay ? now + *delay : kNever);
+  }
+  // The grace starts when the budget is first seen to allow the flush. A passing excess, as while a
+  // temporary file lies beside the one that it will replace, must not start it again and again.
+  if (std::exchange(activity.over_budget_since, kNever) <= now - kQuiet)
+    activity.within_budget_since = now;
+  return ScheduledWindow(state.settings, activity, activity.within_budget_since);
 }
 
 }  // namespace tierfs

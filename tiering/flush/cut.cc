@@ -9,10 +9,6 @@
 namespace tierfs {
 namespace {
 
-std::shared_ptr<Version> VersionToWrite(const Node& node) {
-  return node.version_dirty && HoldReason(node) == nullptr ? node.version : node.fallback;
-}
-
 // Whether there is anything fit to put on disk under the node's new names.
 bool IsReady(const Node& node, bool ignore_holds) {
   if (!node.IsFile() || VersionToWrite(node)) return true;

@@ -7,6 +7,7 @@
 #include "tiering/base/log.h"
 #include "tiering/disk/disk_util.h"
 #include "tiering/disk/layout.h"
+#include "tiering/flush/unchanged.h"
 #include "tiering/tree/checksums.h"
 #include "tiering/tree/vetting.h"
 
@@ -170,9 +171,13 @@ Result<FlushReport> Flusher::Run(Lock& lock, const FlushRequest& request) {
 }
 
 Status Flusher::CutAndPublish(Lock& lock, const FlushRequest& request, FlushReport& report) {
+  const bool compared = request.kind != FlushRequest::kPublish && !comparing_cost_a_pause_ &&
+                        SettleUnchanged(state_, lock);
   TRY(PrepareCut(state_, lock, request));
   const Decision::Kind moment = DecideOn(state_, request).kind;
   report.postponed = moment == Decision::kWait;
+  // Keeping a set together matters more than the writes that comparing might save.
+  comparing_cost_a_pause_ = report.postponed && (compared || comparing_cost_a_pause_);
   if (report.postponed) return {};
   Cut cut = TakeCutFor(state_, request, moment, false);
   if (request.kind != FlushRequest::kPublish) Reschedule(cut);

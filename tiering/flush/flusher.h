@@ -70,6 +70,7 @@ class Flusher {
   bool stage_is_clean_ = true;
   const FlushRequest* request_ = nullptr;  // The one that is running.
   int failures_ = 0;
+  bool comparing_cost_a_pause_ = false;
   uint64_t spent_bytes_ = 0;  // By the flush that is running, failed attempts included.
   uint64_t flushed_in_ledger_ = 0;
   FileTime last_stamp_ = 0;

@@ -41,22 +41,26 @@ void LeaveOutCorruptSets(const State& state, const std::vector<Node*>& tracked, 
 
 void GuardOrphans(const State& state, const std::vector<Node*>& tracked, CutRules& rules) {
   if (state.orphaned.empty()) return;
-  std::map<std::string_view, const Version*> latest;  // By the ending of the name.
+  std::map<std::string_view, std::vector<const Version*>> sound;  // By the ending of the name.
   for (Node* node : tracked) {
     if (!node->HasName() || !node->version_dirty) continue;
     rules.orphans_wait = rules.orphans_wait || IsCorrupt(*node);
     if (node->version->edited || IsSuspect(*node, *node->version) || rules.left_out.contains(node))
       continue;
-    const Version*& known = latest[EndingOf(*node->names.front().name)];
-    if (known == nullptr || known->serial < node->version->serial) known = node->version.get();
+    sound[EndingOf(*node->names.front().name)].push_back(node->version.get());
   }
+  // Orphans may be many, but the times of their losses are few.
+  std::map<std::pair<std::string_view, Instant>, std::optional<uint64_t>> largest_since;
   for (const auto& [id, lost_at] : state.orphaned) {
     const Node* old = state.tree.Find(id);
     if (old == nullptr || !old->OnDisk()) continue;
-    const Version* later = latest[EndingOf(*old->places.front().name)];
-    const bool replaced = later != nullptr && later->size >= old->disk.size / 2 &&
-                          later->finished_at - lost_at > state.settings.LongestSet();
-    if (!replaced) rules.orphans.insert(old);
+    const std::string_view ending = EndingOf(*old->places.front().name);
+    const auto [largest, is_new] = largest_since.try_emplace({ending, lost_at});
+    for (const Version* version : is_new ? std::span(sound[ending]) : std::span<const Version*>()) {
+      if (version->finished_at - lost_at <= state.settings.LongestSet()) continue;
+      largest->second = std::max(largest->second.value_or(0), version->size);
+    }
+    if (largest->second < old->disk.size / 2) rules.orphans.insert(old);
   }
 }
 

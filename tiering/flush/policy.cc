@@ -20,14 +20,14 @@ Instant PauseSuffices(Instant last_save, Instant begin, Duration first, Instant 
 
 }  // namespace
 
-Window ScheduledWindow(const Settings& settings, const Activity& activity) {
+Window ScheduledWindow(const Settings& settings, const Activity& activity, Instant earliest) {
   if (activity.oldest_change == kNever) return {};
   Instant due = kNever;
   if (settings.flush) due = std::min(due, activity.oldest_change + *settings.flush);
   if (settings.idle) {
     due = std::min(due, std::max(activity.oldest_change, activity.last_save) + *settings.idle);
   }
-  due = std::min(activity.pressure_since, std::max(due, activity.budget_from));
+  due = std::min(activity.pressure_since, std::max(due, earliest));
   return {std::max(due, activity.not_before), settings.Grace(), std::min(kQuiet, settings.Grace())};
 }
 

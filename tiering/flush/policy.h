@@ -19,8 +19,8 @@ struct Activity {
   Instant burst_started;
   Instant pressure_since = kNever;  // When RAM ran short.
   Instant not_before;               // After a failed flush, or one that had to leave something.
-  bool over_budget = false;
-  Instant budget_from;  // Only RAM that runs short makes a flush due before this.
+  Instant over_budget_since = kNever;
+  Instant within_budget_since;
 };
 
 // A flush that is due from `due`. It asks for `quiet` at first, and for less and less as the grace
@@ -41,7 +41,8 @@ struct Decision {
   Instant at = kNever;
 };
 
-Window ScheduledWindow(const Settings& settings, const Activity& activity);
+// Only RAM that runs short makes a flush due before `earliest`.
+Window ScheduledWindow(const Settings& settings, const Activity& activity, Instant earliest = {});
 Window OnDemandWindow(Instant asked_at);
 
 // `open_until` is when the saves that are open now stop counting against quiet.

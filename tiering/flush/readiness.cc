@@ -4,7 +4,6 @@
 
 #include "tiering/flush/backlog.h"
 #include "tiering/flush/lost_saves.h"
-#include "tiering/flush/unchanged.h"
 #include "tiering/ops/drafts.h"
 #include "tiering/tree/loader.h"
 #include "tiering/tree/vetting.h"
@@ -220,7 +219,6 @@ Decision DecideOn(State& state, const FlushRequest& request) {
 
 Status PrepareCut(State& state, Lock& lock, const FlushRequest& request) {
   ResolveDrafts(state, lock, request);
-  if (request.kind != FlushRequest::kPublish) SettleUnchanged(state, lock);
   // Programs go on meanwhile. What is still unexamined after a few rounds is held back for now.
   for (int round = 0; round < 3; ++round) {
     bool read_disk = false;

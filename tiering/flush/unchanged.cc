@@ -3,6 +3,7 @@
 #include "tiering/change.h"
 #include "tiering/tree/checksums.h"
 #include "tiering/tree/loader.h"
+#include "tiering/tree/vetting.h"
 
 namespace tierfs {
 namespace {
@@ -18,8 +19,8 @@ bool HasOnly(const auto& entries, const Entry& entry) {
 // own, or one that it was renamed over and that nothing else can reach.
 Node* MayEqual(const State& state, Node& node) {
   const Version* version = node.DirtyVersion();
-  if (version == nullptr || version->spill || version->edited || version->broken ||
-      version->corrupt || node.draft() != nullptr || node.names.empty()) {
+  if (version == nullptr || version->spill || version->edited || node.draft() != nullptr ||
+      node.names.empty()) {
     return nullptr;
   }
   const Entry& entry = node.names.front();
@@ -29,6 +30,9 @@ Node* MayEqual(const State& state, Node& node) {
   if (state.daemon_uid != 0 && old->attr.uid != state.daemon_uid) return nullptr;
   // A link that is not loaded must not get the new file's attributes.
   if (old->unseen_links > 0 || old->foreign) return nullptr;
+  // A fragment that equals the one on disk must not take the place of a complete fallback.
+  if (version->broken || version->corrupt || (node.fallback && IsSuspect(node, *node.version)))
+    return nullptr;
   if (old == &node) return old;
   const bool alone = !node.OnDisk() && HasOnly(node.names, entry) && !old->HasName() &&
                      HasOnly(old->places, entry) && !old->open && old->leases == 0;
@@ -80,12 +84,14 @@ void Settle(State& state, Node& node, Node& old, Xattrs on_disk) {
 
 }  // namespace
 
-void SettleUnchanged(State& state, Lock& lock) {
+bool SettleUnchanged(State& state, Lock& lock) {
+  bool compared = false;
   for (Node* node : state.journal.Tracked()) {
     Node* old = MayEqual(state, *node);
     if (old == nullptr || std::exchange(node->version->compared, true)) continue;
     const std::shared_ptr<Version> version = node->version;
     const Identity recorded = old->disk;
+    compared = true;
     std::optional<Xattrs> xattrs = Compare(state, lock, *old, *version);
     // A copy that never arrived leaves its slot with the bytes of an earlier save.
     if (!xattrs || !CheckCrc(state, lock, *version, PathNow(*node))) continue;
@@ -93,6 +99,7 @@ void SettleUnchanged(State& state, Lock& lock) {
       Settle(state, *node, *old, std::move(*xattrs));
     }
   }
+  return compared;
 }
 
 }  // namespace tierfs

@@ -6,7 +6,7 @@
 
 namespace tierfs {
 
-// For the flusher, before its cut. It drops the lock to read. The tree must be held.
-void SettleUnchanged(State& state, Lock& lock);
+// For the flusher, before its cut. The tree must be held. True if it has dropped the lock to read.
+bool SettleUnchanged(State& state, Lock& lock);
 
 }  // namespace tierfs

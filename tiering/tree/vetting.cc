@@ -119,6 +119,10 @@ const char* HoldReason(const Node& node) {
   return "it is incomplete";
 }
 
+std::shared_ptr<Version> VersionToWrite(const Node& node) {
+  return node.version_dirty && HoldReason(node) == nullptr ? node.version : node.fallback;
+}
+
 bool IsSlowDirectSave(const Node& node) {
   if (node.draft() == nullptr || node.names.empty()) return false;
   const std::string& name = *node.names.front().name;

@@ -30,6 +30,8 @@ std::vector<Node*> NeedExamining(const Node& node);
 
 // Why the node's bytes are held back, as a phrase; null if they are not.
 const char* HoldReason(const Node& node);
+// The version that a flush would put on disk, or null.
+std::shared_ptr<Version> VersionToWrite(const Node& node);
 
 // Whether it is the temporary file that libtierfs writes when it gets no slot, and renames before
 // it closes it.

@@ -57,7 +57,7 @@ def _parser() -> argparse.ArgumentParser:
         type=Path,
         default=Path(__file__).resolve().parents[2] / "build/bin",
         metavar="DIR",
-        help="take mount.tierfs, tierfs and tierfs-load from here, and build nothing",
+        help="take the programs from here, and build nothing",
     )
     add(
         "--scratch",
@@ -77,7 +77,10 @@ def _obstacle(settings: Settings, json_path: Path | None) -> str | None:
     for folder in [settings.scratch, *([json_path.parent] if json_path else [])]:
         if not folder.is_dir():
             return f"{folder} is not a folder"
-    built = ["tierfs-load", *(["mount.tierfs", "tierfs"] if TIERFS in settings.filesystems else [])]
+    built = [
+        "tierfs-load",
+        *(["mount.tierfs", "tierfs", "tierfs-replay"] if TIERFS in settings.filesystems else []),
+    ]
     for name in built:
         if not (settings.programs / name).is_file():
             return f"{settings.programs} has no {name}; build that target, or run tools/benchmark"

@@ -18,6 +18,7 @@
 #include <stdexcept>
 #include <string>
 #include <system_error>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -27,6 +28,7 @@ constexpr size_t kFilesPerFolder = 1000;
 
 struct Job {
   std::string path;
+  int pause = 0;
   size_t count = 1;
   size_t bytes = 0;
   size_t block = size_t{1} << 20;
@@ -113,6 +115,7 @@ void Rewrite(const Job& job) {
   for (size_t save = 0; save < job.count; ++save) {
     // A filesystem that skipped unchanged blocks would otherwise have nothing to do.
     for (size_t at = 0; at < model.size(); at += 4096) ++model[at];
+    std::this_thread::sleep_for(std::chrono::seconds(job.pause));
     PrintTime([&] {
       File file(job.path, O_WRONLY | O_CREAT | O_TRUNC);
       for (size_t at = 0; at < model.size(); at += job.block) {
@@ -184,9 +187,9 @@ int Run(int argc, char** argv) {
     command->add_option("--bytes", job.bytes, "Size of each");
     return command->callback([&job, work] { work(job); });
   };
-  add("rewrite", "Truncate and rewrite a file", Rewrite)
-      ->add_option("--block", job.block, "Bytes per write")
-      ->check(CLI::PositiveNumber);
+  CLI::App* rewrite = add("rewrite", "Truncate and rewrite a file", Rewrite);
+  rewrite->add_option("--pause", job.pause, "Seconds to wait before each save");
+  rewrite->add_option("--block", job.block, "Bytes per write")->check(CLI::PositiveNumber);
   add("create", "Fill a folder with files, 1,000 to a subfolder", Create)
       ->add_flag("--flat", job.flat, "Make no subfolders");
   add("read", "Read what create made, in random order", Read);

@@ -35,7 +35,7 @@ def _hierarchy() -> Path:
 
 
 @contextmanager
-def throttled(disk: Disk, bytes_per_second: int) -> Iterator[Throttle]:
+def throttled(disk: Disk, bytes_per_second: int, iops: int | None = None) -> Iterator[Throttle]:
     hierarchy = _hierarchy()
     group = hierarchy / f"tierfs-bench-{os.getpid()}"
     device = disk.attribute("dev")
@@ -43,8 +43,9 @@ def throttled(disk: Disk, bytes_per_second: int) -> Iterator[Throttle]:
     try:
         if hierarchy == CGROUP_V1:
             (group / "blkio.throttle.write_bps_device").write_text(f"{device} {bytes_per_second}")
+            (group / "blkio.throttle.write_iops_device").write_text(f"{device} {iops or 0}")
         else:
-            (group / "io.max").write_text(f"{device} wbps={bytes_per_second}")
+            (group / "io.max").write_text(f"{device} wbps={bytes_per_second} wiops={iops or 'max'}")
         yield Throttle(group)
     finally:
         # A process stuck in the kernel would keep the group from being removed.

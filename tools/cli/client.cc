@@ -6,6 +6,7 @@
 
 #include "fs/unmount.h"
 #include "tiering/base/text.h"
+#include "tiering/disk/layout.h"
 
 namespace tierfs {
 namespace {
@@ -56,6 +57,13 @@ Result<Mount> FindMount(const std::string& path) {
   if (auto mount = MountOf(mounts, resolved); mount && mount->IsTierfs()) return *mount;
   if (path.empty()) return OnlyMount(std::move(mounts));
   return Refuse(Printable(resolved) + " is not inside a tierfs mount");
+}
+
+Result<std::string> FindWorkspace(const std::string& path) {
+  for (std::string_view top = path; !top.empty(); top = FolderOf(top)) {
+    if (access(JoinPath(top, layout::kOwn).c_str(), F_OK) == 0) return std::string(top);
+  }
+  return Refuse(Printable(path) + " is not in a directory that tierfs has mounted");
 }
 
 Result<Connection> Ask(const Mount& mount, const Json& request) {

@@ -6,6 +6,8 @@
 namespace tierfs {
 
 Result<Mount> FindMount(const std::string& path);
+// The unmounted directory, with its .tierfs, that holds a resolved path.
+Result<std::string> FindWorkspace(const std::string& path);
 
 // Sends a request; the daemon's replies follow on the connection.
 Result<Connection> Ask(const Mount& mount, const Json& request);

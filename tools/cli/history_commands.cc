@@ -6,7 +6,6 @@
 #include <nlohmann/json.hpp>
 
 #include "fs/history_requests.h"
-#include "tiering/disk/layout.h"
 #include "tiering/disk/posix_disk.h"
 #include "tiering/engine.h"
 #include "tools/cli/client.h"
@@ -21,12 +20,8 @@ std::string Below(const std::string& path, std::string_view top) {
 
 // Does for one request what a daemon would do, recovery included.
 Result<Json> AnswerUnmounted(const std::string& path, Json request) {
-  std::string_view top = path;
-  while (!top.empty() && access(JoinPath(top, layout::kOwn).c_str(), F_OK) != 0)
-    top = FolderOf(top);
-  if (top.empty())
-    return Refuse(Printable(path) + " is not in a directory that tierfs has mounted");
-  TRY_VALUE(directory, OpenAt(AT_FDCWD, std::string(top), O_RDONLY | O_DIRECTORY));
+  TRY_VALUE(top, FindWorkspace(path));
+  TRY_VALUE(directory, OpenAt(AT_FDCWD, top, O_RDONLY | O_DIRECTORY));
   if (flock(directory.get(), LOCK_EX | LOCK_NB) != 0) {
     return Refuse(
         fmt::format("a daemon is using {}; name the path inside its mount", Printable(top)));

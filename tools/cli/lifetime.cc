@@ -54,19 +54,16 @@ Result<Lifetime> FindLifetime(const std::string& typed) {
   const std::string path = Resolve(typed.empty() ? "." : typed);
   if (const Result<Mount> mount = FindMount(path)) return LifetimeOfMount(*mount);
 
-  std::string_view top = path;
-  while (!top.empty() && access(JoinPath(top, layout::kOwn).c_str(), F_OK) != 0)
-    top = FolderOf(top);
-  if (top.empty() && typed.empty()) return FindMount(typed).and_then(LifetimeOfMount);
-  if (top.empty())
-    return Refuse(Printable(path) + " is not in a directory that tierfs has mounted");
+  const Result<std::string> top = FindWorkspace(path);
+  if (!top && typed.empty()) return FindMount(typed).and_then(LifetimeOfMount);
+  if (!top) return Fail(top.error());
 
   // If it is mounted somewhere else, the daemon is ahead of the ledger.
   TRY_VALUE(mounts, ReadMounts());
   for (const Mount& mount : mounts) {
-    if (mount.IsTierfs() && mount.source == top) return LifetimeOfMount(mount);
+    if (mount.IsTierfs() && mount.source == *top) return LifetimeOfMount(mount);
   }
-  return LifetimeOnDisk(std::string(top));
+  return LifetimeOnDisk(*top);
 }
 
 }  // namespace tierfs

@@ -98,6 +98,27 @@ TEST_F(Budget, ASaveLargerThanAllOfItIsAnErrorUntilTheBudgetIsRaised) {
   EXPECT_EQ(status().errors, Strings());
 }
 
+TEST_F(Budget, NeitherAnOpenSaveNorWhatIsHeldBackCountsAgainstIt) {
+  SaveAndFlush("checkpoint", Checkpoint(1));
+  Save("checkpoint", Checkpoint(2, 100 * kModelSize).substr(0, 50 * kModelSize));
+  Handle* open = Begin("next.zip", Checkpoint(3, 50 * kModelSize).substr(0, 20 * kModelSize));
+  SaveModel();
+  Pass(1h, 1min);
+  EXPECT_EQ(OnDisk("model"), InMount("model"));
+  Close(open);
+}
+
+TEST_F(Budget, APassingExcessDoesNotPutOffAFlushThatHasToBeForced) {
+  Set([](Settings& settings) { settings.flush = 2s; });
+  for (int step = 0; step < 50; ++step) {
+    Save("temporary", std::string(8 * kModelSize, static_cast<char>(step)));
+    Pass(50ms);
+    Must(mount_->Rename("temporary", "model"));
+    Pass(50ms);
+  }
+  EXPECT_EQ(status().flushed_bytes, 8 * kModelSize);
+}
+
 TEST_F(Budget, RemovalsDoNotWaitForIt) {
   SaveModel(12 * kModelSize);
   FlushNow();

@@ -100,6 +100,17 @@ TEST_F(Corrupt, ItHoldsUpNoLaterRemovalAndDeletingItRescuesWhatCameBefore) {
   EXPECT_BYTES(OnDiskAt(layout::kRescued), Strings{Weights(1)});
 }
 
+TEST_F(Corrupt, ALaterSetLetsTheRemovalGoWhicheverOfItsFilesIsSavedLast) {
+  SaveAndFlush("1.pt", Weights(1));
+  SaveCorrupt("2.pt", Weights(2));
+  Must(mount_->Unlink("1.pt"));
+  Pass(1min);
+  SaveDirect("3.pt", Weights(3));
+  SaveAndFlush("scheduler.pt", Checkpoint(3));
+  EXPECT_EQ(OnDisk("1.pt"), kAbsent);
+  EXPECT_TRUE(OnDiskAt(layout::kRescued).empty());
+}
+
 TEST_F(Corrupt, ItCannotBeReadOrEditedButCanBeSavedAgain) {
   SaveDirect("model", Weights(1));
   SaveCorrupt("model", Weights(2));

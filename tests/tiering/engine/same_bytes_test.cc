@@ -43,6 +43,30 @@ TEST_F(Unchanged, OneDifferentByteAnywhereIsWritten) {
   }
 }
 
+TEST_F(Unchanged, AFragmentThatEqualsTheOneOnDiskDoesNotDisplaceTheSaveInBetween) {
+  for (const std::string& fragment : {std::string(), Fragment(1)}) {
+    const std::string name = std::to_string(fragment.size()) + ".zip";
+    SaveAndFlush(name, fragment);
+    Save(name, Checkpoint(2));
+    Save(name, fragment);
+    FlushNow();
+    EXPECT_EQ(OnDisk(name), Checkpoint(2));
+  }
+}
+
+TEST_F(Unchanged, AComparisonThatOutlastsOnePauseDoesNotCostTheNext) {
+  SaveAndFlush("frozen", Weights(1));
+  Save("frozen", Weights(1));
+  Save("state", "1");
+  disk_->SetHook([&](std::string_view call, const std::string& path) {
+    if (call == "open" && path == "frozen") Save("frozen", Weights(1));
+    return 0;
+  });
+  Pass(16s);
+  disk_->SetHook({});
+  EXPECT_EQ(OnDisk("state"), "1");
+}
+
 TEST_F(Unchanged, ANewFileGetsItsOwnModeAndNoneOfTheOldOnesXattrs) {
   Save("model", "same");
   Must(mount_->SetXattr("model", "user.old", "1"));

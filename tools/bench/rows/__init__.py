@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ..results import Result
 from ..rig import Settings
-from . import everyday, flushing, saving, scale
+from . import everyday, flushing, policy, saving, scale
 
 ROWS: dict[str, Callable[[Settings], list[Result]]] = {
     "large": saving.large_writes,
@@ -12,6 +12,8 @@ ROWS: dict[str, Callable[[Settings], list[Result]]] = {
     "wear": saving.wear,
     "busy": flushing.save_during_flush,
     "flush": flushing.flush_speed,
+    "run": policy.long_run,
+    "hdd": policy.hard_disk,
     "read": everyday.read_images,
     "append": everyday.append_lines,
     "files": scale.many_files,
