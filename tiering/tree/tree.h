@@ -32,7 +32,6 @@ class Tree {
   Node* Find(NodeId id) const;
   // For an id that the kernel or a handle refers to.
   Node& Get(NodeId id) const { return *nodes_.at(id); }
-  size_t size() const { return nodes_.size(); }
 
   // A node with no name and no place. Only recovery chooses the id.
   Node& Create(const Attributes& attr, NodeId id = 0);

@@ -70,6 +70,8 @@ TEST_F(Budget, NoDayExceedsItWhateverTheSizesAndHoweverOftenTheDaemonRestarts) {
 }
 
 TEST_F(Budget, FlushNowRamPressureAndTheEndOverrideItAndArePaidFor) {
+  settings_.ram = Settings::kSmallestRam;
+  Remount();
   for (int round = 0; round < 3; ++round) {
     SaveModel();
     EXPECT_EQ(FlushNow().bytes, kModelSize);
@@ -79,7 +81,7 @@ TEST_F(Budget, FlushNowRamPressureAndTheEndOverrideItAndArePaidFor) {
   EXPECT_LE(abs(*status().next_flush - 6h), 1s);
   EXPECT_EQ(status().budget_spent_bytes, 3 * kModelSize);
 
-  Save("large", std::string(70 * kMiB, 'x'));
+  Save("large", std::string(4 * kMiB, 'x'));
   Pass(10s);
   EXPECT_EQ(OnDisk("model"), InMount("model"));
   SaveModel();
