@@ -12,16 +12,18 @@
 namespace tierfs::direct {
 namespace {
 
-Status SyncOffMount(const std::string& path) {
-  const std::filesystem::path file = path;
-  std::error_code ignored;
-  const bool is_folder = std::filesystem::is_directory(file, ignored);
-  for (const std::filesystem::path& each : {file, file.parent_path()}) {
-    const Fd fd(open(each.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-    if (!fd || (is_folder ? syncfs(fd.get()) : fsync(fd.get())) != 0) return Fail(errno);
-    if (is_folder) break;
-  }
+// `sync` is fsync or syncfs.
+Status SyncWith(int (*sync)(int), const std::filesystem::path& path) {
+  const Fd fd(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (!fd || sync(fd.get()) != 0) return Fail(errno);
   return {};
+}
+
+Status SyncOffMount(const std::filesystem::path& path) {
+  std::error_code ignored;
+  if (std::filesystem::is_directory(path, ignored)) return SyncWith(syncfs, path);
+  TRY(SyncWith(fsync, path));
+  return SyncWith(fsync, path.parent_path());
 }
 
 // An open log below a folder is no failure, as it is none for `tierfs flush-now`.

@@ -11,9 +11,13 @@ namespace {
 // A temporary file is locked for as long as its writer lives, so the next save in that folder can
 // tell one that a killed trainer has left. The name holds the kernel's boot id, since another
 // machine may not see the lock.
-std::string TemporaryName(int number) {
-  const std::string boot = ReadWholeFile(AT_FDCWD, "/proc/sys/kernel/random/boot_id").value_or("");
-  return fmt::format(".tierfs-{}-{}.tmp", boot.substr(0, boot.find('\n')), number);
+std::string TemporaryName(const std::string& boot_id, int number) {
+  return fmt::format(".tierfs-{}-{}.tmp", boot_id, number);
+}
+
+std::string ReadBootId() {
+  const std::string line = ReadWholeFile(AT_FDCWD, "/proc/sys/kernel/random/boot_id").value_or("");
+  return line.substr(0, line.find('\n'));
 }
 
 bool IsNameOf(const Fd& folder, const std::string& name, const Fd& file) {
@@ -30,10 +34,10 @@ bool RemoveIfAbandoned(const Fd& folder, const std::string& name) {
 }
 
 // A writer takes the lowest free number, so this need not list what may be a huge folder.
-void RemoveAllAbandoned(const Fd& folder) {
+void RemoveAllAbandoned(const Fd& folder, const std::string& boot_id) {
   constexpr int kWidestGap = 8;
   for (int number = 0, end = kWidestGap; number < end; ++number) {
-    const std::string name = TemporaryName(number);
+    const std::string name = TemporaryName(boot_id, number);
     if (faccessat(folder.get(), name.c_str(), F_OK, AT_SYMLINK_NOFOLLOW) != 0) continue;
     RemoveIfAbandoned(folder, name);
     end = number + 1 + kWidestGap;
@@ -41,6 +45,8 @@ void RemoveAllAbandoned(const Fd& folder) {
 }
 
 }  // namespace
+
+PlainFile::PlainFile(const Target& target) : target_(target), boot_id_(ReadBootId()) {}
 
 PlainFile::~PlainFile() {
   if (!name_.empty()) unlinkat(target_.folder.get(), name_.c_str(), 0);
@@ -50,7 +56,7 @@ PlainFile::~PlainFile() {
 Status PlainFile::TakeName(const std::function<bool(const char*)>& make) {
   const Fd& folder = target_.folder;
   for (int number = 0; name_.empty();) {
-    const std::string name = TemporaryName(number);
+    const std::string name = TemporaryName(boot_id_, number);
     if (!make(name.c_str())) {
       if (errno != EEXIST) return Fail(errno);
       number += RemoveIfAbandoned(folder, name) ? 0 : 1;
@@ -72,7 +78,7 @@ Status PlainFile::Create() {
   if (open(".", O_TMPFILE)) {
     flock(file_.get(), LOCK_EX);
   } else {
-    RemoveAllAbandoned(target_.folder);
+    RemoveAllAbandoned(target_.folder, boot_id_);
     TRY(TakeName([&](const char* name) { return open(name, O_CREAT | O_EXCL); }));
   }
   // The umask has had its say. A filesystem without modes refuses this, which does no harm.

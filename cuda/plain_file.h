@@ -9,7 +9,7 @@ namespace tierfs::direct {
 
 class PlainFile {
  public:
-  explicit PlainFile(const Target& target) : target_(target) {}
+  explicit PlainFile(const Target& target);
   // Removes it, unless it was committed.
   ~PlainFile();
   PlainFile(const PlainFile&) = delete;
@@ -23,6 +23,7 @@ class PlainFile {
   Status TakeName(const std::function<bool(const char*)>& make);
 
   const Target& target_;
+  const std::string boot_id_;
   Fd file_;
   std::string name_;  // Empty while it has none.
 };

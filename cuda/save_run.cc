@@ -121,8 +121,7 @@ Status SaveRun::WritePlainly() {
         .gpu()
         .Blame(
             "the copy of a buffer does not match its checksum. Either it was changed during the "
-            "save, "
-            "or the GPU or its bus is faulty");
+            "save, or the GPU or its bus is faulty");
   }
   TRY(plan_.WriteGlue(
       [&](uint64_t offset, std::span<const char> glue) { return file.Write(offset, glue); }));

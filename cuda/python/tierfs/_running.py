@@ -54,9 +54,9 @@ def _lend_snapshot(save: Save, gpu: int) -> torch.Tensor | None:
     and frees the block before it would raise an out-of-memory error.
     """
     size = save.snapshot_size(gpu)
-    size += -size % (
-        1 << max(size.bit_length() - 4, 0)
-    )  # So that the block suits a larger save too.
+    # Rounded up by at most an eighth, so that the block suits a larger save too.
+    step = 1 << max(size.bit_length() - 4, 0)
+    size += -size % step
     try:
         stream = _side_stream(gpu)
         if size == 0 or not _has_room(gpu, size, stream):
