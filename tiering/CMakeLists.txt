@@ -53,6 +53,7 @@ add_library(tierfs_tiering STATIC
   recovery/reconcile.cc
   recovery/recovery.cc
   recovery/workspace.cc
+  rules/pattern.cc
   state.cc
   status.cc
   tree/checksums.cc

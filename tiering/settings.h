@@ -7,10 +7,9 @@
 
 #include "tiering/base/clock.h"
 #include "tiering/base/text.h"
+#include "tiering/rules/rule.h"
 
 namespace tierfs {
-
-enum class FsyncMode { kRam, kDisk };
 
 struct Settings {
   static constexpr uint64_t kSmallestRam = 4 * kMiB;
@@ -22,12 +21,30 @@ struct Settings {
   FsyncMode fsync = FsyncMode::kRam;
   uint32_t keep = 1;
   std::optional<uint64_t> budget;  // Bytes that flushes may write in any 24 hours.
+  std::optional<Duration> demote;  // How long a file may go unused before it moves to `cold`.
+  std::vector<Rule> rules;
   bool read_only = false;
+  std::string cold;  // This and the next are resolved paths, or empty.
+  std::string mirror;
 
   // Takes over what can change while mounted.
   void SetPolicy(const Settings& other) {
-    std::tie(flush, idle, fsync, keep, budget) =
-        std::tie(other.flush, other.idle, other.fsync, other.keep, other.budget);
+    std::tie(flush, idle, fsync, keep, budget, demote, rules) = std::tie(
+        other.flush, other.idle, other.fsync, other.keep, other.budget, other.demote, other.rules);
+  }
+
+  Treatment For(std::string_view path, bool is_folder = false) const {
+    Treatment result{flush.value_or(Duration::max()), fsync, keep};
+    for (const Rule& rule : rules) {
+      if (!rule.match.Matches(path, is_folder)) continue;
+      result = {rule.flush.value_or(result.flush), rule.fsync.value_or(result.fsync),
+                rule.keep.value_or(result.keep), rule.tier.value_or(result.tier)};
+    }
+    return result;
+  }
+  bool HasRuleFor(Tier tier) const { return std::ranges::count(rules, tier, &Rule::tier) > 0; }
+  bool HasFlushRules() const {
+    return std::ranges::any_of(rules, [](const Rule& rule) { return rule.flush.has_value(); });
   }
   // How long a due flush waits for quiet, and how long a save may stay open and still be one.
   Duration Grace() const { return std::min(flush.value_or(kLongestGrace), kLongestGrace); }
