@@ -56,6 +56,7 @@ add_library(tierfs_tiering STATIC
   rules/pattern.cc
   state.cc
   status.cc
+  tiers/volume.cc
   tree/checksums.cc
   tree/loader.cc
   tree/node.cc

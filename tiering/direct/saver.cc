@@ -3,8 +3,8 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 
-#include <random>
 
+#include "tiering/base/random.h"
 #include "tiering/change.h"
 #include "tiering/tree/vetting.h"
 
@@ -47,9 +47,7 @@ std::vector<Node*> WithSpareFallback(State& state) {
 
 // Nobody else can guess it, and the kernel has no cached entry for it.
 std::string NewOfferName() {
-  std::random_device random;
-  return fmt::format(".tierfs-offer-{:08x}{:08x}{:08x}{:08x}", random(), random(), random(),
-                     random());
+  return fmt::format(".tierfs-offer-{:016x}{:016x}", RandomNumber(), RandomNumber());
 }
 
 }  // namespace

@@ -17,4 +17,20 @@ inline const std::string kKept = ".tierfs/kept";        // Replaced versions.
 inline const std::string kHeld = ".tierfs/held";        // What an unmount could not publish.
 inline const std::string kRescued = ".tierfs/rescued";  // What recovery could not place.
 
+inline const std::string kColdAt = ".tierfs/cold-at";      // Where the cold tier is.
+inline const std::string kMirrorAt = ".tierfs/mirror-at";  // Where the mirror is.
+inline const std::string kLinks = ".tierfs/cold/links";    // A record for each link to a cold file.
+inline const std::string kGone = ".tierfs/cold/gone";      // Links whose files are to be deleted.
+inline const std::string kMoving = ".tierfs/cold/moving";  // Copies and links not yet in place.
+inline const std::string kUsed = ".tierfs/cold/used";      // When files were last opened.
+
+// In the cold tier.
+inline const std::string kColdOf = ".tierfs/cold-of";
+inline const std::string kUnnamed = ".tierfs/files";  // Those that are not under their own names.
+
+// In the mirror, which also has kStage, kParked, kIntent, kKept and kRescued.
+inline const std::string kMirrorOf = ".tierfs/mirror-of";
+inline const std::string kAhead = ".tierfs/ahead";  // It has saves that the main disk lacks.
+inline const std::string kLostAndFound = "lost+found";
+
 }  // namespace tierfs::layout

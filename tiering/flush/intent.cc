@@ -1,10 +1,7 @@
 #include "tiering/flush/intent.h"
 
-#include "tiering/base/codec.h"
-#include "tiering/base/frames.h"
-#include "tiering/base/text.h"
-#include "tiering/disk/disk_util.h"
 #include "tiering/disk/layout.h"
+#include "tiering/disk/stored.h"
 
 namespace tierfs {
 namespace {
@@ -16,12 +13,8 @@ std::string StagedPath() { return JoinPath(layout::kStage, "intent"); }
 }  // namespace
 
 Status StageIntent(Disk& disk, const Intent& intent) {
-  std::string payload;
-  Encoder(payload).Put(intent);
-  std::string bytes = FileHeader(kIntentFormat);
-  AppendFrame(bytes, payload);
   TRY(RemoveTree(disk, StagedPath()));
-  return WriteSmallFile(disk, StagedPath(), bytes);
+  return WriteSmallFile(disk, StagedPath(), EncodeStored(kIntentFormat, intent));
 }
 
 Status ArmIntent(Disk& disk) { return disk.Rename(StagedPath(), layout::kIntent); }
@@ -33,16 +26,10 @@ Status DropIntent(Disk& disk) {
 }
 
 Result<StoredIntent> ReadIntent(Disk& disk) {
-  const Result<std::string> bytes = ReadSmallFile(disk, layout::kIntent);
-  if (IsMissing(bytes)) return StoredIntent{};
-  if (!bytes) return Fail(bytes.error());
-  TRY_VALUE(frames, ParseFrames(*bytes, kIntentFormat));
-  StoredIntent stored{.present = true};
-  if (frames.payloads.size() != 1) return stored;
-  Decoder decoder(frames.payloads.front());
-  auto intent = decoder.Take<Intent>();
-  if (decoder.ok()) stored.intent = std::move(intent);
-  return stored;
+  auto intent = ReadStored<Intent>(disk, layout::kIntent, kIntentFormat);
+  if (FailedWith(intent, EBADMSG)) return StoredIntent{.present = true};
+  if (!intent) return Fail(intent.error());
+  return StoredIntent{intent->has_value(), std::move(*intent)};
 }
 
 }  // namespace tierfs

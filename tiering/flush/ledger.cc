@@ -1,9 +1,7 @@
 #include "tiering/flush/ledger.h"
 
-#include "tiering/base/codec.h"
-#include "tiering/base/frames.h"
-#include "tiering/disk/disk_util.h"
 #include "tiering/disk/layout.h"
+#include "tiering/disk/stored.h"
 
 namespace tierfs {
 namespace {
@@ -13,22 +11,14 @@ constexpr FileFormat kLedgerFormat{"tierfs ledger\n", 1, ".tierfs/ledger"};
 }  // namespace
 
 Result<Ledger> ReadLedger(Disk& disk) {
-  const Result<std::string> bytes = ReadSmallFile(disk, layout::kLedger);
-  if (IsMissing(bytes)) return Ledger{};
-  if (!bytes) return Fail(bytes.error());
-  TRY_VALUE(frames, ParseFrames(*bytes, kLedgerFormat));
-  Decoder decoder(frames.payloads.empty() ? "" : frames.payloads.front());
-  auto ledger = decoder.Take<Ledger>();
-  return decoder.ok() ? std::move(ledger) : Ledger{.was_damaged = true};
+  auto ledger = ReadStored<Ledger>(disk, layout::kLedger, kLedgerFormat);
+  if (FailedWith(ledger, EBADMSG)) return Ledger{.was_damaged = true};
+  if (!ledger) return Fail(ledger.error());
+  return ledger->value_or(Ledger{});
 }
 
 Status WriteLedger(Disk& disk, const Ledger& ledger) {
-  std::string payload;
-  Encoder(payload).Put(ledger);
-  std::string bytes = FileHeader(kLedgerFormat);
-  AppendFrame(bytes, payload);
-  TRY(ReplaceSmallFile(disk, layout::kLedger, bytes));
-  return disk.Sync(layout::kOwn);
+  return WriteStored(disk, layout::kLedger, kLedgerFormat, ledger);
 }
 
 }  // namespace tierfs

@@ -9,14 +9,17 @@ namespace tierfs {
 
 struct Ledger {
   uint64_t written_bytes = 0;  // By programs.
-  uint64_t flushed_bytes = 0;  // File data that reached the disk.
+  uint64_t flushed_bytes = 0;  // File data that reached the main disk.
   Duration mounted{};
   FileTime since = 0;  // 0 if nothing has been counted.
   Spendings spent;
+  uint64_t cold_bytes = 0;
+  uint64_t mirror_bytes = 0;
   bool was_damaged = false;  // Not stored. The count has then begun anew.
 
   static auto Fields(auto& self) {
-    return std::tie(self.written_bytes, self.flushed_bytes, self.mounted, self.since, self.spent);
+    return std::tie(self.written_bytes, self.flushed_bytes, self.mounted, self.since, self.spent,
+                    self.cold_bytes, self.mirror_bytes);
   }
 };
 

@@ -4,10 +4,10 @@
 #include <fmt/core.h>
 #include <sys/file.h>
 
-#include <random>
 
 #include "tiering/base/codec.h"
 #include "tiering/base/frames.h"
+#include "tiering/base/random.h"
 #include "tiering/base/text.h"
 #include "tiering/disk/disk_util.h"
 #include "tiering/disk/layout.h"
@@ -61,8 +61,7 @@ Status WriteMarker(Disk& disk, const Marker& marker) {
 
 // Nobody else can guess the name and take it first.
 std::string NewRamPath(const std::string& parent) {
-  std::random_device random;
-  return fmt::format("{}/tierfs-{:08x}{:08x}", parent, random(), random());
+  return fmt::format("{}/tierfs-{:016x}", parent, RandomNumber());
 }
 
 bool HasJournal(const std::string& ram_path) {
