@@ -45,6 +45,17 @@ find_package(spdlog REQUIRED)
 pkg_check_modules(fuse3 REQUIRED IMPORTED_TARGET fuse3>=3.10)
 pkg_check_modules(uring REQUIRED IMPORTED_TARGET liburing)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+find_package(tomlplusplus 3 QUIET)
+if(NOT tomlplusplus_FOUND)
+  # Ubuntu 22.04 has no package of it.
+  message(NOTICE "libtomlplusplus-dev is not installed, so toml++ 3.3.0 is fetched with git")
+  include(FetchContent)
+  FetchContent_Declare(tomlplusplus
+    GIT_REPOSITORY https://github.com/marzer/tomlplusplus.git
+    GIT_TAG c635f218c0aefc801d9748841930365e54fe3089
+    GIT_SUBMODULES "")
+  FetchContent_MakeAvailable(tomlplusplus)
+endif()
 
 add_subdirectory(tiering)
 add_subdirectory(fs)

@@ -1,14 +1,19 @@
 # What the daemon and the `tierfs` command share.
 add_library(tierfs_common STATIC
+  config_file.cc
+  config_options.cc
   history_requests.cc
   holders.cc
+  option_table.cc
   options.cc
   protocol/control_socket.cc
   protocol/mount_table.cc
   ram_limit.cc
   units.cc
   unmount.cc)
-target_link_libraries(tierfs_common PUBLIC tierfs_tiering nlohmann_json::nlohmann_json)
+target_link_libraries(tierfs_common
+  PUBLIC tierfs_tiering nlohmann_json::nlohmann_json
+  PRIVATE tomlplusplus::tomlplusplus)
 
 add_library(tierfs_daemon STATIC
   claim.cc

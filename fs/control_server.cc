@@ -191,8 +191,11 @@ Json ControlServer::Answer(Connection& connection, const Json& request) {
   }
   if (command == "set") {
     const std::vector<std::string> options = request.at("options");
+    std::optional<ConfigText> config;
+    if (request.contains("config"))
+      config = {.name = request.at("config").at("name"), .text = request.at("config").at("text")};
     const Status changed = engine_.ChangePolicy(
-        [&](Settings& settings) { return ApplyPolicyOptions(options, settings); });
+        [&](Settings& settings) { return ApplyPolicyOptions(options, config, settings); });
     if (!changed) return Failure(changed.error().Message());
     for (const std::string& option : options) LogInfo("set " + Printable(option));
     return StatusOf(engine_, mount_);

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "fs/config_file.h"
 #include "tiering/base/error.h"
 #include "tiering/settings.h"
 
@@ -14,16 +15,26 @@ struct MountOptions {
   std::optional<uint64_t> ram;  // What the user asked for.
   std::string ramdir = "/dev/shm";
   std::string log;
+  std::string config;
   bool foreground = false;
   bool allow_other = false;
   std::vector<std::string> kernel_flags;  // Such as noexec.
 };
 
-// Each list is comma-separated, and `\,` is a comma inside a value. A later option wins.
+// Each list is comma-separated, and `\,` is a comma inside a value. A later option wins, and
+// all win over the config file. The paths in the result are not resolved, and may be relative.
 Result<MountOptions> ParseMountOptions(const std::vector<std::string>& lists, uint64_t total_ram);
 
-// Takes the same lists, and refuses an option that cannot change while mounted.
-Status ApplyPolicyOptions(const std::vector<std::string>& lists, Settings& settings);
+struct PolicyChange {
+  std::optional<ConfigText> config;
+  std::vector<std::string> passed_over;  // The file's keys that cannot change while mounted.
+};
+
+// The two halves of `tierfs set`. They take the same lists, and refuse an option that cannot change
+// while mounted. The client reads the config file, since the daemon must not read its own mount.
+Result<PolicyChange> PreparePolicyChange(const std::vector<std::string>& lists);
+Status ApplyPolicyOptions(const std::vector<std::string>& lists,
+                          const std::optional<ConfigText>& config, Settings& settings);
 
 // One line for each option.
 std::string MountOptionsHelp();

@@ -1,6 +1,8 @@
 #include "fs/units.h"
 
 #include <charconv>
+#include <cstdlib>
+#include <filesystem>
 #include <map>
 
 #include "tiering/base/text.h"
@@ -85,6 +87,18 @@ Result<std::optional<Duration>> ParseDuration(std::string_view text) {
   if (seconds > 3650 * 86400.0)
     return Refuse("the duration is over ten years; write never instead");
   return std::chrono::round<Duration>(std::chrono::duration<double>(seconds));
+}
+
+Result<std::string> ParsePath(std::string_view text, const std::string& folder) {
+  if (text.find('\0') != std::string_view::npos) return Refuse("a path cannot have a NUL in it");
+  while (text.size() > 1 && text.ends_with('/')) text.remove_suffix(1);
+  if (!text.starts_with('~')) return (std::filesystem::path(folder) / text).string();
+  if (text != "~" && !text.starts_with("~/"))
+    return Refuse("only ~/ stands for a home folder; write the whole path");
+  const char* home = std::getenv("HOME");
+  if (home == nullptr || home[0] != '/')
+    return Refuse("HOME is not set, so ~ has no meaning; write the whole path");
+  return home + std::string(text.substr(1));
 }
 
 }  // namespace tierfs

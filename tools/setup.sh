@@ -8,6 +8,12 @@ BUILD_PACKAGES=(
   g++ cmake make pkg-config fuse3 libfuse3-dev liburing-dev libspdlog-dev libfmt-dev libcli11-dev
   nlohmann-json3-dev libdeflate-dev libxxhash-dev libexpected-dev python3
 )
+# Ubuntu 22.04 has no toml++, so there CMake fetches it.
+if grep -qsx UBUNTU_CODENAME=jammy /etc/os-release; then
+  BUILD_PACKAGES+=(git ca-certificates)
+else
+  BUILD_PACKAGES+=(libtomlplusplus-dev)
+fi
 TEST_PACKAGES=(
   libgtest-dev clang-format clang-tidy git rsync sqlite3 attr e2fsprogs xfsprogs
   python3-venv

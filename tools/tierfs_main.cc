@@ -80,9 +80,24 @@ int main(int argc, char** argv) try {
 
   std::vector<std::string> words;
   CLI::App* set = app.add_subcommand("set", "Change the policy of a mount, until it is unmounted");
-  set->add_option("WORDS", words, "[PATH] OPTION=VALUE..., such as flush=10m budget=20G")
+  set->add_option("WORDS", words, "[PATH] OPTION=VALUE..., such as flush=10m or config=FILE")
       ->required();
   set->callback([&] { outcome = tierfs::ChangePolicy(words); });
+
+  CLI::App* explain = app.add_subcommand(
+      "explain", "Say where a file is, which rule applies, and when it will be flushed");
+  explain->add_option("PATH", path, "A path inside a mount; it need not exist")->required();
+  explain->add_flag("--json", json, "Print one JSON object");
+  explain->callback([&] { outcome = tierfs::Explain(path, json); });
+
+  CLI::App* demote = app.add_subcommand("demote", "Move files to the cold tier");
+  demote->add_option("PATH", words, "Files or folders inside a mount")->required();
+  demote->callback([&] { outcome = tierfs::Demote(words); });
+
+  CLI::App* promote =
+      app.add_subcommand("promote", "Move files from the cold tier to the main disk");
+  promote->add_option("PATH", words, "Files or folders inside a mount")->required();
+  promote->callback([&] { outcome = tierfs::Promote(words); });
 
   CLI::App* unmount = app.add_subcommand("unmount", "Flush, unmount, and wait for the daemon");
   unmount->alias("umount");

@@ -1,3 +1,3 @@
-add_executable(parsing_test parsing_test.cc)
+add_executable(parsing_test config_test.cc parsing_test.cc pattern_test.cc)
 target_link_libraries(parsing_test PRIVATE tierfs_common GTest::gtest_main)
 add_test(NAME parsing_test COMMAND parsing_test)

@@ -5,6 +5,7 @@
 #include "fs/protocol/mount_table.h"
 #include "fs/ram_limit.h"
 #include "fs/units.h"
+#include "tests/fs/parsing_support.h"
 
 namespace tierfs {
 namespace {
@@ -12,13 +13,6 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr uint64_t kTotal = 16 * kGiB;
-
-template <typename T>
-testing::AssertionResult Refused(const Result<T>& result, std::string_view advice) {
-  if (result) return testing::AssertionFailure() << "it was accepted";
-  const std::string message = result.error().Message();
-  return testing::AssertionResult(message.find(advice) != std::string::npos) << message;
-}
 
 Result<MountOptions> Parse(const std::string& list) { return ParseMountOptions({list}, kTotal); }
 
@@ -107,6 +101,19 @@ TEST(Options, ABadValueIsRefusedByName) {
   EXPECT_TRUE(Refused(Parse("log=" + std::string(10000, 'x')), "longer than"));
   for (const char* keep : {"keep=-1", "keep=1.5", "keep=1001", "keep=99999999999"})
     EXPECT_TRUE(Refused(Parse(keep), "from 0 to 1000")) << keep;
+}
+
+TEST(Options, DemotionNeedsAColdTier) {
+  EXPECT_EQ(Parse("demote=2d,cold=/hdd/").value().settings.cold, "/hdd");
+  EXPECT_FALSE(Parse("demote=2d,demote=Off").value().settings.demote);
+  EXPECT_TRUE(Refused(Parse("demote=2d,cold=/hdd,cold=off"), "needs a cold tier"));
+}
+
+TEST(Options, ATildeIsTheHomeFolder) {
+  unsetenv("HOME");
+  EXPECT_TRUE(Refused(Parse("mirror=~/copy"), "HOME is not set"));
+  setenv("HOME", "/home/ada", 1);
+  EXPECT_EQ(Parse("mirror=~/copy").value().settings.mirror, "/home/ada/copy");
 }
 
 TEST(RamLimits, TheDefaultIsAQuarterOfWhatTheDaemonMayUse) {

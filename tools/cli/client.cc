@@ -21,10 +21,10 @@ class ProgressLine {
     if (shown_) std::fputs("\r\033[K", stderr);
   }
 
-  void Show(uint64_t done, uint64_t total) {
+  void Show(const char* activity, uint64_t done, uint64_t total) {
     if (total == 0 || isatty(STDERR_FILENO) == 0) return;
     constexpr uint64_t kWidth = 30;
-    fmt::print(stderr, "\rflushing [{:<{}}] {:3}%  {} of {}\033[K",
+    fmt::print(stderr, "\r{} [{:<{}}] {:3}%  {} of {}\033[K", activity,
                std::string(done * kWidth / total, '#'), kWidth, done * 100 / total,
                FormatSize(done), FormatSize(total));
     shown_ = true;
@@ -66,6 +66,10 @@ Result<std::string> FindWorkspace(const std::string& path) {
   return Refuse(Printable(path) + " is not in a directory that tierfs has mounted");
 }
 
+std::string Below(const std::string& path, std::string_view top) {
+  return path.substr(std::min(path.size(), top == "/" ? 1 : top.size() + 1));
+}
+
 Result<Connection> Ask(const Mount& mount, const Json& request) {
   Result<Connection> connection = Connection::To(mount);
   if (!connection && IsDead(mount)) {
@@ -79,7 +83,7 @@ Result<Connection> Ask(const Mount& mount, const Json& request) {
   return connection;
 }
 
-Result<Json> AwaitReply(Connection& connection) {
+Result<Json> AwaitReply(Connection& connection, const char* activity) {
   ProgressLine line;
   for (;;) {
     Result<Json> reply = connection.Receive(kLongestReply);
@@ -87,13 +91,27 @@ Result<Json> AwaitReply(Connection& connection) {
     TRY(reply);
     if (reply->contains("error")) return Refuse(reply->at("error"));
     if (!reply->contains("progress")) return reply;
-    line.Show(reply->at("progress").at("done_bytes"), reply->at("progress").at("total_bytes"));
+    const Json& progress = reply->at("progress");
+    line.Show(activity, progress.at("done_bytes"), progress.at("total_bytes"));
   }
 }
 
 Result<Json> Call(const Mount& mount, const Json& request) {
   TRY_VALUE(connection, Ask(mount, request));
   return AwaitReply(connection);
+}
+
+Result<Json> CallAbout(const Mount& mount, const std::string& path, Json request) {
+  request["path"] = PathToJson(JoinPath(mount.root.substr(1), Below(path, mount.point)));
+  TRY_VALUE(connection, Ask(mount, request));
+  return AwaitReply(connection, "moving");
+}
+
+void PrintFiles(const Json& files, const char* verdict, const char* advice) {
+  for (const Json& file : files) {
+    fmt::print(stderr, "tierfs: {} {}: {}{}\n", verdict, file.at("path").get<std::string>(),
+               file.at("reason").get<std::string>(), advice);
+  }
 }
 
 }  // namespace tierfs

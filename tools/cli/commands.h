@@ -19,6 +19,9 @@ Status WatchStatus(const std::string& path, bool as_json, Duration interval);
 Status FlushAndUnmount(const std::string& path);
 // `words` are [PATH] OPTION=VALUE...
 Status ChangePolicy(const std::vector<std::string>& words);
+Status Explain(const std::string& path, bool as_json);
+Status Demote(const std::vector<std::string>& paths);
+Status Promote(const std::vector<std::string>& paths);
 
 // These work whether or not the directory is mounted.
 Status ListVersions(const std::string& path, bool as_json);

@@ -1,5 +1,5 @@
 // tierfs flush-now and tierfs unmount.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <poll.h>
 #include <sys/syscall.h>
 
@@ -15,16 +15,29 @@
 namespace tierfs {
 namespace {
 
-void PrintFiles(const Json& files, const char* verdict, const char* advice) {
-  for (const Json& file : files) {
-    fmt::print(stderr, "tierfs: {} {}: {}{}\n", verdict, file.at("path").get<std::string>(),
-               file.at("reason").get<std::string>(), advice);
-  }
+// Empty if the reply has none.
+std::string ErrorIn(const Json& report, const char* key) {
+  const Json error = report.value(key, Json());
+  return error.is_null() ? "" : error.get<std::string>();
 }
 
 void PrintConflicts(const Json& report) {
   for (const Json& conflict : report.at("conflicts"))
     fmt::print(stderr, "tierfs: conflict: {}\n", conflict.get<std::string>());
+}
+
+// Leaves out what the `earlier` flush has already said.
+void PrintDiskErrors(const Json& report, const Json& earlier) {
+  for (const auto& [key, label] : {std::pair{"main_error", ""}, {"mirror_error", "warning: "}}) {
+    const std::string error = ErrorIn(report, key);
+    if (!error.empty() && error != ErrorIn(earlier, key))
+      fmt::print(stderr, "tierfs: {}{}\n", label, error);
+  }
+}
+
+Status CheckMainDisk(const Json& report) {
+  if (ErrorIn(report, "main_error").empty()) return {};
+  return Refuse("unmounted, but the latest saves reached only the mirror, not the main disk");
 }
 
 // A program that has just exited or closed its files can hold the mount for a moment longer.
@@ -57,13 +70,24 @@ bool GoesOnServing(const Mount& mount, pid_t daemon) {
 Status FlushNow(const std::string& path, bool force) {
   TRY_VALUE(mount, FindMount(path));
   TRY_VALUE(report, Call(mount, {{"command", "flush"}, {"force", force}}));
-  PrintFiles(report.at("left"), "left", "");
+  PrintFiles(report.at("left"), "left");
   PrintFiles(report.at("held_back"), "held back",
              ". The disk keeps the last complete version; --force replaces it.");
   PrintConflicts(report);
-  if (report.at("stranded")) return Refuse("not every file could be put under its name");
-  fmt::print("flushed {}\n", FormatSize(report.at("flushed_bytes")));
-  return {};
+  const std::string main_error = ErrorIn(report, "main_error");
+  const std::string mirror_error = ErrorIn(report, "mirror_error");
+  std::vector<std::string> errors;
+  if (!main_error.empty()) errors.push_back(main_error);
+  if (report.at("stranded")) errors.emplace_back("not every file could be put under its name");
+  if (errors.empty()) fmt::print("flushed {}\n", FormatSize(report.at("flushed_bytes")));
+  if (!mirror_error.empty()) {
+    errors.push_back(mirror_error);
+  } else if (const Json mirrored = report.value("mirrored_bytes", Json()); !mirrored.is_null()) {
+    fmt::print("mirrored {}\n", FormatSize(mirrored));
+  }
+  if (errors.empty()) return {};
+  std::fflush(stdout);
+  return Refuse(fmt::format("{}", fmt::join(errors, "\ntierfs: ")));
 }
 
 Status FlushAndUnmount(const std::string& path) {
@@ -74,6 +98,7 @@ Status FlushAndUnmount(const std::string& path) {
     return Refuse(
         fmt::format("{}\n{} stays mounted.", flushed.error().Message(), Printable(mount.point)));
   PrintConflicts(*flushed);
+  PrintDiskErrors(*flushed, Json::object());
 
   TRY_VALUE(connection, Ask(mount, {{"command", "await_end"}}));
   TRY(AwaitReply(connection));
@@ -83,7 +108,7 @@ Status FlushAndUnmount(const std::string& path) {
     fmt::print(stderr,
                "tierfs: flushed and unmounted here, but the daemon goes on serving a copy of the "
                "mount elsewhere, such as a bind mount or a container\n");
-    return {};
+    return CheckMainDisk(*flushed);
   }
 
   const Result<Json> report = AwaitReply(connection);
@@ -92,11 +117,12 @@ Status FlushAndUnmount(const std::string& path) {
                   "\nWhat was not flushed is still in RAM: mount the directory again, before a "
                   "reboot, to recover it.");
   }
-  PrintFiles(report->at("left"), "left", "");
-  PrintFiles(report->at("held_back"), "held back", "");
+  PrintFiles(report->at("left"), "left");
+  PrintFiles(report->at("held_back"), "held back");
   PrintConflicts(*report);
+  PrintDiskErrors(*report, *flushed);
   if (pollfd exited{daemon.get(), POLLIN}; daemon) poll(&exited, 1, -1);
-  return {};
+  return CheckMainDisk(*report);
 }
 
 }  // namespace tierfs

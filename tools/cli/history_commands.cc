@@ -14,10 +14,6 @@
 namespace tierfs {
 namespace {
 
-std::string Below(const std::string& path, std::string_view top) {
-  return path.substr(std::min(path.size(), top == "/" ? 1 : top.size() + 1));
-}
-
 // Does for one request what a daemon would do, recovery included.
 Result<Json> AnswerUnmounted(const std::string& path, Json request) {
   TRY_VALUE(top, FindWorkspace(path));
@@ -48,8 +44,7 @@ Result<Json> AskAbout(const std::string& typed, Json request) {
   const std::string path = Resolve(typed);
   const Result<Mount> mount = FindMount(path);
   if (!mount) return AnswerUnmounted(path, std::move(request));
-  request["path"] = PathToJson(JoinPath(mount->root.substr(1), Below(path, mount->point)));
-  return Call(*mount, request);
+  return CallAbout(*mount, path, std::move(request));
 }
 
 std::string Describe(const Json& version) {

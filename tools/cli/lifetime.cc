@@ -15,6 +15,22 @@
 namespace tierfs {
 namespace {
 
+std::vector<DiskTotal> OtherDisksOfMount(const Json& status) {
+  std::vector<DiskTotal> others;
+  for (const char* role : {"cold", "mirror"}) {
+    const Json volume = status.value(role, Json());
+    if (volume.is_null()) continue;
+    const Json& device = volume.at("device");
+    others.push_back({.role = role,
+                      .directory = volume.at("path"),
+                      .shown_as = volume.at("path"),
+                      .present = volume.at("present"),
+                      .device = device.is_null() ? "" : device.get<std::string>(),
+                      .flushed_bytes = volume.at("lifetime_written_bytes")});
+  }
+  return others;
+}
+
 Result<Lifetime> LifetimeOfMount(const Mount& mount) {
   TRY_VALUE(status, Call(mount, {{"command", "status"}}));
   if (!status.contains("lifetime_written_bytes"))
@@ -26,7 +42,8 @@ Result<Lifetime> LifetimeOfMount(const Mount& mount) {
                   .flushed_bytes = status.at("lifetime_flushed_bytes"),
                   .dirty_bytes = status.at("dirty_bytes"),
                   .mounted_seconds = status.at("lifetime_seconds"),
-                  .since = status.at("counting_since")};
+                  .since = status.at("counting_since"),
+                  .others = OtherDisksOfMount(status)};
 }
 
 Result<Lifetime> LifetimeOnDisk(const std::string& top) {

@@ -9,7 +9,7 @@ namespace tierfs {
 namespace {
 
 struct Metric {
-  const char* key;        // In the status. A list gives its length.
+  const char* key;        // In the status, with a slash if nested. A list gives its length.
   std::string_view name;  // By Prometheus's convention, counters and only they end in _total.
   const char* help;
 };
@@ -40,7 +40,28 @@ constexpr auto kMetrics = std::to_array<Metric>({
     {"budget_spent_bytes", "budget_spent_bytes", "Bytes flushed in the last 24 hours."},
     {"budget_age_seconds", "budget_age_seconds", "Time between flushes that the budget implies."},
     {"waiting_for_budget", "waiting_for_budget", "1 while a flush waits for the budget."},
+    {"rules", "rules", "Rules in force."},
+    {"demote_seconds", "demote_seconds", "Time after which an unused file is demoted."},
+    {"cold/present", "cold_present", "1 while the cold disk is there."},
+    {"cold/written_bytes", "cold_written_bytes_total",
+     "Bytes written to the cold tier since the mount."},
+    {"cold/lifetime_written_bytes", "cold_lifetime_written_bytes_total",
+     "Bytes ever written to the cold tier."},
+    {"mirror/present", "mirror_present", "1 while the mirror's disk is there."},
+    {"mirror/written_bytes", "mirror_written_bytes_total", "Bytes mirrored since the mount."},
+    {"mirror/lifetime_written_bytes", "mirror_lifetime_written_bytes_total",
+     "Bytes ever mirrored."},
+    {"mirror/behind_seconds", "mirror_behind_seconds", "How far the mirror lags; 0 if up to date."},
+    {"mirror/ahead", "mirror_ahead",
+     "1 while the mirror has saves that the main disk failed to take."},
 });
+
+Json SampleOf(const Json& status, const std::string& key) {
+  const Json::json_pointer pointer("/" + key);
+  if (!status.contains(pointer)) return {};
+  const Json& value = status.at(pointer);
+  return value.is_null() && key == "mirror/behind_seconds" ? Json(0) : value;
+}
 
 std::string SampleValue(const Json& value) {
   if (value.is_array()) return std::to_string(value.size());
@@ -55,7 +76,7 @@ std::string PrometheusText(const Json& status) {
   const std::string label = status.at("mountpoint").dump();
   std::string text;
   for (const auto& [key, name, help] : kMetrics) {
-    const Json value = status.value(key, Json());
+    const Json value = SampleOf(status, key);
     if (value.is_null()) continue;  // Any number would be read as a measurement.
     text += fmt::format(
         "# HELP tierfs_{0} {1}\n# TYPE tierfs_{0} {2}\ntierfs_{0}{{mountpoint={3}}} {4}\n", name,

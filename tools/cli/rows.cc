@@ -16,9 +16,17 @@ std::string FormatRows(const Rows& rows) {
   return text;
 }
 
+std::string Count(uint64_t count, const char* one, const char* many) {
+  return fmt::format("{} {}", count, count == 1 ? one : many);
+}
+
 std::string FormatSeconds(double seconds) {
   return FormatDuration(
       std::chrono::duration_cast<Duration>(std::chrono::duration<double>(seconds)));
+}
+
+std::string FormatPeriod(double seconds) {
+  return seconds < 60 ? fmt::format("{:g}s", seconds) : FormatSeconds(seconds);
 }
 
 std::string SavedText(uint64_t written, uint64_t flushed, uint64_t dirty) {

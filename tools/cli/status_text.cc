@@ -9,10 +9,6 @@
 namespace tierfs {
 namespace {
 
-std::string Count(uint64_t count, const char* one, const char* many) {
-  return fmt::format("{} {}", count, count == 1 ? one : many);
-}
-
 std::string WrittenToDisk(const Json& status) {
   const uint64_t spilled = status.at("spilled_bytes");
   return fmt::format(
@@ -52,6 +48,26 @@ std::string BudgetText(const Json& status) {
   return age < 1 ? spent : spent + "; allows a flush every " + FormatSeconds(age);
 }
 
+std::string ColdState(const Json& status) {
+  if (!status.at("cold").at("present")) return "ABSENT; its files cannot be read";
+  const Json demote = status.value("demote_seconds", Json());
+  return demote.is_null() ? "present" : "takes files unused for " + FormatPeriod(demote);
+}
+
+std::string MirrorState(const Json& mirror) {
+  const Json& behind = mirror.at("behind_seconds");
+  const std::string lag = behind.is_null() ? "" : FormatSeconds(behind) + " behind";
+  if (!mirror.at("present")) return lag.empty() ? "ABSENT" : "ABSENT, " + lag;
+  if (mirror.at("ahead")) return "AHEAD of the failing main disk";
+  return lag.empty() ? "up to date" : lag;
+}
+
+// The path comes last, since the live view cuts a long row.
+std::string VolumeText(const Json& volume, const std::string& state) {
+  return fmt::format("{}; {} written to {}", state, FormatSize(volume.at("written_bytes")),
+                     volume.at("path").get<std::string>());
+}
+
 }  // namespace
 
 std::string StatusTitle(const Json& status) {
@@ -83,6 +99,12 @@ Rows FigureRows(const Json& status) {
   // A daemon that was started before an upgrade may lack the key.
   if (!status.value("budget_bytes", Json()).is_null())
     rows.push_back({"Budget", BudgetText(status)});
+  if (const Json cold = status.value("cold", Json()); !cold.is_null())
+    rows.push_back({"Cold tier", VolumeText(cold, ColdState(status))});
+  if (const Json mirror = status.value("mirror", Json()); !mirror.is_null())
+    rows.push_back({"Mirror", VolumeText(mirror, MirrorState(mirror))});
+  if (const int rules = status.value("rules", 0); rules > 0)
+    rows.push_back({"Rules", fmt::format("{}; see `tierfs explain PATH`", rules)});
   return rows;
 }
 
@@ -96,6 +118,22 @@ Rows NoticeRows(const Json& status) {
   for (const Json& path : status.at("being_written")) rows.push_back({"Being written", path});
   for (const Json& warning : status.at("warnings")) rows.push_back({"Warning", warning});
   return rows;
+}
+
+std::string PolicyLine(const Json& status) {
+  const auto period = [&](const char* key) {
+    return status.at(key).is_null() ? "never" : FormatPeriod(status.at(key));
+  };
+  const Json& budget = status.at("budget_bytes");
+  std::string line =
+      fmt::format("flush={}, idle={}, fsync={}, keep={}, budget={}", period("flush_seconds"),
+                  period("idle_seconds"), status.at("fsync").get<std::string>(),
+                  status.at("keep").get<uint32_t>(), budget.is_null() ? "off" : FormatSize(budget));
+  if (!status.value("demote_seconds", Json()).is_null())
+    line += ", demote=" + period("demote_seconds");
+  if (const int rules = status.value("rules", 0); rules > 0)
+    line += ", " + Count(rules, "rule", "rules");
+  return line;
 }
 
 }  // namespace tierfs

@@ -10,6 +10,7 @@ std::string StatusTitle(const Json& status);
 Rows AlarmRows(const Json& status);   // Errors and held-back files.
 Rows FigureRows(const Json& status);  // What was written and flushed, and what comes next.
 std::string RamText(const Json& status);
-Rows NoticeRows(const Json& status);  // Open saves and warnings.
+Rows NoticeRows(const Json& status);         // Open saves and warnings.
+std::string PolicyLine(const Json& status);  // What `tierfs set` can change.
 
 }  // namespace tierfs

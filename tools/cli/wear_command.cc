@@ -52,17 +52,31 @@ Json EnduranceReport(const Lifetime& lifetime, const Json& drives, uint64_t rati
           {"years_without_tierfs", years(lifetime.written_bytes)}};
 }
 
-Json MainDiskReport(const Lifetime& lifetime, std::optional<uint64_t> rating) {
-  const Result<std::vector<Drive>> found = FindDrives(lifetime.device, lifetime.directory);
+Json DiskReport(const DiskTotal& disk) {
+  Result<std::vector<Drive>> found =
+      Refuse(disk.present ? "its device is not known" : "the disk is absent");
+  if (disk.present && !disk.device.empty()) found = FindDrives(disk.device, disk.directory);
   Json drives = Json::array();
   for (const Drive& drive : found.value_or(std::vector<Drive>()))
     drives.push_back(DriveReport(drive));
-  return {{"role", "main"},
-          {"directory", Printable(lifetime.directory)},
-          {"flushed_bytes", lifetime.flushed_bytes},
-          {"drives", drives},
-          {"why_no_drives", found ? Json() : Json(found.error().Message())},
-          {"endurance", rating ? EnduranceReport(lifetime, drives, *rating) : Json()}};
+  return {
+      {"role", disk.role},       {"directory", disk.shown_as},
+      {"present", disk.present}, {"flushed_bytes", disk.flushed_bytes},
+      {"drives", drives},        {"why_no_drives", found ? Json() : Json(found.error().Message())},
+      {"endurance", nullptr}};
+}
+
+Json DiskReports(const Lifetime& lifetime, std::optional<uint64_t> rating) {
+  Json main = DiskReport({.role = "main",
+                          .directory = lifetime.directory,
+                          .shown_as = Printable(lifetime.directory),
+                          .present = true,
+                          .device = lifetime.device,
+                          .flushed_bytes = lifetime.flushed_bytes});
+  if (rating) main["endurance"] = EnduranceReport(lifetime, main.at("drives"), *rating);
+  Json disks = Json::array({main});
+  for (const DiskTotal& other : lifetime.others) disks.push_back(DiskReport(other));
+  return disks;
 }
 
 }  // namespace
@@ -75,7 +89,7 @@ Status ShowWear(const std::string& path, bool as_json, std::optional<uint64_t> r
                      {"mounted_seconds", lifetime.mounted_seconds},
                      {"written_bytes", lifetime.written_bytes},
                      {"dirty_bytes", lifetime.dirty_bytes},
-                     {"disks", Json::array({MainDiskReport(lifetime, rating)})}};
+                     {"disks", DiskReports(lifetime, rating)}};
   fmt::print("{}", as_json ? wear.dump(2) + '\n' : WearText(wear));
   return {};
 }

@@ -84,6 +84,8 @@ Rows DiskRows(const Json& wear, const Json& disk) {
   if (disk.at("role") == "main") {
     rows.push_back({"Saved", SavedText(wear.at("written_bytes"), disk.at("flushed_bytes"),
                                        wear.at("dirty_bytes"))});
+  } else {
+    rows.insert(rows.begin(), {"Folder", disk.at("directory")});
   }
   for (const Json& drive : disk.at("drives")) AddDriveRows(drive, rows);
   if (const Json& why = disk.at("why_no_drives"); !why.is_null())

@@ -1,0 +1,218 @@
+#include "fs/option_table.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <numeric>
+
+#include "fs/units.h"
+
+namespace tierfs {
+namespace {
+
+constexpr uint32_t kMostKept = 1000;
+
+struct Option {
+  std::string_view name;
+  std::string_view value;  // As shown in the help; empty for a flag.
+  std::string_view help;
+  Status (*apply)(OptionTarget&, std::string_view value);
+  bool is_policy = false;  // It can change while mounted.
+};
+
+template <auto kField>
+Status SetDuration(OptionTarget& target, std::string_view value) {
+  TRY_VALUE(duration, ParseDuration(value));
+  target.options.settings.*kField = duration;
+  return {};
+}
+
+template <auto kField>
+Status SetPath(OptionTarget& target, std::string_view value) {
+  TRY_VALUE(path, ParsePath(value, target.folder));
+  target.options.*kField = path;
+  return {};
+}
+
+template <auto kField>
+Status SetTierPath(OptionTarget& target, std::string_view value) {
+  TRY_VALUE(path, Lowercase(value) == "off" ? std::string() : ParsePath(value, target.folder));
+  target.options.settings.*kField = path;
+  return {};
+}
+
+Status SetDemote(OptionTarget& target, std::string_view value) {
+  return SetDuration<&Settings::demote>(target, Lowercase(value) == "off" ? "never" : value);
+}
+
+template <auto kField>
+Status SetFlag(OptionTarget& target, std::string_view value) {
+  target.options.*kField = value == "true";
+  return {};
+}
+
+template <bool kReadOnly>
+Status SetReadOnly(OptionTarget& target, std::string_view value) {
+  target.options.settings.read_only = kReadOnly == (value == "true");
+  return {};
+}
+
+Status SetRam(OptionTarget& target, std::string_view value) {
+  TRY_VALUE(bytes, ParseSize(value, target.total_ram));
+  if (bytes < Settings::kSmallestRam) {
+    return Refuse(fmt::format("{} is less than the smallest RAM tier, {}; is the unit missing?",
+                              FormatSize(bytes), FormatSize(Settings::kSmallestRam)));
+  }
+  target.options.ram = bytes;
+  return {};
+}
+
+Status SetFsync(OptionTarget& target, std::string_view value) {
+  const std::string mode = Lowercase(value);
+  if (mode != "ram" && mode != "disk") return Refuse("it must be ram or disk");
+  target.options.settings.fsync = mode == "ram" ? FsyncMode::kRam : FsyncMode::kDisk;
+  return {};
+}
+
+Status SetKeep(OptionTarget& target, std::string_view value) {
+  uint32_t& keep = target.options.settings.keep;
+  const auto [end, error] = std::from_chars(value.begin(), value.end(), keep);
+  if (error != std::errc() || end != value.end() || keep > kMostKept) {
+    return Refuse(fmt::format("it must be a whole number from 0 to {}", kMostKept));
+  }
+  return {};
+}
+
+Status SetBudget(OptionTarget& target, std::string_view value) {
+  std::optional<uint64_t>& budget = target.options.settings.budget;
+  budget.reset();
+  if (Lowercase(value) == "off") return {};
+  if (value.ends_with('%')) return Refuse("it must be a size, such as 20G, or off");
+  TRY_VALUE(bytes, ParseSize(value, 0));
+  if (bytes < kMiB)
+    return Refuse(
+        FormatSize(bytes) +
+        " is less than the smallest budget, 1 MiB; is the unit missing? For none, say off");
+  budget = bytes;
+  return {};
+}
+
+constexpr std::array kOptions = {
+    Option{"flush", "TIME", "flush when the oldest change is this old (30m; or never)",
+           SetDuration<&Settings::flush>, true},
+    Option{"idle", "TIME", "flush when nothing was saved for this long (10m; or never)",
+           SetDuration<&Settings::idle>, true},
+    Option{"ram", "SIZE", "limit of the RAM tier: 2G, 512MiB, 25% (a quarter of RAM)", SetRam},
+    Option{"ramdir", "DIR", "tmpfs folder in which to keep the RAM tier (/dev/shm)",
+           SetPath<&MountOptions::ramdir>},
+    Option{"fsync", "ram|disk", "where fsync puts a saved file (ram)", SetFsync, true},
+    Option{"keep", "COUNT", "replaced versions of each file to keep on disk (1)", SetKeep, true},
+    Option{"budget", "SIZE", "most that flushes may write in any 24 hours: 20G (off)", SetBudget,
+           true},
+    Option{"cold", "DIR", "folder of the cold tier, on a hard disk or the network (off)",
+           SetTierPath<&Settings::cold>},
+    Option{"demote", "TIME", "move a file that is unused for this long to cold (never)", SetDemote,
+           true},
+    Option{"mirror", "DIR", "folder in which to keep a second copy of everything (off)",
+           SetTierPath<&Settings::mirror>},
+    Option{"config", "FILE", "TOML file with any of these options, and rules by path",
+           SetPath<&MountOptions::config>, true},
+    Option{"log", "FILE", "log to this file, not to syslog", SetPath<&MountOptions::log>},
+    Option{"foreground", "", "stay in the foreground, and log to stderr",
+           SetFlag<&MountOptions::foreground>},
+    Option{"allow_other", "", "let other users in, as far as the modes allow",
+           SetFlag<&MountOptions::allow_other>},
+    Option{"ro", "", "mount read-only", SetReadOnly<true>},
+    Option{"rw", "", "mount read-write (the default)", SetReadOnly<false>},
+};
+
+constexpr std::array<std::string_view, 6> kKernelFlags = {"dev",    "nodev", "suid",
+                                                          "nosuid", "exec",  "noexec"};
+// Words of mount(8) and fstab that ask nothing of tierfs.
+constexpr std::array<std::string_view, 17> kIgnored = {"defaults",
+                                                       "auto",
+                                                       "noauto",
+                                                       "user",
+                                                       "users",
+                                                       "nouser",
+                                                       "owner",
+                                                       "nofail",
+                                                       "_netdev",
+                                                       "async",
+                                                       "atime",
+                                                       "noatime",
+                                                       "relatime",
+                                                       "nodiratime",
+                                                       "lazytime",
+                                                       "comment",
+                                                       "default_permissions"};
+
+size_t EditDistance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j <= b.size(); ++j) {
+      const size_t replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
+      diagonal = std::exchange(row[j], std::min({replaced, row[j] + 1, row[j - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
+std::optional<std::string_view> NearestName(std::string_view name,
+                                            const std::vector<std::string_view>& names) {
+  // One that the name starts with, as in flush_interval, is nearer than any other.
+  const auto distance = [&](std::string_view known) {
+    const size_t edits = EditDistance(name, known);
+    return known.size() > 2 && name.starts_with(known) ? std::min<size_t>(edits, 2) : edits;
+  };
+  const std::string_view nearest = *std::ranges::min_element(names, {}, distance);
+  if (distance(nearest) > std::max<size_t>(2, name.size() / 2)) return std::nullopt;
+  return nearest;
+}
+
+Result<OptionTraits> FindOption(const std::string& name) {
+  const auto* option = std::ranges::find(kOptions, name, &Option::name);
+  if (option != kOptions.end()) {
+    return OptionTraits{.is_flag = option->value.empty(),
+                        .is_path = option->value == "DIR" || option->value == "FILE",
+                        .is_policy = option->is_policy};
+  }
+  if (std::ranges::count(kKernelFlags, name) > 0) return OptionTraits{.is_flag = true};
+  if (std::ranges::count(kIgnored, name) > 0 || name.starts_with("x-")) return OptionTraits{};
+  std::vector<std::string_view> names(kOptions.size());
+  std::ranges::transform(kOptions, names.begin(), &Option::name);
+  const std::optional<std::string_view> nearest = NearestName(name, names);
+  return Refuse(fmt::format("unknown option '{}'; {}", Printable(name),
+                            nearest ? fmt::format("did you mean '{}'?", *nearest)
+                                    : "mount.tierfs --help lists the options"));
+}
+
+Status ApplyOption(OptionTarget& target, const std::string& name, std::string_view value) {
+  if (std::ranges::count(kKernelFlags, name) > 0 && value == "true")
+    target.options.kernel_flags.push_back(name);
+  const auto* option = std::ranges::find(kOptions, name, &Option::name);
+  if (option == kOptions.end()) return {};
+  if (value.empty())
+    return Refuse(fmt::format("the option {0} needs a value: {0}={1}", name, option->value));
+  const Status applied = option->apply(target, value);
+  if (applied) return {};
+  return Refuse(fmt::format("{}={}: {}", name, Printable(value), applied.error().Message()));
+}
+
+std::string MountOptionsHelp() {
+  std::string help;
+  for (const Option& option : kOptions) {
+    const std::string usage =
+        fmt::format("{}{}{}", option.name, option.value.empty() ? "" : "=", option.value);
+    help += fmt::format("  {:<16}{}\n", usage, option.help);
+  }
+  return help;
+}
+
+}  // namespace tierfs
