@@ -10,6 +10,7 @@
 #include "tiering/disk/layout.h"
 #include "tiering/disk/posix_disk.h"
 #include "tiering/flush/ledger.h"
+#include "tiering/tiers/volume.h"
 #include "tools/cli/client.h"
 
 namespace tierfs {
@@ -46,6 +47,30 @@ Result<Lifetime> LifetimeOfMount(const Mount& mount) {
                   .others = OtherDisksOfMount(status)};
 }
 
+std::string DeviceOf(const Stat& stat) {
+  return fmt::format("{}:{}", major(stat.st_dev), minor(stat.st_dev));
+}
+
+Result<std::vector<DiskTotal>> OtherDisksOnRecord(Disk& main, const Ledger& ledger) {
+  std::vector<DiskTotal> others;
+  for (const VolumeRole role : {VolumeRole::kCold, VolumeRole::kMirror}) {
+    TRY_VALUE(path, RecordedPath(main, role));
+    if (path.empty()) continue;
+    const bool is_cold = role == VolumeRole::kCold;
+    // The folder alone could be an empty mount point, on another drive.
+    Stat marker{};
+    const bool present =
+        stat(JoinPath(path, is_cold ? layout::kColdOf : layout::kMirrorOf).c_str(), &marker) == 0;
+    others.push_back({.role = is_cold ? "cold" : "mirror",
+                      .directory = path,
+                      .shown_as = Printable(path),
+                      .present = present,
+                      .device = present ? DeviceOf(marker) : "",
+                      .flushed_bytes = is_cold ? ledger.cold_bytes : ledger.mirror_bytes});
+  }
+  return others;
+}
+
 Result<Lifetime> LifetimeOnDisk(const std::string& top) {
   TRY_VALUE(directory, OpenAt(AT_FDCWD, top, O_RDONLY | O_DIRECTORY));
   Stat stat{};
@@ -57,12 +82,16 @@ Result<Lifetime> LifetimeOnDisk(const std::string& top) {
                "tierfs: {} is damaged, so the totals are lost; the next mount counts anew\n",
                Printable(JoinPath(top, layout::kLedger)));
   }
+  const Result<std::vector<DiskTotal>> others = OtherDisksOnRecord(*disk, ledger);
+  if (!others)
+    fmt::print(stderr, "tierfs: only the main disk is shown: {}\n", others.error().Message());
   return Lifetime{.directory = top,
-                  .device = fmt::format("{}:{}", major(stat.st_dev), minor(stat.st_dev)),
+                  .device = DeviceOf(stat),
                   .written_bytes = ledger.written_bytes,
                   .flushed_bytes = ledger.flushed_bytes,
                   .mounted_seconds = std::chrono::duration<double>(ledger.mounted).count(),
-                  .since = ToTimespec(ledger.since).tv_sec};
+                  .since = ToTimespec(ledger.since).tv_sec,
+                  .others = others.value_or(std::vector<DiskTotal>())};
 }
 
 }  // namespace
