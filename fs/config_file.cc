@@ -34,6 +34,10 @@ constexpr const char* kRuleHeaderAdvice = "begin each rule with [[rule]], in dou
 std::string AdviceOn(std::string_view line, std::string_view problem) {
   line = Trim(line);
   if (problem.find("utf-8") != std::string_view::npos) return "save the file as UTF-8";
+  if (line.find('\r') != std::string_view::npos) return "end the lines with LF or CRLF, not CR";
+  if (line.find("\u00a0") != std::string_view::npos)
+    return "the line has a no-break space; type a plain one";
+  if (line.starts_with("```")) return "remove the ``` lines, which are Markdown";
   if (Lowercase(line).starts_with("[rule]")) return kRuleHeaderAdvice;
   if (line.empty() || line.starts_with('[') || line.starts_with('#')) return "";
   if (problem.find("redefine") != std::string_view::npos)

@@ -87,6 +87,7 @@ TEST_F(ConfigFiles, AMistakeGetsItsLineAndCause) {
       {"flush = 30", "1: flush=30: the duration needs a unit"},
       {"\nflush = 30m", "2: not valid TOML; put the value in plain quotes"},
       {"ro = True", "1: not valid TOML; write true or false"},
+      {"keep =\u00a01", "1: not valid TOML; the line has a no-break space"},
       {"ro = 1", "1: ro must be true or false"},
       {"cold = false", "1: cold must be a path"},
       {"cold = '~bob/a'", "1: cold=~bob/a: only ~/"},
