@@ -23,7 +23,9 @@ add_library(tierfs_daemon STATIC
   file_operations.cc
   name_operations.cc
   operations.cc
+  replies.cc
   session.cc
+  tier_requests.cc
   workers.cc)
 target_compile_definitions(tierfs_daemon PRIVATE FUSE_USE_VERSION=35)
 target_link_libraries(tierfs_daemon PUBLIC tierfs_common PRIVATE PkgConfig::fuse3)

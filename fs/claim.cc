@@ -28,6 +28,21 @@ Status CheckOutside(const char* what, const std::string& path, const MountPaths&
                   Printable(path)));
 }
 
+Status CheckApart(const Settings& settings, const MountPaths& paths) {
+  const auto& [cold, mirror] = std::tie(settings.cold, settings.mirror);
+  for (const auto& [what, path] :
+       {std::pair("the cold tier", cold), std::pair("the mirror", mirror)}) {
+    TRY(CheckOutside(what, path, paths));
+    if (!path.empty() && (IsWithin(paths.source, path) || IsWithin(paths.point, path)))
+      return Refuse(
+          fmt::format("{} {} holds the directory to be mounted; choose a folder beside it", what,
+                      Printable(path)));
+  }
+  if (!cold.empty() && !mirror.empty() && (IsWithin(cold, mirror) || IsWithin(mirror, cold)))
+    return Refuse("the cold tier and the mirror overlap; give each a folder of its own");
+  return {};
+}
+
 // A flush renames files into place from .tierfs, which works only within one mount.
 Status CheckOtherMounts(const MountPaths& paths, const Notify& notify) {
   TRY_VALUE(mounts, ReadMounts());
@@ -67,6 +82,7 @@ Result<Fd> ClaimDirectory(const MountPaths& paths, const MountOptions& options,
   TRY(CheckFuse());
   TRY(CheckOutside("the ramdir", options.ramdir, paths));
   TRY(CheckOutside("the log", options.log, paths));
+  TRY(CheckApart(options.settings, paths));
   if (paths.point != paths.source && IsWithin(paths.point, paths.source)) {
     return Refuse("the mount point is inside SOURCE; choose one outside it, or mount in place");
   }

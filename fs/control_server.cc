@@ -1,13 +1,12 @@
 #include "fs/control_server.h"
 
-#include <fmt/core.h>
-#include <sys/sysmacros.h>
-
 #include <nlohmann/json.hpp>
 
 #include "fs/direct_requests.h"
 #include "fs/history_requests.h"
 #include "fs/options.h"
+#include "fs/replies.h"
+#include "fs/tier_requests.h"
 #include "tiering/base/log.h"
 
 namespace tierfs {
@@ -18,78 +17,6 @@ using namespace std::chrono_literals;
 constexpr size_t kMostLasting = 128;
 constexpr size_t kMostConnections = kMostLasting + 64;
 constexpr timeval kPatience{.tv_sec = 5};
-
-Json Failure(const std::string& message) { return {{"error", message}}; }
-
-Json Seconds(std::optional<Duration> duration) {
-  if (!duration) return nullptr;
-  return static_cast<double>(*duration / 1ms) / 1000;
-}
-
-Json ToJson(const std::vector<Left>& files) {
-  Json list = Json::array();
-  for (const auto& [path, reason] : files)
-    list.push_back({{"path", Printable(path)}, {"reason", reason}});
-  return list;
-}
-
-Json ToJson(const Result<FlushReport>& report) {
-  if (!report) return Failure(report.error().Message());
-  return {{"flushed_bytes", report->bytes},
-          {"left", ToJson(report->left)},
-          {"held_back", ToJson(report->held_back)},
-          {"conflicts", report->conflicts},
-          {"stranded", report->stranded}};
-}
-
-Json StatusOf(Engine& engine, const Mount& mount) {
-  EngineStatus status = engine.GetStatus();
-  const Settings settings = engine.GetSettings();
-  Json busiest = Json::array();
-  for (const auto& [path, bytes] : status.busiest)
-    busiest.push_back({{"path", Printable(path)}, {"written_bytes", bytes}});
-  const dev_t device = engine.disk_device();
-  for (std::string& path : status.being_written) path = Printable(path);
-  return {{"mountpoint", Printable(mount.point)},
-          {"source", Printable(mount.source)},
-          {"pid", getpid()},
-          {"read_only", settings.read_only},
-          {"flush_seconds", Seconds(settings.flush)},
-          {"idle_seconds", Seconds(settings.idle)},
-          {"fsync", settings.fsync == FsyncMode::kRam ? "ram" : "disk"},
-          {"keep", settings.keep},
-          {"disk_device", fmt::format("{}:{}", major(device), minor(device))},
-          {"written_bytes", status.written_bytes},
-          {"flushed_bytes", status.flushed_bytes},
-          {"spilled_bytes", status.spilled_bytes},
-          {"saves", status.saves},
-          {"flushes", status.flushes},
-          {"dirty_bytes", status.dirty_bytes},
-          {"dirty_files", status.dirty_files},
-          {"oldest_dirty_seconds", Seconds(status.oldest_dirty)},
-          {"next_flush_seconds", Seconds(status.next_flush)},
-          {"last_flush_seconds", Seconds(status.since_last_flush)},
-          {"flushing", status.flushing},
-          {"flush_done_bytes", status.flush_done_bytes},
-          {"flush_total_bytes", status.flush_total_bytes},
-          {"ram_bytes", status.ram_bytes},
-          {"direct_slot_bytes", status.direct_slot_bytes},
-          {"ram_limit_bytes", status.ram_limit_bytes},
-          {"ram_path", Printable(engine.ram_path())},
-          {"budget_bytes", settings.budget ? Json(*settings.budget) : Json()},
-          {"budget_spent_bytes", status.budget_spent_bytes},
-          {"budget_age_seconds", Seconds(status.budget_age)},
-          {"waiting_for_budget", status.waiting_for_budget},
-          {"lifetime_written_bytes", status.lifetime.written_bytes},
-          {"lifetime_flushed_bytes", status.lifetime.flushed_bytes},
-          {"lifetime_seconds", Seconds(status.lifetime.mounted)},
-          {"counting_since", ToTimespec(status.lifetime.since).tv_sec},
-          {"busiest", busiest},
-          {"being_written", status.being_written},
-          {"held_back", ToJson(status.held_back)},
-          {"errors", status.errors},
-          {"warnings", status.warnings}};
-}
 
 }  // namespace
 
@@ -178,15 +105,18 @@ Json ControlServer::Answer(Connection& connection, const Json& request) {
   if (command == "status") return StatusOf(engine_, mount_);
   if (command == "flush") {
     const bool force = request.value("force", false);
-    return Follow(connection, std::async(std::launch::async, [this, force] {
-                    return engine_.flusher().FlushNow(force);
-                  }));
+    return Follow(connection, std::async(std::launch::async,
+                                         [this, force] { return engine_.FlushNow(force); }));
   }
   if (command == "versions" || command == "restore") {
     const Result<Json> reply = AnswerHistory(engine_.history(), request, [&](NodeId node) {
       const std::lock_guard lock(session_mutex_);
       if (session_ != nullptr) session_->Invalidate(node);
     });
+    return reply ? *reply : Failure(reply.error().Message());
+  }
+  if (command == "explain" || command == "demote" || command == "promote") {
+    const Result<Json> reply = AnswerAboutTiers(engine_, request);
     return reply ? *reply : Failure(reply.error().Message());
   }
   if (command == "set") {

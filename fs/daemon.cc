@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <poll.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 
@@ -67,6 +68,8 @@ Result<FlushReport> Serve(Engine& engine, std::unique_ptr<Session> session, Fd l
   auto workers = std::make_unique<Workers>(session->get());
   ControlServer control(engine, *session, std::move(listener));
   std::thread schedule([&] { engine.RunSchedule(); });
+  const std::jthread mover([&] { engine.tiers().RunMover(); });
+  const std::jthread mirror([&] { engine.tiers().RunMirror(); });
   LogInfo("serving " + Printable(session->mount().point));
   if (ready) Detach(std::move(ready));
 
@@ -80,6 +83,7 @@ Result<FlushReport> Serve(Engine& engine, std::unique_ptr<Session> session, Fd l
     LogInfo("stopping on a signal");
     engine.Seal();
   }
+  engine.tiers().Stop();
   engine.StopSchedule();
   schedule.join();
   Result<FlushReport> outcome = engine.End(unmounted);
@@ -91,11 +95,11 @@ Result<FlushReport> Serve(Engine& engine, std::unique_ptr<Session> session, Fd l
 }
 
 Status LogEnd(const Engine& engine, const Result<FlushReport>& outcome) {
-  if (!outcome) {
+  if (!outcome || outcome->main_failure) {
     const std::string message = fmt::format(
         "{}. The RAM tier is left in {}: mount the directory again, before a reboot, to recover "
         "it.",
-        outcome.error().Message(), Printable(engine.ram_path()));
+        outcome ? *outcome->main_failure : outcome.error().Message(), Printable(engine.ram_path()));
     LogError(message);
     return Refuse(message);
   }
@@ -103,6 +107,7 @@ Status LogEnd(const Engine& engine, const Result<FlushReport>& outcome) {
     for (const auto& [path, reason] : *files)
       LogWarning(fmt::format("not flushed: {}: {}", Printable(path), reason));
   }
+  if (outcome->mirror_failure) LogWarning(*outcome->mirror_failure);
   LogInfo("unmounted");
   return {};
 }
@@ -154,7 +159,14 @@ Status Run(const MountPaths& paths, MountOptions& options, Fd ready) {
 ExitCode RunDaemon(const std::string& source, const std::string& point, MountOptions options) {
   const MountPaths paths{Resolve(source), Resolve(point)};
   options.ramdir = Resolve(options.ramdir);
-  if (!options.log.empty()) options.log = Resolve(options.log);
+  for (std::string* path : {&options.log, &options.settings.cold, &options.settings.mirror}) {
+    if (!path->empty()) *path = Resolve(*path);
+  }
+  // The mirror keeps open the files that it has yet to copy.
+  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
   std::ignore = chdir("/");
   signal(SIGPIPE, SIG_IGN);
   signal(SIGXFSZ, SIG_IGN);

@@ -11,6 +11,14 @@ target_link_libraries(tierfs_base PUBLIC fmt::fmt tl::expected PRIVATE spdlog::s
 
 add_library(tierfs_tiering STATIC
   change.cc
+  cold/cold_disk.cc
+  cold/cold_file.cc
+  cold/links.cc
+  cold/mover.cc
+  cold/placement.cc
+  cold/tidy.cc
+  cold/transfer.cc
+  cold/usage.cc
   direct/loan.cc
   direct/saver.cc
   disk/disk_util.cc
@@ -20,6 +28,7 @@ add_library(tierfs_tiering STATIC
   disk/posix_file.cc
   disk/posix_metadata.cc
   engine.cc
+  explain.cc
   history.cc
   flush/apply.cc
   flush/backlog.cc
@@ -34,15 +43,25 @@ add_library(tierfs_tiering STATIC
   flush/policy.cc
   flush/publication.cc
   flush/readiness.cc
+  flush/resting.cc
   flush/set_aside.cc
   flush/stage.cc
   flush/unchanged.cc
   journal/journal.cc
+  mirror/bypass.cc
+  mirror/commit.cc
+  mirror/copier.cc
+  mirror/mirror.cc
+  mirror/notes.cc
+  mirror/round.cc
+  mirror/scanner.cc
   ops/attributes.cc
   ops/drafts.cc
   ops/files.cc
   ops/names.cc
+  ops/on_disk.cc
   ops/side_files.cc
+  ops/write_through.cc
   ops/writer.cc
   ram/direct_slots.cc
   ram/ram_bytes.cc
@@ -54,8 +73,10 @@ add_library(tierfs_tiering STATIC
   recovery/recovery.cc
   recovery/workspace.cc
   rules/pattern.cc
+  rules/treatment.cc
   state.cc
   status.cc
+  tiers/tiers.cc
   tiers/volume.cc
   tree/checksums.cc
   tree/loader.cc

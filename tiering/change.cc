@@ -5,7 +5,14 @@
 namespace tierfs {
 
 Change::~Change() {
-  for (Node* node : touched_) state_.journal.Record(*node);
+  for (Node* node : touched_) {
+    state_.journal.Record(*node);
+    // A folder's times go with whatever changed them.
+    const bool counts =
+        !node->IsFolder() || node->NamesPending() || node->dirt.access || node->dirt.xattrs;
+    if (!state_.settings.rules.empty() && counts && node->Pending())
+      state_.NoteInterval(*node, state_.clock.Now());
+  }
   state_.journal.Commit();
   if (state_.journal.failure()) state_.NotePressure();
   state_.tree.Collect();

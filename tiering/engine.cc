@@ -4,6 +4,7 @@
 
 #include "tiering/disk/layout.h"
 #include "tiering/flush/backlog.h"
+#include "tiering/flush/resting.h"
 #include "tiering/flush/set_aside.h"
 #include "tiering/recovery/recovery.h"
 
@@ -19,37 +20,45 @@ constexpr Duration kTimeToStartSaving = 500ms;
 
 }  // namespace
 
-Engine::Engine(const Settings& settings, Disk& disk, Clock& clock, RamFolder ram,
+Engine::Engine(const Settings& settings, Disk& disk, OtherDisks others, Clock& clock, RamFolder ram,
                std::unique_ptr<SlotPool> pool)
     : ram_(std::move(ram)),
-      state_(settings, disk, clock, ram_.fd(), std::move(pool)),
-      kept_(disk),
+      others_(std::move(others)),
+      state_(settings, others_.With(disk), clock, ram_.fd(), std::move(pool)),
+      kept_(state_.disk),
       flusher_(state_, kept_),
       side_files_(state_, flusher_),
-      names_(state_, flusher_, side_files_),
-      attributes_(state_, flusher_),
-      files_(state_, names_, side_files_, flusher_, kept_),
-      history_(state_, flusher_, kept_) {}
+      through_(state_, flusher_),
+      names_(state_, flusher_, side_files_, through_),
+      attributes_(state_, flusher_, through_),
+      files_(state_, names_, side_files_, through_, flusher_, kept_),
+      history_(state_, flusher_, kept_),
+      tiers_(state_, flusher_) {}
 
 Result<std::unique_ptr<Engine>> Engine::Open(const Settings& settings, Disk& disk, Clock& clock,
-                                             const std::string& ram_parent) {
+                                             const std::string& ram_parent,
+                                             const DiskOpener& open) {
   TRY_VALUE(workspace, settings.read_only ? OpenWorkspaceReadOnly(disk, ram_parent)
                                           : OpenWorkspace(disk, ram_parent));
   // Whoever may only read the directory may not be able to read .tierfs.
   TRY_VALUE(ledger, settings.read_only ? ReadLedger(disk).value_or(Ledger{}) : ReadLedger(disk));
   if (ledger.since == 0) ledger.since = clock.Wall();
+  TRY_VALUE(others, OtherDisks::Open(disk, settings, open));
   TRY_VALUE(ram, RamFolder::Open(workspace.ram_path));
   TRY_VALUE(file, OpenAt(ram.fd(), RamFolder::kPoolName, O_RDWR | O_CREAT | O_NOFOLLOW, 0600));
   TRY_VALUE(pool, SlotPool::Create(std::move(file), settings.ram - settings.JournalShare()));
   std::unique_ptr<Engine> engine(
-      new Engine(settings, disk, clock, std::move(ram), std::move(pool)));
+      new Engine(settings, disk, std::move(others), clock, std::move(ram), std::move(pool)));
   for (std::string& problem : workspace.problems) engine->state_.ReportError(std::move(problem));
   if (ledger.was_damaged)
     engine->state_.ReportWarning(
         ".tierfs/ledger was damaged, so wear and the budget are counted anew");
   engine->state_.ledger = std::move(ledger);
   TRY(Recover(engine->state_, engine->ram_.fd()));
-  if (settings.read_only) engine->ram_.Remove();
+  const Status started = engine->tiers_.Start();
+  if (settings.read_only || (!started && engine->state_.journal.Tracked().empty()))
+    engine->ram_.Remove();
+  TRY(started);
   return engine;
 }
 
@@ -65,12 +74,23 @@ Status Engine::ChangePolicy(const std::function<Status(Settings&)>& change) {
   state_.settings.SetPolicy(changed);
   // A flush that is now long overdue still gets its grace in which to find a pause.
   state_.activity.not_before = std::max(state_.activity.not_before, state_.clock.Now());
+  // Scratch that is ruled otherwise now has had no clock running.
+  if (MeasureBacklog(state_).nodes > 0) state_.NoteChange();
+  RestartIntervals(state_, Duration::max(),
+                   std::min(state_.activity.oldest_change, state_.clock.Now()));
+  state_.policy_changed = true;
   state_.schedule.notify_all();
+  state_.flushed.notify_all();
   return {};
 }
 
 Result<Loan> Engine::Lend(const std::string& path, uint64_t number) {
   return LendVersion(state_, ram_.fd(), path, number);
+}
+
+Result<FlushReport> Engine::FlushNow(bool force) {
+  return tiers_.CatchUp({.kind = FlushRequest::kOnDemand, .force = force},
+                        flusher_.FlushNow(force));
 }
 
 FlushProgress Engine::GetProgress() {
@@ -80,7 +100,9 @@ FlushProgress Engine::GetProgress() {
 
 EngineStatus Engine::GetStatus() {
   const Lock lock(state_.mutex);
-  return MakeStatus(state_, flusher_.progress(lock));
+  EngineStatus status = MakeStatus(state_, flusher_.progress(lock));
+  tiers_.AddTo(status, lock);
+  return status;
 }
 
 Result<Space> Engine::GetSpace() {
@@ -163,7 +185,13 @@ Result<FlushReport> Engine::End(bool unmounted) {
   const FlushRequest last{
       .kind = unmounted ? FlushRequest::kAfterUnmount : FlushRequest::kAfterSeal,
       .cut_off = cut_off_};
-  Result<FlushReport> flushed = WithoutLock(lock, [&] { return flusher_.Flush(last); });
+  lock.unlock();
+  return tiers_.CatchUp(last, EndOnMainDisk(last));
+}
+
+Result<FlushReport> Engine::EndOnMainDisk(const FlushRequest& last) {
+  Result<FlushReport> flushed = flusher_.Flush(last);
+  Lock lock(state_.mutex);
   // The disk works, but objects to some file, and a reboot may come before the next mount.
   if (IsRefused(flushed)) std::ignore = SetAside(state_, lock);
   TRY_VALUE(report, std::move(flushed));

@@ -5,13 +5,16 @@
 
 #include "tiering/direct/loan.h"
 #include "tiering/direct/saver.h"
+#include "tiering/explain.h"
 #include "tiering/flush/flusher.h"
 #include "tiering/history.h"
 #include "tiering/ops/attributes.h"
 #include "tiering/ops/files.h"
 #include "tiering/ops/side_files.h"
+#include "tiering/ops/write_through.h"
 #include "tiering/recovery/workspace.h"
 #include "tiering/status.h"
+#include "tiering/tiers/tiers.h"
 
 namespace tierfs {
 
@@ -19,12 +22,14 @@ class Engine {
  public:
   // Recovers what an earlier daemon left. `ram_parent` is a folder on tmpfs.
   static Result<std::unique_ptr<Engine>> Open(const Settings& settings, Disk& disk, Clock& clock,
-                                              const std::string& ram_parent);
+                                              const std::string& ram_parent,
+                                              const DiskOpener& open = OpenPosixDisk);
 
   Names& names() { return names_; }
   AttributeOps& attributes() { return attributes_; }
   Files& files() { return files_; }
   Flusher& flusher() { return flusher_; }
+  Tiers& tiers() { return tiers_; }
   History& history() { return history_; }
   uint64_t disk_device() const { return state_.disk.traits().device; }
   const std::string& ram_path() const { return ram_.path(); }
@@ -38,6 +43,10 @@ class Engine {
   std::unique_ptr<DirectSaver> NewDirectSaver() { return std::make_unique<DirectSaver>(state_); }
   Result<Loan> Lend(const std::string& path, uint64_t number);
 
+  // Flushes all that is finished, and waits for the mirror and the cold tier to follow.
+  Result<FlushReport> FlushNow(bool force);
+
+  Result<Explanation> Explain(const std::string& path) { return ExplainPath(state_, path); }
   EngineStatus GetStatus();
   FlushProgress GetProgress();
   // The disk's, less what is pending.
@@ -56,20 +65,24 @@ class Engine {
   Result<FlushReport> End(bool unmounted);
 
  private:
-  Engine(const Settings& settings, Disk& disk, Clock& clock, RamFolder ram,
+  Engine(const Settings& settings, Disk& disk, OtherDisks others, Clock& clock, RamFolder ram,
          std::unique_ptr<SlotPool> pool);
+  Result<FlushReport> EndOnMainDisk(const FlushRequest& last);
   Instant IdleAt() const;
   Instant NextHousekeeping() const;
 
   RamFolder ram_;
+  OtherDisks others_;
   State state_;
   Kept kept_;
   Flusher flusher_;
   SideFiles side_files_;
+  WriteThrough through_;
   Names names_;
   AttributeOps attributes_;
   Files files_;
   History history_;
+  Tiers tiers_;
   bool stopping_ = false;  // This and the next are guarded by State::mutex.
   bool cut_off_ = false;   // Saving had not paused when it was sealed.
 };

@@ -91,9 +91,7 @@ Result<std::shared_ptr<Version>> History::Copy(const EarlierSet::File& file) {
     TRY(CopyVersion(*file.version, *copy));
   } else {
     TRY_VALUE(source, state_.disk.Open(file.source, OpenMode::kRead));
-    TRY(ReadPieces(*source,
-                   [&](const Piece& piece) { return copy->Write(piece.offset, piece.bytes); }));
-    TRY(copy->Resize(file.size));
+    TRY(CopyBytes(*source, *copy, 0, file.size, [](uint64_t) { return Status(); }));
   }
   state_.counters.flushed_bytes += file.size;
   return std::make_shared<Version>(
@@ -170,9 +168,9 @@ Result<Restored> History::Restore(const std::string& path, size_t index,
   for (const NodeId id : changed) on_changed(id);
   TRY(flusher_.Flush(keeping));
   Lock lock(state_.mutex);
-  const uint32_t keep = std::max(state_.settings.keep, 1U);
+  const Settings settings = state_.settings;
   lock.unlock();
-  kept_.Prune(keep);
+  kept_.Prune([&](std::string_view file) { return std::max(settings.For(file).keep, 1U); });
   return restored;
 }
 

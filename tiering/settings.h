@@ -48,6 +48,11 @@ struct Settings {
   }
   // How long a due flush waits for quiet, and how long a save may stay open and still be one.
   Duration Grace() const { return std::min(flush.value_or(kLongestGrace), kLongestGrace); }
+  Duration ShortestGrace() const {
+    Duration grace = Grace();
+    for (const Rule& rule : rules) grace = std::min(grace, rule.flush.value_or(grace));
+    return grace;
+  }
   // How long it may take to save one set of files, however short the grace.
   Duration LongestSet() const { return std::max<Duration>(Grace(), std::chrono::seconds(15)); }
   // The part of `ram` that is set aside for the journal.

@@ -5,12 +5,14 @@
 #include <algorithm>
 
 #include "tiering/base/log.h"
+#include "tiering/rules/treatment.h"
 
 namespace tierfs {
 namespace {
 
 constexpr size_t kMostMessages = 50;
 constexpr size_t kMostEditedNodes = 4096;
+constexpr size_t kMostMoves = 100'000;  // The hourly sweep finds the rest.
 constexpr size_t kMostLatelyRead = 64;
 // Long enough for the flush that a shortage brings on, which is what frees slots.
 constexpr Duration kShortageTime = std::chrono::minutes(5);
@@ -23,20 +25,23 @@ void Remember(std::deque<std::string>& messages, std::string message) {
 
 }  // namespace
 
-State::State(const Settings& chosen, Disk& the_disk, Clock& the_clock, int ram_folder,
+State::State(const Settings& chosen, const Disks& disks, Clock& the_clock, int ram_folder,
              std::unique_ptr<SlotPool> the_pool)
     : daemon_uid(geteuid()),
-      disk(the_disk),
+      disk(disks.disk),
+      cold(disks.cold),
+      mirror(disks.mirror),
       clock(the_clock),
       pool(std::move(the_pool)),
       direct_slots(ram_folder, *pool),
-      spills(the_disk),
-      disk_files(the_disk),
+      spills(disk, cold),
+      disk_files(disk),
       settings(chosen),
       mounted_at(clock.Now()),
       journal(ram_folder, tree, chosen.JournalShare()) {
   short_of_ram_until = activity.last_save = activity.burst_started = activity.not_before =
       clock.Now() - kQuiet;
+  if (mirror != nullptr) for_mirror.emplace();
 }
 
 void State::NoteChange() {
@@ -75,6 +80,34 @@ void State::NoteShortage() {
 void State::NoteEditOnDisk(const Node& node) {
   too_many_edited = too_many_edited || edited_on_disk.size() == kMostEditedNodes;
   if (!too_many_edited) edited_on_disk.insert(node.id);
+  if (!for_mirror) return;
+  NoteChange();
+  NoteInterval(node, clock.Now());
+}
+
+void State::NoteReplacedOnDisk(std::string path) {
+  if (for_mirror) for_mirror->backlog.Add(std::move(path), Noted::kReplaced);
+}
+
+void State::NoteMoved(std::string from, std::string to) {
+  const bool matters = settings.HasRuleFor(Tier::kCold) || settings.HasRuleFor(Tier::kDisk);
+  if (matters && !settings.cold.empty() && moved.size() < kMostMoves)
+    moved.emplace_back(std::move(from), std::move(to));
+}
+
+void State::NoteInterval(const Node& node, Instant since) {
+  if (!settings.HasFlushRules() || IsScratch(settings, node)) return;
+  const Duration interval = TreatmentOf(settings, node).flush;
+  if (activity.by_interval.try_emplace(interval, since).second) schedule.notify_all();
+}
+
+void State::NoteFlushEnded(bool worked) {
+  ++flushes_ended;
+  flushed.notify_all();
+  if (!for_mirror) return;
+  for_mirror->due = true;
+  for_mirror->main_failing = !worked;
+  for_mirror->flushes += worked ? 1 : 0;
 }
 
 void State::NoteRead(const Node& node) {
@@ -82,6 +115,12 @@ void State::NoteRead(const Node& node) {
   std::erase(lately_read, node.id);
   if (lately_read.size() == kMostLatelyRead) lately_read.pop_front();
   lately_read.push_back(node.id);
+}
+
+void State::NoteUse(const Node& node) {
+  if (settings.cold.empty() || node.disk.inode == 0 || node.attr.size < kSmallestDemoted) return;
+  usage[node.disk.inode] = clock.Wall();
+  usage_changed = true;
 }
 
 void State::NoteLostSave(Instant at) {
@@ -122,6 +161,8 @@ Ledger State::LedgerNow() const {
   Ledger now = ledger;
   now.written_bytes += counters.written_bytes;
   now.flushed_bytes += counters.flushed_bytes;
+  now.cold_bytes += counters.cold_bytes;
+  now.mirror_bytes += counters.mirror_bytes;
   now.mounted += clock.Now() - mounted_at;
   return now;
 }

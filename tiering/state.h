@@ -1,10 +1,12 @@
 // All that the engine's parts share.
 //
 // Lock order, outermost first:
+//   0. the mutexes of Mirror, Mover and ColdTidy, which no save and no flush takes
 //   1. Flusher::flush_mutex_   one flush at a time; held across disk I/O; no save takes it
 //   2. OpenFile::io            one file's bytes; never two at once
 //   3. State::mutex            everything else; never held across disk I/O
-//   4. the mutexes inside DirectSlots, then SlotPool; SpillFolder, FileCache and PosixDisk
+//   4. the mutexes inside DirectSlots, then SlotPool; SpillFolder, FileCache, ColdDisk,
+//      Volume and PosixDisk
 // A thread may wait for a frozen node while it holds OpenFile::io, so the flusher takes no
 // OpenFile::io while anything is frozen.
 #pragma once
@@ -13,10 +15,13 @@
 #include <set>
 #include <unordered_set>
 
+#include "tiering/cold/cold_disk.h"
+#include "tiering/cold/usage.h"
 #include "tiering/disk/file_cache.h"
 #include "tiering/flush/ledger.h"
 #include "tiering/flush/policy.h"
 #include "tiering/journal/journal.h"
+#include "tiering/mirror/backlog.h"
 #include "tiering/ram/direct_slots.h"
 #include "tiering/settings.h"
 #include "tiering/tree/tree.h"
@@ -34,8 +39,10 @@ struct Credentials {
 
 struct Counters {
   uint64_t written_bytes = 0;               // By programs.
-  std::atomic<uint64_t> flushed_bytes = 0;  // To disk: by flushes, edits and spills.
+  std::atomic<uint64_t> flushed_bytes = 0;  // To the main disk: flushes, edits and spills.
   std::atomic<uint64_t> spilled_bytes = 0;
+  std::atomic<uint64_t> cold_bytes = 0;
+  std::atomic<uint64_t> mirror_bytes = 0;
   uint64_t saves = 0;
   uint64_t flushes = 0;
 };
@@ -56,8 +63,15 @@ struct Offer {
   NodeId node = 0;  // Once it has been looked up.
 };
 
+// The disks of a mount. They outlive its State.
+struct Disks {
+  Disk& disk;  // With the cold tier, if there is one.
+  ColdDisk* cold = nullptr;
+  Volume* mirror = nullptr;
+};
+
 struct State {
-  State(const Settings& chosen, Disk& the_disk, Clock& the_clock, int ram_folder,
+  State(const Settings& chosen, const Disks& disks, Clock& the_clock, int ram_folder,
         std::unique_ptr<SlotPool> the_pool);
 
   // Says that a flush now has something to do.
@@ -70,7 +84,21 @@ struct State {
   void NoteShortage();
   // Says that the disk has bytes or names of this node that the next flush must sync.
   void NoteEditOnDisk(const Node& node);
+  // Says that the mirror must look at this path on disk, and all below it, after the next flush.
+  void NoteReplacedOnDisk(std::string path);
+  // Says that what was at one path on disk is at another, whose rule may ask for another tier.
+  void NoteMoved(std::string from, std::string to);
+  // Starts the clock of the node's own `flush`, if rules give it one and it is not running.
+  void NoteInterval(const Node& node, Instant since);
+  // Wakes the mover and the mirror.
+  void NoteFlushEnded(bool worked);
   void NoteRead(const Node& node);
+  // Says that the file on disk was opened, which puts off its demotion.
+  void NoteUse(const Node& node);
+  // The counter of the disk that the file with this inode is on.
+  std::atomic<uint64_t>& BytesTo(uint64_t inode) {
+    return cold != nullptr && IsElsewhere(inode) ? counters.cold_bytes : counters.flushed_bytes;
+  }
   void CountWritten(Node& node, uint64_t bytes) {
     counters.written_bytes += bytes;
     node.written_bytes += bytes;
@@ -97,6 +125,8 @@ struct State {
   // These need no lock.
   const uint32_t daemon_uid;
   Disk& disk;
+  ColdDisk* const cold;
+  Volume* const mirror;
   Clock& clock;
   const std::unique_ptr<SlotPool> pool;
   DirectSlots direct_slots;
@@ -106,7 +136,8 @@ struct State {
   std::mutex mutex;                  // Guards all below, the atomic counters aside.
   std::condition_variable thawed;    // A node thawed, a lease ended, or a commit got stuck.
   std::condition_variable schedule;  // What the policy decides may have changed.
-  Settings settings;                 // Its `ram` and `read_only` never change, and need no lock.
+  std::condition_variable flushed;   // A flush has ended, or the policy has changed.
+  Settings settings;                 // Only what SetPolicy() changes needs the lock.
   Ledger ledger;                     // Without what `counters` has, and this mount's time.
   const Instant mounted_at;
   Tree tree;
@@ -126,6 +157,12 @@ struct State {
   Instant short_of_ram_until;
   std::unordered_set<NodeId> edited_on_disk;
   bool too_many_edited = false;  // To list, so the next flush syncs the whole disk.
+  std::optional<MirrorFeed> for_mirror;
+  std::vector<std::pair<std::string, std::string>> moved;  // For the mover. See NoteMoved().
+  Usage usage;
+  bool usage_changed = false;
+  bool policy_changed = false;  // Since the mover last looked.
+  uint64_t flushes_ended = 0;
   uint64_t last_serial = 0;
   uint64_t changes = 0;
   int watchers = 0;     // Threads that wait for quiet.

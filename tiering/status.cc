@@ -26,6 +26,25 @@ std::vector<BusyFile> Busiest(const State& state) {
   return busiest;
 }
 
+VolumeStatus StatusOfVolume(const Volume& volume, uint64_t bytes, uint64_t lifetime_bytes,
+                            EngineStatus& status) {
+  Sighting sighting = volume.LastSighting();
+  if (!sighting.problem.empty()) status.errors.push_back(std::move(sighting.problem));
+  return {volume.path(), sighting.device, bytes, lifetime_bytes};
+}
+
+void AddVolumes(State& state, EngineStatus& status) {
+  const Counters& counters = state.counters;
+  if (state.cold != nullptr)
+    status.cold = StatusOfVolume(state.cold->volume(), counters.cold_bytes,
+                                 status.lifetime.cold_bytes, status);
+  if (state.mirror == nullptr) return;
+  status.mirror =
+      StatusOfVolume(*state.mirror, counters.mirror_bytes, status.lifetime.mirror_bytes, status);
+  if (const Instant since = state.for_mirror->behind_since; since != kNever)
+    status.mirror_behind = state.clock.Now() - since;
+}
+
 void AddBudget(State& state, EngineStatus& status) {
   const Spendings& spent = state.ledger.spent;
   status.budget_spent_bytes = SpentInLastDay(spent, state.clock.Wall());
@@ -87,6 +106,7 @@ EngineStatus MakeStatus(State& state, const FlushProgress& progress) {
   status.lifetime = state.LedgerNow();
   status.busiest = Busiest(state);
   AddBudget(state, status);
+  AddVolumes(state, status);
   return status;
 }
 

@@ -10,6 +10,13 @@ struct BusyFile {
   uint64_t written_bytes = 0;
 };
 
+struct VolumeStatus {
+  std::string path;
+  std::optional<uint64_t> device;  // Empty while it is absent.
+  uint64_t written_bytes = 0;
+  uint64_t lifetime_bytes = 0;
+};
+
 struct EngineStatus {
   uint64_t written_bytes = 0;
   uint64_t flushed_bytes = 0;
@@ -31,6 +38,10 @@ struct EngineStatus {
   uint64_t budget_spent_bytes = 0;
   std::optional<Duration> budget_age;  // Between flushes of the present size.
   bool waiting_for_budget = false;
+  std::optional<VolumeStatus> cold;
+  std::optional<VolumeStatus> mirror;
+  std::optional<Duration> mirror_behind;
+  bool mirror_ahead = false;
   std::vector<BusyFile> busiest;
   std::vector<std::string> being_written;
   std::vector<Left> held_back;

@@ -28,9 +28,17 @@ using Stat = struct stat;
 using Space = struct statvfs;
 using Xattrs = std::map<std::string, std::string>;
 
+// The inodes of files that are not on the main disk lie in a range of their own.
+constexpr uint64_t InodeElsewhere(uint64_t number) {
+  return (uint64_t{0x7c1} << 52) | (number << 12 >> 12);
+}
+constexpr bool IsElsewhere(uint64_t inode) { return inode == InodeElsewhere(inode); }
+// As st_dev: the file cannot be reached, and all but its inode and type are a guess.
+constexpr dev_t kOutOfReach = ~dev_t{0};
+
 // What tells that a file on disk is still the one that tierfs recorded.
 struct Identity {
-  // In place of the mtime while tierfs itself is writing to the file.
+  // In place of the mtime while tierfs itself is writing to the file, or cannot reach it.
   static constexpr FileTime kChanging = INT64_MIN;
 
   uint64_t inode = 0;  // 0 stands for no file.
@@ -38,11 +46,13 @@ struct Identity {
   FileTime mtime = 0;
 
   static Identity Of(const Stat& stat) {
-    return {stat.st_ino, static_cast<uint64_t>(stat.st_size), ToFileTime(stat.st_mtim)};
+    const FileTime mtime = stat.st_dev == kOutOfReach ? kChanging : ToFileTime(stat.st_mtim);
+    return {stat.st_ino, static_cast<uint64_t>(stat.st_size), mtime};
   }
   // A folder's size and time follow its entries, so only its inode counts.
   bool Matches(const Stat& stat) const {
-    return S_ISDIR(stat.st_mode) || mtime == kChanging ? inode == stat.st_ino : *this == Of(stat);
+    const bool by_inode = S_ISDIR(stat.st_mode) || mtime == kChanging || stat.st_dev == kOutOfReach;
+    return by_inode ? inode == stat.st_ino : *this == Of(stat);
   }
   bool operator==(const Identity&) const = default;
   static auto Fields(auto& self) { return std::tie(self.inode, self.size, self.mtime); }
@@ -62,6 +72,15 @@ struct Metadata {
                     self.xattrs);
   }
 };
+
+inline Metadata MetadataOf(const Stat& stat) {
+  return {stat.st_mode,
+          stat.st_uid,
+          stat.st_gid,
+          true,
+          ToFileTime(stat.st_atim),
+          ToFileTime(stat.st_mtim)};
+}
 
 struct DirEntry {
   std::string name;

@@ -124,20 +124,64 @@ Status ReplaceSmallFile(Disk& disk, const std::string& path, std::string_view by
   return disk.Rename(next, path);
 }
 
-Status ReadPieces(DiskFile& file, const std::function<Status(const Piece&)>& take) {
+Status ReadPieces(DiskFile& file, const std::function<Status(const Piece&)>& take, uint64_t begin,
+                  uint64_t end) {
   std::string buffer;
-  for (uint64_t offset = 0;;) {
+  for (uint64_t offset = begin; offset < end;) {
     const Result<uint64_t> data = file.Seek(offset, SEEK_DATA);
     if (FailedWith(data, ENXIO)) return {};
     if (!data) return Fail(data.error());
-    TRY_VALUE(hole, file.Seek(*data, SEEK_HOLE));
-    for (offset = *data; offset < hole; offset += buffer.size()) {
-      buffer.resize(std::min(hole - offset, kMiB));
+    const Result<uint64_t> hole = file.Seek(*data, SEEK_HOLE);
+    if (FailedWith(hole, ENXIO)) return {};
+    if (!hole) return Fail(hole.error());
+    for (offset = *data; offset < std::min(*hole, end); offset += buffer.size()) {
+      buffer.resize(std::min(std::min(*hole, end) - offset, kMiB));
       TRY_VALUE(count, file.Read(offset, buffer));
-      if (count < buffer.size()) return Fail(EIO, "read");
+      if (count < buffer.size()) {
+        TRY_VALUE(stat, file.GetStat());
+        if (std::cmp_greater_equal(stat.st_size, *hole)) return Fail(EIO, "read");
+        return take({offset, std::string_view(buffer).substr(0, count)});  // It has been cut short.
+      }
       TRY(take({offset, buffer}));
     }
   }
+  return {};
+}
+
+Status CopyBytes(DiskFile& from, DiskFile& to, uint64_t begin, uint64_t end,
+                 const std::function<Status(uint64_t count)>& on_written) {
+  const auto write = [&](const Piece& piece) -> Status {
+    TRY(to.Write(piece.offset, piece.bytes));
+    return on_written(piece.bytes.size());
+  };
+  TRY(ReadPieces(from, write, begin, end));
+  return to.Resize(end);
+}
+
+Result<bool> HaveSameBytes(DiskFile& one, DiskFile& other, uint64_t begin, uint64_t end) {
+  std::string ours;
+  std::string theirs;
+  for (uint64_t offset = begin; offset < end; offset += ours.size()) {
+    // A hole that both have may be far too large to read.
+    uint64_t data = end;
+    for (DiskFile* file : {&one, &other}) {
+      const Result<uint64_t> found = file->Seek(offset, SEEK_DATA);
+      if (!FailedWith(found, ENXIO)) TRY(found);
+      data = std::min(data, found.value_or(end));
+    }
+    offset = data;
+    ours.resize(std::min(end - offset, kMiB));
+    theirs.resize(ours.size());
+    TRY_VALUE(count, one.Read(offset, ours));
+    TRY_VALUE(other_count, other.Read(offset, theirs));
+    if (count != ours.size() || other_count != count || ours != theirs) return false;
+  }
+  return true;
+}
+
+bool StartsWith(DiskFile& file, std::string_view bytes) {
+  std::string start(bytes.size(), '\0');
+  return file.Read(0, start) == bytes.size() && start == bytes;
 }
 
 }  // namespace tierfs

@@ -42,6 +42,12 @@ Status WriteSmallFile(Disk& disk, const std::string& path, std::string_view byte
 // The same over any file that is there, by a rename. Sync its folder afterwards.
 Status ReplaceSmallFile(Disk& disk, const std::string& path, std::string_view bytes);
 // Calls `take` for each run of data in `file`, at most a MiB at a time. Holes are passed over.
-Status ReadPieces(DiskFile& file, const std::function<Status(const Piece&)>& take);
+Status ReadPieces(DiskFile& file, const std::function<Status(const Piece&)>& take,
+                  uint64_t begin = 0, uint64_t end = UINT64_MAX);
+// Copies that range into a file that ends at `begin`, and makes it end at `end`.
+Status CopyBytes(DiskFile& from, DiskFile& to, uint64_t begin, uint64_t end,
+                 const std::function<Status(uint64_t count)>& on_written);
+Result<bool> HaveSameBytes(DiskFile& one, DiskFile& other, uint64_t begin, uint64_t end);
+bool StartsWith(DiskFile& file, std::string_view bytes);
 
 }  // namespace tierfs

@@ -1,6 +1,7 @@
 #include "tiering/flush/backlog.h"
 
 #include "tiering/flush/stage.h"
+#include "tiering/rules/treatment.h"
 #include "tiering/tree/vetting.h"
 
 namespace tierfs {
@@ -8,7 +9,7 @@ namespace tierfs {
 Backlog MeasureBacklog(const State& state) {
   Backlog backlog;
   for (const Node* node : state.journal.Tracked()) {
-    if (!node->Pending()) continue;
+    if (!node->Pending() || IsScratch(state.settings, *node)) continue;
     if (!node->IsFolder() || node->NamesPending() || node->dirt.access) ++backlog.nodes;
     if (!node->HasName()) continue;
     const Version* version = node->version_dirty ? node->version.get() : node->fallback.get();
@@ -25,10 +26,13 @@ Backlog MeasureBacklog(const State& state) {
 }
 
 uint64_t BytesToWrite(const State& state) {
+  const bool cold_is_present = state.cold != nullptr && state.cold->volume().LastSighting().device;
   uint64_t bytes = 0;
   for (const Node* node : state.journal.Tracked()) {
     const std::shared_ptr<Version> version = node->HasName() ? VersionToWrite(*node) : nullptr;
-    if (version && !LinksSpill(state.disk, *version)) bytes += version->StoredBytes();
+    if (!version || LinksSpill(state.disk, *version) || IsScratch(state.settings, *node)) continue;
+    if (!cold_is_present || !IsRuled(state.settings, *node, Tier::kCold))
+      bytes += version->StoredBytes();
   }
   return bytes;
 }

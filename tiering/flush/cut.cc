@@ -45,6 +45,9 @@ class Chooser {
   Cut Choose() {
     MarkPending();
     if (!rules_.only) {
+      for (Entry* entry : pending_) {
+        if (rules_.resting.contains(entry->now)) Defer(*entry);
+      }
       DeferUnready();
       if (rules_.orphans_wait) DeferOrphans();
       if (rules_.holding) DeferRemovals();
@@ -77,6 +80,7 @@ class Chooser {
 
   void DeferUnready() {
     for (Entry* entry : pending_) {
+      if (rules_.resting.contains(entry->now)) continue;
       if (rules_.removals_only) {
         if (entry->now != nullptr || entry->on_disk->HasName()) Defer(*entry);
       } else if (rules_.left_out.contains(entry->now)) {
@@ -198,11 +202,20 @@ class Chooser {
   }
 
   void TakeNode(Node& node) {
-    if (!node.HasName()) return;
+    const auto resting = rules_.resting.find(&node);
+    const bool rests = resting != rules_.resting.end();
+    if (!node.HasName() || (rests && resting->second == Rest::kForEver)) return;
     if (node.draft() != nullptr) Report(PathNow(node), "it is still being written");
     std::shared_ptr<Version> version = node.IsFile() ? VersionToWrite(node) : nullptr;
     bool arrives = node.id == kRootId;
     for (const Entry& entry : node.names) arrives = arrives || entry.Target() == &node;
+    if (const auto left = rules_.left_out.find(&node);
+        left != rules_.left_out.end() && arrives && version) {
+      Report(PathNow(node), left->second);
+      arrives = false;
+    }
+    arrives = arrives && !rests;
+    cut_.left_any = cut_.left_any || rests;
     if (!arrives && version) {
       cut_.left_any = true;
       cut_.oldest_left = std::min(cut_.oldest_left, version->finished_at);

@@ -9,6 +9,8 @@
 
 namespace tierfs {
 
+enum class Rest { kUntilDue, kForEver };
+
 struct CutRules {
   // Something is unfinished that may replace what was removed or renamed away, so those wait.
   bool holding = false;
@@ -17,6 +19,7 @@ struct CutRules {
   bool is_last = false;  // No later cut will make up for a removal that went too early.
   bool removals_only = false;
   std::unordered_map<const Node*, const char*> left_out;  // New folders and files, and why.
+  std::unordered_map<const Node*, Rest> resting;          // By the rules, so it needs no report.
   std::unordered_set<const Node*> orphans;                // Removed files that nothing replaces.
   bool orphans_wait = false;                              // Otherwise they are spared.
   // If set, the cut has only these nodes and their names. None of those may displace or move.
@@ -33,6 +36,7 @@ struct CutNode {
   uint32_t gid = 0;
   bool is_new = false;  // It gets a new inode on disk.
   bool set_times = false;
+  bool to_cold = false;
   FileTime atime = 0;
   FileTime mtime = 0;
   std::unique_ptr<Xattrs> xattrs;  // Null if they are unchanged or were never loaded.

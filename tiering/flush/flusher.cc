@@ -7,7 +7,9 @@
 #include "tiering/base/log.h"
 #include "tiering/disk/disk_util.h"
 #include "tiering/disk/layout.h"
+#include "tiering/flush/resting.h"
 #include "tiering/flush/unchanged.h"
+#include "tiering/rules/treatment.h"
 #include "tiering/tree/checksums.h"
 #include "tiering/tree/vetting.h"
 
@@ -50,7 +52,9 @@ std::vector<Left> ListHeldBack(const State& state) {
   std::vector<Left> held;
   for (const Node* node : state.journal.Tracked()) {
     if (!node->IsFile() || !node->HasName() || held.size() == Cut::kMostLeft) continue;
-    if (const char* reason = HoldReason(*node)) held.push_back({PathNow(*node), reason});
+    const char* reason = HoldReason(*node);
+    if (reason != nullptr && !IsScratch(state.settings, *node))
+      held.push_back({PathNow(*node), reason});
   }
   return held;
 }
@@ -92,10 +96,22 @@ Result<FlushReport> Flusher::FlushNow(bool force) {
   }
 }
 
+void Flusher::StoreLedger() {
+  const std::lock_guard one_at_a_time(flush_mutex_);
+  Lock lock(state_.mutex);
+  StoreLedger(lock, false);
+}
+
 Status Flusher::MakeJournalRoom(Lock& lock) {
   if (!state_.journal.NearlyFull() || state_.sealed) return {};
-  if (!progress_.failure || state_.clock.Now() >= state_.activity.not_before) {
-    if (WithoutLock(lock, [&] { return Flush({.kind = FlushRequest::kJournalFull}); })) return {};
+  const Instant now = state_.clock.Now();
+  if (now >= (progress_.failure ? state_.activity.not_before : journal_rests_until_)) {
+    const bool flushed =
+        WithoutLock(lock, [&] { return Flush({.kind = FlushRequest::kJournalFull}); }).has_value();
+    if (flushed && !(state_.journal.NearlyFull() && state_.settings.HasRuleFor(Tier::kRam)))
+      return {};
+    // Scratch fills it, which no flush takes away.
+    if (flushed) journal_rests_until_ = state_.clock.Now() + kQuiet;
   }
   if (state_.journal.Full()) return Fail(ENOSPC);
   return {};
@@ -133,6 +149,8 @@ Result<FlushReport> Flusher::Flush(const FlushRequest& request) {
     failures_ = 0;
   }
   progress_.oldest_change = kNever;
+  if (!report || (!report->postponed && request.kind != FlushRequest::kPublish))
+    state_.NoteFlushEnded(report.has_value());
   return report;
 }
 
@@ -142,11 +160,13 @@ Result<FlushReport> Flusher::Run(Lock& lock, const FlushRequest& request) {
   if (publication_) TRY(Finish(lock, report));
   TRY(WithoutLock(lock, [&] { return CleanStage(); }));
 
-  if (request.force) {
-    TRY(PrepareCut(state_, lock, request));
-    TRY(Publish(lock, TakeCutFor(state_, request, Decision::kCalm, true), report));
-  }
   FlushRequest narrowed = request;
+  if (request.force) {
+    TRY(PrepareCut(state_, lock, narrowed));
+    TRY(Publish(lock,
+                TakeCut(state_.journal.Tracked(), RulesFor(state_, request, Decision::kCalm, true)),
+                report));
+  }
   for (int attempt = 1;; ++attempt) {
     const Activity before = state_.activity;
     const uint64_t newest = state_.last_serial;
@@ -170,7 +190,7 @@ Result<FlushReport> Flusher::Run(Lock& lock, const FlushRequest& request) {
   return report;
 }
 
-Status Flusher::CutAndPublish(Lock& lock, const FlushRequest& request, FlushReport& report) {
+Status Flusher::CutAndPublish(Lock& lock, FlushRequest request, FlushReport& report) {
   const bool compared = request.kind != FlushRequest::kPublish && !comparing_cost_a_pause_ &&
                         SettleUnchanged(state_, lock);
   TRY(PrepareCut(state_, lock, request));
@@ -179,7 +199,10 @@ Status Flusher::CutAndPublish(Lock& lock, const FlushRequest& request, FlushRepo
   // Keeping a set together matters more than the writes that comparing might save.
   comparing_cost_a_pause_ = report.postponed && (compared || comparing_cost_a_pause_);
   if (report.postponed) return {};
-  Cut cut = TakeCutFor(state_, request, moment, false);
+  const Instant now = state_.clock.Now();
+  if (request.kind == FlushRequest::kScheduled)
+    request.interval = DueInterval(state_.settings, state_.activity, now);
+  Cut cut = TakeCut(state_.journal.Tracked(), RulesFor(state_, request, moment, false));
   if (request.kind != FlushRequest::kPublish) Reschedule(cut);
   const auto is_saved = [](const CutNode& taken) {
     return taken.version && !taken.version->edited;
@@ -191,7 +214,9 @@ Status Flusher::CutAndPublish(Lock& lock, const FlushRequest& request, FlushRepo
   }
   WarnOfShrinking(cut);
   report.left = std::move(cut.left);
-  return Publish(lock, std::move(cut), report);
+  TRY(Publish(lock, std::move(cut), report));
+  if (request.kind != FlushRequest::kPublish) RestartIntervals(state_, request.interval, now);
+  return {};
 }
 
 void Flusher::Reschedule(const Cut& cut) {
@@ -201,7 +226,7 @@ void Flusher::Reschedule(const Cut& cut) {
   activity.oldest_change = cut.left_any ? std::min(cut.oldest_left, now) : kNever;
   activity.pressure_since = kNever;
   // What was left may be due already, and must not start one flush after another.
-  activity.not_before = cut.left_any ? now + state_.settings.Grace() / 2 : now;
+  activity.not_before = cut.left_any ? now + state_.settings.ShortestGrace() / 2 : now;
 }
 
 // An .npz or HDF5 file that lacks half its arrays can pass every check.
@@ -218,8 +243,7 @@ void Flusher::WarnOfShrinking(const Cut& cut) {
 }
 
 Status Flusher::Publish(Lock& lock, Cut cut, FlushReport& report) {
-  publication_ = std::make_unique<Publication>(state_, std::move(cut), NextStamp(),
-                                               request_->keep_all || state_.settings.keep > 0);
+  publication_ = std::make_unique<Publication>(state_, std::move(cut), NextStamp(), *request_);
   const uint64_t bytes = publication_->bytes();
   const uint64_t done_before = done_bytes_ = progress_.total_bytes;
   progress_.total_bytes += bytes;
@@ -235,23 +259,36 @@ Status Flusher::Publish(Lock& lock, Cut cut, FlushReport& report) {
 }
 
 Status Flusher::StageAndCommit(Lock& lock) {
-  const OnWritten on_written = [&](uint64_t count) {
-    done_bytes_ += count;
-    spent_bytes_ += count;
-    state_.counters.flushed_bytes += count;
-  };
+  const Staging staging{state_.disk, state_.cold,
+                        [&](uint64_t count) {
+                          done_bytes_ += count;
+                          spent_bytes_ += count;
+                          state_.counters.flushed_bytes += count;
+                        },
+                        [&](uint64_t count) {
+                          done_bytes_ += count;
+                          state_.counters.cold_bytes += count;
+                        }};
   stage_is_clean_ = false;
   TRY(CheckCrcs(state_, lock, publication_->cut()));
-  const uint64_t done_before = done_bytes_;
-  Status staged = publication_->Stage(lock, on_written);
+  const auto stage_again = [&, done_before = done_bytes_.load()]() -> Status {
+    TRY(WithoutLock(lock, [&] { return EmptyFolder(state_.disk, layout::kStage); }));
+    done_bytes_ = done_before;
+    return publication_->Stage(lock, staging);
+  };
+  publication_->ChooseCold(lock);
+  Status staged = publication_->Stage(lock, staging);
+  if (!staged && publication_->AvoidCold()) {
+    state_.ReportWarning("on the way to the cold tier: " + staged.error().Message() +
+                         ". The main disk is tried instead.");
+    staged = stage_again();
+  }
   if (IsDiskFull(staged)) {
-    TRY(WithoutLock(lock, [&] {
+    WithoutLock(lock, [&] {
       state_.spills.Sweep();
       kept_.DropAll();
-      return EmptyFolder(state_.disk, layout::kStage);
-    }));
-    done_bytes_ = done_before;
-    staged = publication_->Stage(lock, on_written);
+    });
+    staged = stage_again();
   }
   TRY(staged);
   return publication_->Commit(lock, kept_);
@@ -312,21 +349,23 @@ void Flusher::TidyKept(Lock& lock, const Plan& plan) {
   });
   std::set<std::string> guarded;
   for (const auto& [id, path] : log_predecessors_) guarded.insert(path);
-  const uint32_t keep = request_->keep_all ? UINT32_MAX : state_.settings.keep;
+  const Settings settings = state_.settings;
 
   const Unlocked unlocked(lock);
   kept_.Guard(std::move(guarded));
   for (const auto& [from, to] : plan.moved_folders) kept_.MoveFolder(from, to);
   if (closed > 0 || !intent.removals.empty() ||
       std::ranges::any_of(intent.placements, &Move::keep)) {
-    kept_.Prune(keep);
+    kept_.Prune([&](std::string_view path) {
+      return request_->keep_all ? UINT32_MAX : settings.For(path).keep;
+    });
   }
 }
 
 // A flush that has written nothing must not wake the disk for this. A failure costs only the count.
 void Flusher::StoreLedger(Lock& lock, bool is_last) {
   const Counters& counters = state_.counters;
-  const uint64_t flushed = counters.flushed_bytes;
+  const uint64_t flushed = counters.flushed_bytes + counters.cold_bytes + counters.mirror_bytes;
   if (flushed == flushed_in_ledger_ && !(is_last && counters.written_bytes > 0)) return;
   const Ledger ledger = state_.LedgerNow();
   const Status stored = WithoutLock(lock, [&] { return WriteLedger(state_.disk, ledger); });

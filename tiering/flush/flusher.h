@@ -13,6 +13,11 @@ struct FlushReport {
   std::vector<Left> held_back;
   std::vector<std::string> conflicts;
   bool stranded = false;  // A file is on disk, but not under its name.
+
+  // With a mirror, for `flush-now` and the last flush.
+  std::optional<uint64_t> mirrored_bytes;
+  std::optional<std::string> mirror_failure;
+  std::optional<std::string> main_failure;  // The saves have reached only the mirror.
 };
 
 struct FlushProgress {
@@ -42,6 +47,8 @@ class Flusher {
   // Flushes first if the journal is outgrowing its share of the RAM tier. It may drop the lock.
   Status MakeJournalRoom(Lock& lock);
 
+  // For what was written after the last flush.
+  void StoreLedger();
   // No flush runs while the result is held.
   Lock Exclude() { return Lock(flush_mutex_); }
 
@@ -49,7 +56,7 @@ class Flusher {
 
  private:
   Result<FlushReport> Run(Lock& lock, const FlushRequest& request);
-  Status CutAndPublish(Lock& lock, const FlushRequest& request, FlushReport& report);
+  Status CutAndPublish(Lock& lock, FlushRequest request, FlushReport& report);
   Status Publish(Lock& lock, Cut cut, FlushReport& report);
   Status StageAndCommit(Lock& lock);
   Status Finish(Lock& lock, FlushReport& report);
@@ -63,7 +70,8 @@ class Flusher {
   State& state_;
   Kept& kept_;
   std::atomic<uint64_t> done_bytes_ = 0;
-  FlushProgress progress_;  // Guarded by State::mutex.
+  FlushProgress progress_;  // This and the next are guarded by State::mutex.
+  Instant journal_rests_until_;
 
   std::mutex flush_mutex_;                    // Guards all below.
   std::unique_ptr<Publication> publication_;  // Between flushes, one that is stuck.

@@ -27,7 +27,7 @@ void Kept::Guard(std::set<std::string> paths) {
   guarded_ = std::move(paths);
 }
 
-void Kept::Prune(uint32_t count) {
+void Kept::Prune(const std::function<uint32_t(std::string_view path)>& count) {
   const std::lock_guard lock(mutex_);
   std::unordered_map<std::string, uint32_t> seen;
   for (const std::string& stamp : Stamps().value_or(std::vector<std::string>())) {
@@ -39,7 +39,7 @@ void Kept::Prune(uint32_t count) {
         return true;
       }
       const std::string path = kept.substr(top.size() + 1);
-      const bool wanted = ++seen[path] <= count && !IsMissing(disk_.GetStat(path));
+      const bool wanted = ++seen[path] <= count(path) && !IsMissing(disk_.GetStat(path));
       if (!wanted && !guarded_.contains(kept)) std::ignore = disk_.Unlink(kept);
       return false;
     });

@@ -21,9 +21,11 @@ class Kept {
   // These versions, given as KeptPath(), stay whatever else is asked.
   void Guard(std::set<std::string> paths);
   // Leaves the newest `count` versions of each file that still exists.
-  void Prune(uint32_t count);
+  void Prune(const std::function<uint32_t(std::string_view path)>& count);
   // Makes room on the disk.
-  void DropAll() { Prune(0); }
+  void DropAll() {
+    Prune([](std::string_view) { return 0U; });
+  }
   // Lets versions follow a folder that was renamed.
   void MoveFolder(const std::string& from, const std::string& to);
 

@@ -169,7 +169,7 @@ class Planner {
         move.park_as = parked->second;
       } else if (move.replaces.exact && old->IsFile() && old->disk.size > 0) {
         const bool is_log = node.open && node.open->log;
-        move.keep = rules_.keep || is_log;
+        move.keep = rules_.keep(move.to) || is_log;
         if (is_log) plan_.log_predecessors[node.id] = move.to;
       }
     }

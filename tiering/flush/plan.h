@@ -32,7 +32,7 @@ struct Plan {
 
 struct PlanRules {
   std::string stamp;
-  bool keep = false;
+  std::function<bool(std::string_view path)> keep;
   std::function<bool(const Node&)> can_link;
 };
 

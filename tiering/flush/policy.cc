@@ -18,17 +18,46 @@ Instant PauseSuffices(Instant last_save, Instant begin, Duration first, Instant 
   return earliest + std::chrono::duration_cast<Duration>((end - earliest) * share);
 }
 
+Instant IdleDue(const Settings& settings, const Activity& activity) {
+  if (!settings.idle || activity.oldest_change == kNever) return kNever;
+  return std::max(activity.oldest_change, activity.last_save) + *settings.idle;
+}
+
+Instant After(Instant since, Duration interval) {
+  return since == kNever || interval == Duration::max() ? kNever : since + interval;
+}
+
 }  // namespace
+
+Instant DueFor(const Settings& settings, const Activity& activity, Duration interval) {
+  Instant due = IdleDue(settings, activity);
+  if (!settings.HasFlushRules())
+    return std::min(due, After(activity.oldest_change, settings.flush.value_or(Duration::max())));
+  for (const auto& [other, since] : activity.by_interval) {
+    if (other >= interval) due = std::min(due, After(since, other));
+  }
+  return due;
+}
+
+Duration DueInterval(const Settings& settings, const Activity& activity, Instant now) {
+  Duration longest = Duration::max();
+  if (std::min(activity.pressure_since, IdleDue(settings, activity)) <= now) return longest;
+  for (const auto& [interval, since] : activity.by_interval) {
+    if (After(since, interval) <= now) longest = interval;
+  }
+  return longest;
+}
 
 Window ScheduledWindow(const Settings& settings, const Activity& activity, Instant earliest) {
   if (activity.oldest_change == kNever) return {};
-  Instant due = kNever;
-  if (settings.flush) due = std::min(due, activity.oldest_change + *settings.flush);
-  if (settings.idle) {
-    due = std::min(due, std::max(activity.oldest_change, activity.last_save) + *settings.idle);
+  const Instant first = DueFor(settings, activity, {});
+  Duration grace = settings.Grace();
+  for (const auto& [interval, since] : activity.by_interval) {
+    if (first != kNever && After(since, interval) == first)
+      grace = std::min(interval, Settings::kLongestGrace);
   }
-  due = std::min(activity.pressure_since, std::max(due, earliest));
-  return {std::max(due, activity.not_before), settings.Grace(), std::min(kQuiet, settings.Grace())};
+  const Instant due = std::min(activity.pressure_since, std::max(first, earliest));
+  return {std::max(due, activity.not_before), grace, std::min(kQuiet, grace)};
 }
 
 Window OnDemandWindow(Instant asked_at) { return {asked_at, 5s, kMoment}; }

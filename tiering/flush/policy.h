@@ -1,6 +1,7 @@
 // When to flush: pure functions of the settings, what programs have done, and the time.
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "tiering/settings.h"
@@ -21,6 +22,8 @@ struct Activity {
   Instant not_before;               // After a failed flush, or one that had to leave something.
   Instant over_budget_since = kNever;
   Instant within_budget_since;
+  // Only where rules set `flush`: for each of its values, the oldest change that waits for it.
+  std::map<Duration, Instant> by_interval;
 };
 
 // A flush that is due from `due`. It asks for `quiet` at first, and for less and less as the grace
@@ -43,6 +46,10 @@ struct Decision {
 
 // Only RAM that runs short makes a flush due before `earliest`.
 Window ScheduledWindow(const Settings& settings, const Activity& activity, Instant earliest = {});
+// When `flush` or `idle` next makes a flush due that takes what is ruled to `interval`.
+Instant DueFor(const Settings& settings, const Activity& activity, Duration interval);
+// The longest `flush` that has run out; Duration::max() if something else makes a flush due.
+Duration DueInterval(const Settings& settings, const Activity& activity, Instant now);
 Window OnDemandWindow(Instant asked_at);
 
 // `open_until` is when the saves that are open now stop counting against quiet.

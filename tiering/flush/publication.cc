@@ -5,6 +5,7 @@
 #include "tiering/change.h"
 #include "tiering/disk/layout.h"
 #include "tiering/flush/stage.h"
+#include "tiering/mirror/notes.h"
 #include "tiering/tree/loader.h"
 
 namespace tierfs {
@@ -20,11 +21,11 @@ bool Continues(const CutNode& taken) {
 }
 
 Result<Stat> CatchUp(Disk& disk, const Lease& lease, const Version& written, const Version& latest,
-                     const Metadata& metadata, Counters& counters) {
+                     const Metadata& metadata, std::atomic<uint64_t>& counter) {
   TRY_VALUE(file, lease.Open(OpenMode::kReadWrite));
   for (const Piece& piece : latest.ram.ChangesSince(written.ram)) {
     TRY(file->Write(piece.offset, piece.bytes));
-    counters.flushed_bytes += piece.bytes.size();
+    counter += piece.bytes.size();
   }
   TRY(file->Resize(latest.size));
   return disk.SetMetadata(lease.path(), metadata);
@@ -32,13 +33,19 @@ Result<Stat> CatchUp(Disk& disk, const Lease& lease, const Version& written, con
 
 }  // namespace
 
-Publication::Publication(State& state, Cut cut, const std::string& stamp, bool keep)
+Publication::Publication(State& state, Cut cut, const std::string& stamp,
+                         const FlushRequest& request)
     : state_(state),
       hold_(state.tree),
       cut_(std::move(cut)),
-      plan_(MakePlan(cut_, {stamp, keep, [&](const Node& node) { return state.CanLink(node); }})),
+      plan_(MakePlan(cut_, {stamp,
+                            [&](std::string_view path) {
+                              return request.keep_all || state.settings.For(path).keep > 0;
+                            },
+                            [&](const Node& node) { return state.CanLink(node); }})),
       edited_(std::exchange(state.edited_on_disk, {})),
       too_many_edited_(std::exchange(state.too_many_edited, false)) {
+  if (!request.is_database) cold_candidates_ = FindColdCandidates(state, cut_);
   for (const auto& [entry, node] : cut_.entries) {
     if (entry->on_disk != nullptr) new_places_.try_emplace(entry->on_disk);
     if (node != nullptr && node->OnDisk()) new_places_[node].push_back(entry);
@@ -54,7 +61,19 @@ uint64_t Publication::bytes() const {
   return total;
 }
 
-Status Publication::Stage(Lock& lock, const OnWritten& on_written) {
+void Publication::ChooseCold(Lock& lock) {
+  if (cold_candidates_.empty()) return;
+  const uint64_t total = bytes();
+  WithoutLock(lock, [&] { SendToCold(*state_.cold, cold_candidates_, total); });
+}
+
+bool Publication::AvoidCold() {
+  bool any = false;
+  for (CutNode& taken : cut_.nodes) any = std::exchange(taken.to_cold, false) || any;
+  return any;
+}
+
+Status Publication::Stage(Lock& lock, const Staging& staging) {
   SyncBatch batch(state_.disk);
   if (too_many_edited_) batch.AddEverything();
   for (const NodeId id : edited_) {
@@ -71,7 +90,7 @@ Status Publication::Stage(Lock& lock, const OnWritten& on_written) {
     if (node != nullptr && node->OnDisk()) originals[node->disk.size].push_back(PathOnDisk(*node));
   }
   const Unlocked unlocked(lock);
-  TRY(BuildStage(state_.disk, plan_, std::move(originals), batch, on_written));
+  TRY(BuildStage(staging, plan_, std::move(originals), batch));
   Status synced = batch.Commit();
   if (!synced) synced.error().path = plan_.Destination(synced.error().path);
   return synced;
@@ -79,7 +98,7 @@ Status Publication::Stage(Lock& lock, const OnWritten& on_written) {
 
 Status Publication::Commit(Lock& lock, Kept& kept) {
   if (cut_.empty()) return {};
-  Freeze(lock);
+  FreezeCut(lock);
   TRY(RefreshSpills(lock));
   PinOpenFiles(lock);
   FillIdentities();
@@ -97,7 +116,7 @@ Status Publication::Commit(Lock& lock, Kept& kept) {
   return ArmIntent(state_.disk);
 }
 
-void Publication::Freeze(Lock& lock) {
+void Publication::FreezeCut(Lock& lock) {
   const auto freeze = [&](Node& node) {
     if (!node.frozen) frozen_.push_back(&node);
     node.frozen = true;
@@ -242,6 +261,7 @@ void Publication::Abandon() {
 
 Status Publication::Apply(Lock& lock, OnRefusal on_refusal) {
   if (cut_.empty()) return {};
+  if (state_.for_mirror) state_.for_mirror->applying = true;
   if (!record_is_durable_) {
     TRY(WithoutLock(lock, [&] { return state_.disk.Sync(layout::kOwn); }));
     state_.journal.RecordPhase(records::Phase::kCommitted);
@@ -258,6 +278,7 @@ void Publication::Settle() {
       if (node->IsFolder() && node->OnDisk()) node->folder->complete = false;
     }
   }
+  const std::vector<std::pair<const Entry*, std::string>> arrivals = ArrivalsIn(state_, cut_);
   for (const auto& [entry, node] : cut_.entries) {
     state_.tree.SetOnDisk(*entry, node);
     if (node != nullptr) node->flushed = true;
@@ -273,6 +294,10 @@ void Publication::Settle() {
     if (Extras* extras = state_.tree.Get(move.node).extras.get()) extras->stranded_at.clear();
   }
   for (auto& [id, path] : applied_.stranded) state_.tree.Get(id).EnsureExtras().stranded_at = path;
+  for (const auto& [entry, from] : arrivals) state_.NoteMoved(from, PathOnDisk(*entry));
+  NoteMisplaced(state_, cut_);
+  if (state_.for_mirror)
+    NoteForMirror(state_, plan_, edited_, too_many_edited_ || !applied_.conflicts.empty());
   Thaw();
   state_.journal.Retrack();
 }
@@ -307,7 +332,7 @@ void Publication::SettleNode(const CutNode& taken) {
   if (node.version != taken.version) {
     if (!LinksSpill(state_.disk, *taken.version)) return;
     node.disk_verdict.reset();
-    node.dirt.times = true;
+    node.dirt.times = node.overwritten = true;
     state_.NoteEditOnDisk(node);
   }
   node.version_dirty = false;
@@ -329,14 +354,16 @@ void Publication::HandOverLogs(Lock& lock) {
       Change(state_).ExpectEditOnDisk(node);
       const std::shared_ptr<Version> latest = node.version;
       const Metadata metadata{taken.mode, taken.uid, taken.gid, true, taken.atime, node.attr.mtime};
+      std::atomic<uint64_t>& counter = state_.BytesTo(node.disk.inode);
       const Result<Stat> stat = WithoutLock(lock, [&] {
-        return CatchUp(state_.disk, lease, *taken.version, *latest, metadata, state_.counters);
+        return CatchUp(state_.disk, lease, *taken.version, *latest, metadata, counter);
       });
       // After a failure the version stays pending, and the next flush replaces the file.
       const Result<Stat> left =
           stat ? stat : WithoutLock(lock, [&] { return state_.disk.GetStat(lease.path()); });
       Change change(state_);
       change.Touch(node);
+      node.overwritten = true;
       state_.NoteEditOnDisk(node);
       node.disk_verdict.reset();
       if (left) {

@@ -4,9 +4,12 @@
 // with the lock held.
 #pragma once
 
+#include "tiering/cold/placement.h"
 #include "tiering/flush/apply.h"
 #include "tiering/flush/kept.h"
 #include "tiering/flush/plan.h"
+#include "tiering/flush/readiness.h"
+#include "tiering/flush/stage.h"
 #include "tiering/state.h"
 
 namespace tierfs {
@@ -14,7 +17,7 @@ namespace tierfs {
 class Publication {
  public:
   // `cut` was taken under this hold of the lock.
-  Publication(State& state, Cut cut, const std::string& stamp, bool keep);
+  Publication(State& state, Cut cut, const std::string& stamp, const FlushRequest& request);
 
   uint64_t bytes() const;  // That staging will write.
   const Cut& cut() const { return cut_; }
@@ -22,7 +25,11 @@ class Publication {
   const Applied& applied() const { return applied_; }
 
   // Writes and syncs all new bytes, and syncs the edits that went straight to disk.
-  Status Stage(Lock& lock, const OnWritten& on_written);
+  Status Stage(Lock& lock, const Staging& staging);
+  // Before that: sends to the cold tier what belongs there, or, after a failure, nothing. The
+  // second returns whether anything was to go there.
+  void ChooseCold(Lock& lock);
+  bool AvoidCold();
   // Freezes the nodes that will change on disk, and puts the intent record in force.
   Status Commit(Lock& lock, Kept& kept);
   // After a failure of either: leaves everything pending, as it was.
@@ -36,7 +43,7 @@ class Publication {
   void HandOverLogs(Lock& lock);
 
  private:
-  void Freeze(Lock& lock);
+  void FreezeCut(Lock& lock);
   void Thaw();
   Status RefreshSpills(Lock& lock);
   void PinOpenFiles(Lock& lock);
@@ -53,6 +60,7 @@ class Publication {
   std::vector<Node*> frozen_;
   std::unordered_set<NodeId> edited_;
   bool too_many_edited_;
+  std::vector<ColdCandidate> cold_candidates_;
   bool record_is_durable_ = false;
   Applied applied_;
 };

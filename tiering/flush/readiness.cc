@@ -2,9 +2,12 @@
 
 #include <algorithm>
 
+#include "tiering/cold/placement.h"
 #include "tiering/flush/backlog.h"
 #include "tiering/flush/lost_saves.h"
+#include "tiering/flush/resting.h"
 #include "tiering/ops/drafts.h"
+#include "tiering/rules/treatment.h"
 #include "tiering/tree/loader.h"
 #include "tiering/tree/vetting.h"
 
@@ -162,6 +165,8 @@ void AddWhatIsUnfinished(State& state, const FlushRequest& request, Decision::Ki
     Node& node = state.tree.Get(id);
     if (!node.HasName()) continue;
     const Draft& draft = *node.draft();
+    // A temporary file is often ruled as scratch, and yet it becomes a save by its rename.
+    if (IsOverdue(state, draft) && IsScratch(state.settings, node)) continue;
     // One that has long been rewriting its own name is no stand-in for anything else.
     rules.holding = rules.holding || !IsOverdue(state, draft) || Predecessors(node).empty();
     if (may_leave_folders && !HasLogName(node)) {
@@ -217,8 +222,9 @@ Decision DecideOn(State& state, const FlushRequest& request) {
   return Decide(window, state.activity.last_save, open_until, now);
 }
 
-Status PrepareCut(State& state, Lock& lock, const FlushRequest& request) {
+Status PrepareCut(State& state, Lock& lock, FlushRequest& request) {
   ResolveDrafts(state, lock, request);
+  request.out_of_reach = SyncColdSpills(state, lock);
   // Programs go on meanwhile. What is still unexamined after a few rounds is held back for now.
   for (int round = 0; round < 3; ++round) {
     bool read_disk = false;
@@ -234,22 +240,30 @@ Status PrepareCut(State& state, Lock& lock, const FlushRequest& request) {
   return {};
 }
 
-Cut TakeCutFor(State& state, const FlushRequest& request, Decision::Kind moment,
-               bool removals_only) {
+CutRules RulesFor(State& state, const FlushRequest& request, Decision::Kind moment,
+                  bool removals_only) {
   const std::vector<Node*> tracked = state.journal.Tracked();
   CutRules rules{.is_last = request.IsLast(),
                  .removals_only = removals_only,
                  .can_link = [&](const Node& node) { return state.CanLink(node); }};
+  for (const Node* node : request.out_of_reach) {
+    rules.left_out.emplace(node, "it has spilled to the cold disk, which is absent or has failed");
+    rules.holding = true;
+  }
   if (request.force) {
     for (Node* node : tracked) PassAsIs(state, *node);
     rules.ignore_holds = true;
-    if (!removals_only) LeaveOutCorruptSets(state, tracked, request.newest_direct_save, rules);
-    return TakeCut(tracked, rules);
+    if (!removals_only) {
+      LeaveResting(state, tracked, Duration::max(), {}, rules);
+      LeaveOutCorruptSets(state, tracked, request.newest_direct_save, rules);
+    }
+    return rules;
   }
   const std::vector<Node*> published = ToPublish(state, request);
   for (Node* node : published) PassAsIs(state, *node);
   if (request.kind == FlushRequest::kPublish) rules.only = StandsAlone(state, request);
   if (!rules.only) {
+    LeaveResting(state, tracked, request.interval, published, rules);
     AddWhatIsUnfinished(state, request, moment, tracked, rules);
     LeaveOutCorruptSets(state, tracked, request.newest_direct_save, rules);
     GuardOrphans(state, tracked, rules);
@@ -267,7 +281,7 @@ Cut TakeCutFor(State& state, const FlushRequest& request, Decision::Kind moment,
       for (const Entry& place : node->places) rules.must_go.insert(&place);
     }
   }
-  return TakeCut(tracked, rules);
+  return rules;
 }
 
 }  // namespace tierfs

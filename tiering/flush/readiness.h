@@ -24,9 +24,12 @@ struct FlushRequest {
   bool force = false;     // Also publish what is held back, and remove before adding.
   bool keep_all = false;  // Keep what it replaces, and drop no kept version, whatever `keep` says.
   std::vector<records::Name> publish;
-  bool is_database = false;                  // Even an open save of those files goes as it stands.
-  bool cut_off = false;                      // kAfterSeal: saving had not paused.
+  bool is_database = false;  // Even an open save goes as it stands, and to the main disk.
+  bool cut_off = false;      // kAfterSeal: saving had not paused.
   uint64_t newest_direct_save = UINT64_MAX;  // Those with a higher serial are left.
+
+  std::vector<const Node*> out_of_reach;  // Their spills are on a cold disk that has failed.
+  Duration interval = Duration::max();    // What is ruled to a longer `flush` is left.
 
   bool IsLast() const { return kind == kAfterUnmount || kind == kAfterSeal; }
 };
@@ -36,9 +39,9 @@ Decision DecideOn(State& state, const FlushRequest& request);
 
 // Finishes the drafts that are known to be complete, turns into logs those that have to be, and
 // reads from the disk what the cut needs to know.
-Status PrepareCut(State& state, Lock& lock, const FlushRequest& request);
+Status PrepareCut(State& state, Lock& lock, FlushRequest& request);
 
-Cut TakeCutFor(State& state, const FlushRequest& request, Decision::Kind moment,
-               bool removals_only);
+CutRules RulesFor(State& state, const FlushRequest& request, Decision::Kind moment,
+                  bool removals_only);
 
 }  // namespace tierfs

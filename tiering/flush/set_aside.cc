@@ -4,6 +4,7 @@
 
 #include "tiering/disk/layout.h"
 #include "tiering/flush/stage.h"
+#include "tiering/rules/treatment.h"
 #include "tiering/tree/vetting.h"
 
 namespace tierfs {
@@ -29,7 +30,7 @@ Result<std::vector<Left>> SetAside(State& state, Lock& lock) {
   const std::string top = JoinPath(layout::kHeld, FormatStamp(state.clock.Wall()));
   std::vector<Item> items;
   for (const Node* node : state.journal.Tracked()) {
-    if (!node->IsFile() || !node->HasName()) continue;
+    if (!node->IsFile() || !node->HasName() || IsScratch(state.settings, *node)) continue;
     const std::string path = PathNow(*node);
     const char* held = HoldReason(*node);
     const char* waits = "it belongs with files that are not complete";

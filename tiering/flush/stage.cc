@@ -27,22 +27,29 @@ Result<bool> CloneAnOriginal(Disk& disk, const std::string& path, const Version&
   return false;
 }
 
-Result<Stat> Create(Disk& disk, const StageItem& item, const std::string& path,
-                    Originals& originals, const OnWritten& on_written) {
+Result<Stat> Create(const Staging& staging, const StageItem& item, const std::string& path,
+                    Originals& originals) {
+  Disk& disk = staging.disk;
   const CutNode& taken = *item.node;
   Metadata metadata = taken.ToMetadata();
   if (item.source != nullptr) {
     Result<Xattrs> xattrs = disk.ReadXattrs(*item.source);
-    if (!xattrs && !IsMissing(xattrs) && !FailedWith(xattrs, EACCES)) return Fail(xattrs.error());
+    if (!IsMissing(xattrs) && !FailedWith(xattrs, EACCES) && !FailedWith(xattrs, ENOMEDIUM))
+      TRY(xattrs);
     if (xattrs && !xattrs->empty()) {
       DropCapabilities(*xattrs);
       metadata.xattrs = std::move(*xattrs);
     }
   }
+  if (taken.to_cold) {
+    return staging.cold->CreateCold(path, [&](Disk& cold, const std::string& there) {
+      return WriteVersion(cold, there, *taken.version, metadata, staging.on_written_cold);
+    });
+  }
   if (taken.version) {
     TRY_VALUE(cloned, CloneAnOriginal(disk, path, *taken.version, originals));
     return cloned ? disk.SetMetadata(path, metadata)
-                  : WriteVersion(disk, path, *taken.version, metadata, on_written);
+                  : WriteVersion(disk, path, *taken.version, metadata, staging.on_written);
   }
   // A device's number and a symlink's target never change, so they are read without the lock.
   const std::string no_target;
@@ -51,8 +58,9 @@ Result<Stat> Create(Disk& disk, const StageItem& item, const std::string& path,
   return disk.SetMetadata(path, metadata);
 }
 
-Status Build(Disk& disk, const StageItem& item, Originals& originals, SyncBatch& batch,
-             const OnWritten& on_written) {
+Status Build(const Staging& staging, const StageItem& item, Originals& originals,
+             SyncBatch& batch) {
+  Disk& disk = staging.disk;
   const std::string path = item.Path();
   batch.Add(*item.folder);
   if (item.node == nullptr) {
@@ -63,7 +71,7 @@ Status Build(Disk& disk, const StageItem& item, Originals& originals, SyncBatch&
   batch.Add(path);
   // A folder gets its own mode and times after its contents.
   if (S_ISDIR(item.node->mode)) return disk.MakeNode(path, S_IFDIR | 0700, 0, {});
-  TRY_VALUE(stat, Create(disk, item, path, originals, on_written));
+  TRY_VALUE(stat, Create(staging, item, path, originals));
   item.node->written = Identity::Of(stat);
   item.node->blocks = stat.st_blocks;
   return {};
@@ -91,17 +99,20 @@ Result<Stat> WriteVersion(Disk& disk, const std::string& path, const Version& ve
   return disk.SetMetadata(path, metadata);
 }
 
-Status BuildStage(Disk& disk, const Plan& plan, Originals originals, SyncBatch& batch,
-                  const OnWritten& on_written) {
+Status BuildStage(const Staging& staging, const Plan& plan, Originals originals, SyncBatch& batch) {
   const auto name_failure = [&](const StageItem& item, const Status& status) -> Status {
     if (status) return {};
     return Fail(status.error().code, "flush", plan.Destination(item.Path()));
   };
-  for (const StageItem& item : plan.items)
-    TRY(name_failure(item, Build(disk, item, originals, batch, on_written)));
+  std::vector<std::string> cold_paths;
+  for (const StageItem& item : plan.items) {
+    TRY(name_failure(item, Build(staging, item, originals, batch)));
+    if (item.node != nullptr && item.node->to_cold) cold_paths.push_back(item.Path());
+  }
+  if (!cold_paths.empty()) TRY(staging.cold->SyncCold(cold_paths));
   for (auto item = plan.items.rbegin(); item != plan.items.rend(); ++item) {
     if (item->node != nullptr && S_ISDIR(item->node->mode)) {
-      TRY(name_failure(*item, FinishFolder(disk, *item)));
+      TRY(name_failure(*item, FinishFolder(staging.disk, *item)));
     }
   }
   return {};

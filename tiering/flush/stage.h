@@ -2,18 +2,25 @@
 // and no lock is needed.
 #pragma once
 
+#include "tiering/cold/cold_disk.h"
 #include "tiering/disk/disk_util.h"
 #include "tiering/flush/plan.h"
 
 namespace tierfs {
+
+struct Staging {
+  Disk& disk;
+  ColdDisk* cold;
+  OnWritten on_written;
+  OnWritten on_written_cold;
+};
 
 using Originals = std::map<uint64_t, std::vector<std::string>>;  // Paths on disk, by size.
 
 // Fills in each new node's identity, and adds to `batch` what must be synced.
 // A file that equals one of `originals`, or one staged before it, shares its blocks if the disk
 // can.
-Status BuildStage(Disk& disk, const Plan& plan, Originals originals, SyncBatch& batch,
-                  const OnWritten& on_written);
+Status BuildStage(const Staging& staging, const Plan& plan, Originals originals, SyncBatch& batch);
 
 // Whether staging links to the version's spill, and so writes nothing.
 inline bool LinksSpill(const Disk& disk, const Version& version) {

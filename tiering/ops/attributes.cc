@@ -4,6 +4,7 @@
 
 #include "tiering/change.h"
 #include "tiering/flush/flusher.h"
+#include "tiering/ops/write_through.h"
 #include "tiering/tree/loader.h"
 
 namespace tierfs {
@@ -33,7 +34,12 @@ Result<Stat> AttributeOps::Set(NodeId id, const AttributeChanges& changes) {
   Node& node = state_.tree.Get(id);
   TRY(flusher_.MakeJournalRoom(lock));
   TRY(state_.CheckWritable(node));
+  if (SetInTree(node, changes)) TRY(through_.StoreAttributes(lock, node));
+  return node.ToStat();
+}
 
+// False if nothing has changed.
+bool AttributeOps::SetInTree(Node& node, const AttributeChanges& changes) {
   Change change(state_);
   Attributes& attr = node.attr;
   Dirt dirt;
@@ -48,7 +54,7 @@ Result<Stat> AttributeOps::Set(NodeId id, const AttributeChanges& changes) {
   set(attr.mtime, changes.mtime.value_or(attr.mtime), dirt.times);
   attr.ctime = change.now();
   // SQLite, run by root, sets the owner of every journal to the one that it has.
-  if (!dirt.Any()) return node.ToStat();
+  if (!dirt.Any()) return false;
 
   state_.NoteSave();
   node.dirt.Merge(dirt);
@@ -57,7 +63,7 @@ Result<Stat> AttributeOps::Set(NodeId id, const AttributeChanges& changes) {
     node.version->mtime = attr.mtime;
     state_.journal.RecordEdit(node, 0, 0);
   }
-  return node.ToStat();
+  return true;
 }
 
 Result<std::string> AttributeOps::GetXattr(NodeId id, const std::string& name) {
@@ -101,13 +107,15 @@ Status AttributeOps::SetXattr(NodeId id, const std::string& name,
   } else {
     changed.erase(name);
   }
-  Change change(state_);
-  state_.NoteSave();
-  *xattrs = std::move(changed);
-  node.attr.ctime = change.now();
-  node.dirt.xattrs = true;
-  change.Touch(node);
-  return {};
+  {
+    Change change(state_);
+    state_.NoteSave();
+    *xattrs = std::move(changed);
+    node.attr.ctime = change.now();
+    node.dirt.xattrs = true;
+    change.Touch(node);
+  }
+  return through_.StoreAttributes(lock, node);
 }
 
 }  // namespace tierfs

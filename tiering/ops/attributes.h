@@ -6,6 +6,7 @@
 namespace tierfs {
 
 class Flusher;
+class WriteThrough;
 
 struct AttributeChanges {
   std::optional<mode_t> mode;
@@ -17,7 +18,8 @@ struct AttributeChanges {
 
 class AttributeOps {
  public:
-  AttributeOps(State& state, Flusher& flusher) : state_(state), flusher_(flusher) {}
+  AttributeOps(State& state, Flusher& flusher, WriteThrough& through)
+      : state_(state), flusher_(flusher), through_(through) {}
 
   Stat Get(NodeId id);
   Result<Stat> Set(NodeId id, const AttributeChanges& changes);
@@ -29,8 +31,11 @@ class AttributeOps {
                   int flags);
 
  private:
+  bool SetInTree(Node& node, const AttributeChanges& changes);
+
   State& state_;
   Flusher& flusher_;
+  WriteThrough& through_;
 };
 
 }  // namespace tierfs

@@ -5,6 +5,8 @@
 #include "tiering/flush/flusher.h"
 #include "tiering/ops/drafts.h"
 #include "tiering/ops/side_files.h"
+#include "tiering/ops/write_through.h"
+#include "tiering/rules/treatment.h"
 #include "tiering/tree/checksums.h"
 #include "tiering/tree/loader.h"
 #include "tiering/tree/vetting.h"
@@ -15,6 +17,18 @@ namespace {
 bool StartsASave(int flags) {
   return (flags & (O_TRUNC | O_EXCL)) != 0 ||
          ((flags & O_ACCMODE) == O_WRONLY && (flags & O_APPEND) == 0);
+}
+
+// A program syncs a folder for the sake of the names in it, so their rules count too.
+bool MustFlushFolder(const Settings& settings, const Node& folder) {
+  const auto flushes = [](const Treatment& treatment) {
+    return treatment.fsync == FsyncMode::kDisk && treatment.tier != Tier::kRam;
+  };
+  if (flushes(TreatmentOf(settings, folder))) return true;
+  return !settings.rules.empty() &&
+         std::ranges::any_of(folder.folder->entries, [&](const auto& named) {
+           return named.second.Pending() && flushes(settings.For(PathNow(named.second)));
+         });
 }
 
 // Takes the two locks that a change to a file's bytes needs, in their order.
@@ -38,20 +52,24 @@ Opened Files::NewHandle(Node& node, int flags) {
   return opened;
 }
 
+Opened Files::OpenCreatedOnDisk(Node& node, int flags) {
+  Opened opened = NewHandle(node, flags);
+  node.open->log = true;
+  opened.info = Refer(node);
+  return opened;
+}
+
 Result<Opened> Files::Create(NodeId folder_id, std::string_view name, const NewNode& wanted,
                              int flags) {
   Lock lock(state_.mutex);
   Node& folder = state_.tree.Get(folder_id);
   if ((flags & O_ACCMODE) == O_RDWR) {
     TRY_VALUE(side_file, side_files_.CreateOnDisk(lock, folder, name, wanted));
-    if (side_file != nullptr) {
-      Opened opened = NewHandle(*side_file, flags);
-      side_file->open->log = true;
-      opened.info = Refer(*side_file);
-      return opened;
-    }
+    if (side_file != nullptr) return OpenCreatedOnDisk(*side_file, flags);
   }
   TRY(names_.CheckVacant(lock, folder, name));
+  TRY_VALUE(on_disk, through_.Make(lock, folder, name, wanted));
+  if (on_disk != nullptr) return OpenCreatedOnDisk(*on_disk, flags);
 
   Change change(state_);
   Node& node = names_.Add(change, folder, name, wanted);
@@ -73,18 +91,23 @@ Result<Opened> Files::Open(NodeId id, int flags) {
   Node& node = state_.tree.Get(id);
   if (!node.IsFile()) return Fail(node.IsFolder() ? EISDIR : EINVAL);
   if (truncates) TRY(flusher_.MakeJournalRoom(lock));
-  if (truncates || (flags & O_ACCMODE) != O_RDONLY) TRY(state_.CheckWritable(node));
+  const bool writes = truncates || (flags & O_ACCMODE) != O_RDONLY;
+  if (writes) TRY(state_.CheckWritable(node));
+  TRY_VALUE(in_place, writes ? through_.OpenForWriting(lock, node) : false);
   // The file was replaced since the kernel looked it up, and its bytes are gone or going.
   if (node.names.empty() && !node.open && !node.version_dirty &&
       (node.frozen || node.superseded || !node.OnDisk())) {
     return Fail(ESTALE);
   }
   Opened opened = NewHandle(node, flags);
-  if ((flags & O_ACCMODE) == O_RDONLY) state_.NoteRead(node);
+  node.open->log = node.open->log || in_place;
+  if (!writes) state_.NoteRead(node);
   // The handle keeps the bytes, should the file be replaced while they are checked.
   Status begun = truncates ? Status() : CheckCrcBeforeUse(state_, lock, node);
+  if (begun && !truncates) begun = CheckInReach(state_, lock, node);
+  state_.NoteUse(node);
   // A flush replaces a file by renaming. Where it could not, the file is rewritten in place.
-  opened.is_save = truncates && (!node.HasName() || state_.CanChange(*Parent(node)));
+  opened.is_save = truncates && !in_place && (!node.HasName() || state_.CanChange(*Parent(node)));
   lock.unlock();
   if (truncates)
     begun = opened.is_save ? BeginSave(*opened.handle)
@@ -148,10 +171,14 @@ void Files::Release(Handle* released) {
     lock = std::move(locks.state);
     ExaminePredecessors(state_, lock, node);
   }
+  // A descriptor would keep the cold disk from being unmounted.
+  const NodeId to_close = node.open->users == 1 && IsElsewhere(node.disk.inode) ? node.id : 0;
+  state_.NoteUse(node);
   state_.tree.Detach(node);
   state_.tree.Collect();
   if (state_.spills.NeedsSweep()) state_.schedule.notify_all();
   lock.unlock();  // The handle may hold the last reference to a file on disk.
+  if (to_close != 0) state_.disk_files.Close(to_close);
 }
 
 // Calls one of the two, without State::mutex, on the bytes that programs see.
@@ -268,7 +295,8 @@ Status Files::SyncSave(Handle& handle) {
     WriteLocks locks(state_, handle);
     Node& node = *handle.node;
     if (state_.sealed) return Fail(EIO);
-    if (state_.settings.fsync == FsyncMode::kRam) {
+    if (TreatmentOf(state_.settings, node).fsync == FsyncMode::kRam ||
+        IsScratch(state_.settings, node)) {
       if (node.draft() != nullptr) OfferSyncedDraft(state_, node);
       return {};
     }
@@ -291,9 +319,11 @@ Status Files::Sync(Handle& handle) {
   };
   if (!node.HasName()) return {};
   if (is_saved()) return WithoutLock(lock, [&] { return SyncSave(handle); });
+  if (IsScratch(state_.settings, node)) return {};
   // A reader's fsync vouches for nothing: an unfinished or failed edit stays off the disk.
   if (!handle.writable && (node.draft() != nullptr || HoldReason(node) != nullptr)) return {};
-  if (node.open->edited || node.version_dirty || state_.settings.fsync == FsyncMode::kDisk) {
+  if (node.open->edited || node.version_dirty ||
+      TreatmentOf(state_.settings, node).fsync == FsyncMode::kDisk) {
     TRY(side_files_.Publish(lock, node));
   }
   TRY(WaitUntilThawed(state_, lock, node));
@@ -309,10 +339,10 @@ Status Files::Sync(Handle& handle) {
 
 Status Files::SyncFolder(NodeId id) {
   Lock lock(state_.mutex);
-  if (state_.settings.fsync == FsyncMode::kDisk) {
+  Node& folder = state_.tree.Get(id);
+  if (MustFlushFolder(state_.settings, folder)) {
     TRY(WithoutLock(lock, [&] { return flusher_.Flush({.kind = FlushRequest::kAtOnce}); }));
   }
-  Node& folder = state_.tree.Get(id);
   if (!folder.changed_on_disk) return {};
   TRY(WaitUntilThawed(state_, lock, folder));
   if (!folder.OnDisk()) return {};

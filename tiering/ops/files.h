@@ -18,8 +18,14 @@ class Files {
  public:
   using Sink = std::function<void(std::span<const std::string_view>)>;
 
-  Files(State& state, Names& names, SideFiles& side_files, Flusher& flusher, Kept& kept)
-      : state_(state), names_(names), side_files_(side_files), flusher_(flusher), kept_(kept) {}
+  Files(State& state, Names& names, SideFiles& side_files, WriteThrough& through, Flusher& flusher,
+        Kept& kept)
+      : state_(state),
+        names_(names),
+        side_files_(side_files),
+        through_(through),
+        flusher_(flusher),
+        kept_(kept) {}
 
   // `flags` are those of open(2).
   Result<Opened> Create(NodeId folder, std::string_view name, const NewNode& wanted, int flags);
@@ -48,6 +54,7 @@ class Files {
 
  private:
   Opened NewHandle(Node& node, int flags);
+  Opened OpenCreatedOnDisk(Node& node, int flags);
   Status BeginSave(Handle& handle);
   Status SyncSave(Handle& handle);
   template <typename InRam, typename OnDisk>
@@ -56,6 +63,7 @@ class Files {
   State& state_;
   Names& names_;
   SideFiles& side_files_;
+  WriteThrough& through_;
   Flusher& flusher_;
   Kept& kept_;
 };

@@ -5,8 +5,10 @@
 
 #include "tiering/disk/layout.h"
 #include "tiering/flush/flusher.h"
+#include "tiering/flush/resting.h"
 #include "tiering/ops/drafts.h"
 #include "tiering/ops/side_files.h"
+#include "tiering/ops/write_through.h"
 #include "tiering/tree/loader.h"
 #include "tiering/tree/vetting.h"
 
@@ -26,11 +28,6 @@ Status CheckNewName(const Node& folder, std::string_view name) {
   if (!folder.HasName()) return Fail(ENOENT);
   if (folder.id == kRootId && name == layout::kOwn) return Fail(EPERM);
   return {};
-}
-
-// A filesystem that does not count subfolders gives every folder one link.
-void CountSubfolder(Node& folder, int difference) {
-  if (folder.attr.nlink > 1) folder.attr.nlink = std::max(2U, folder.attr.nlink + difference);
 }
 
 // It has no bytes and no name until it is committed, so nothing else can be done with it.
@@ -127,7 +124,7 @@ void Names::Bind(Change& change, Node& folder, std::string_view name, Node* node
   Entry& entry = Tree::EnsureEntry(folder, name);
   for (const auto& [changed, difference] : {std::pair(entry.now, -1), std::pair(node, 1)}) {
     if (changed == nullptr) continue;
-    if (changed->IsFolder()) CountSubfolder(folder, difference);
+    if (changed->IsFolder()) folder.CountSubfolder(difference);
     changed->attr.ctime = change.now();
     change.Touch(*changed);
   }
@@ -163,6 +160,8 @@ Result<NodeInfo> Names::Make(NodeId folder_id, std::string_view name, const NewN
   Lock lock(state_.mutex);
   Node& folder = state_.tree.Get(folder_id);
   TRY(CheckVacant(lock, folder, name));
+  TRY_VALUE(on_disk, through_.Make(lock, folder, name, wanted));
+  if (on_disk != nullptr) return Refer(*on_disk);
   Change change(state_);
   state_.NoteSave();
   Node& node = Add(change, folder, name, wanted);
@@ -180,6 +179,8 @@ Result<NodeInfo> Names::Link(NodeId id, NodeId folder_id, std::string_view name)
   if (!state_.CanLink(node)) return Fail(EPERM);
   if (node.names.empty()) return Fail(ENOENT);
   if (node.attr.nlink - node.unseen_links >= kMostLinks) return Fail(EMLINK);
+  TRY_VALUE(done, through_.Link(lock, node, folder, name));
+  if (done) return Refer(node);
   Change change(state_);
   state_.NoteSave();
   ++node.attr.nlink;
@@ -198,12 +199,15 @@ Status Names::Unlink(NodeId folder_id, std::string_view name) {
   Lock lock(state_.mutex);
   Node& folder = state_.tree.Get(folder_id);
   std::ignore = flusher_.MakeJournalRoom(lock);  // Removing is how a full disk is emptied.
+  const Tree::Hold hold(state_.tree);
   TRY_VALUE(done, side_files_.UnlinkOnDisk(lock, folder, name));
   if (done) return {};
   TRY_VALUE(node, LoadChild(state_, lock, folder, name));
   if (node == nullptr) return Fail(ENOENT);
   if (node->IsFolder()) return Fail(EISDIR);
   TRY(state_.CheckWritable(folder));
+  TRY_VALUE(written_through, through_.Remove(lock, folder, name));
+  if (written_through) return {};
   if (IsSlowDirectSave(*node)) state_.NoteLostSave(state_.clock.Now());
 
   Change change(state_);
@@ -236,6 +240,8 @@ Status Names::RemoveFolder(NodeId folder_id, std::string_view name) {
   TRY(CheckEmpty(lock, *node));
   if (Tree::Child(folder, name) != node) return Fail(ENOENT);
   TRY(state_.CheckWritable(*node));
+  TRY_VALUE(done, through_.Remove(lock, folder, name));
+  if (done) return {};
   Change change(state_);
   state_.NoteSave();
   Remove(change, folder, name);
@@ -305,6 +311,23 @@ Status Names::CommitOffer(Lock& lock, std::string_view offered_as, Node& to,
   return {};
 }
 
+void Names::RenameInTree(Node& from, std::string_view from_name, Node& to, std::string_view to_name,
+                         unsigned flags) {
+  Node& source = *Tree::Child(from, from_name);
+  Node* target = Tree::Child(to, to_name);
+  Change change(state_);
+  state_.NoteSave();
+  const bool replaces = target != nullptr && flags != RENAME_EXCHANGE;
+  const std::shared_ptr<Version> displaced = replaces ? LastComplete(*target) : nullptr;
+  if (replaces) {
+    source.written_bytes += std::exchange(target->written_bytes, 0);
+    Remove(change, to, to_name);
+  }
+  Bind(change, from, from_name, replaces ? nullptr : target);
+  Bind(change, to, to_name, &source);
+  if (replaces && !target->HasName()) FallBackOn(change, source, displaced);
+}
+
 Status Names::Rename(NodeId from_folder, std::string_view from_name, NodeId to_folder,
                      std::string_view to_name, unsigned flags) {
   Lock lock(state_.mutex);
@@ -312,25 +335,25 @@ Status Names::Rename(NodeId from_folder, std::string_view from_name, NodeId to_f
   const Tree::Hold hold(state_.tree);
   Node& from = state_.tree.Get(from_folder);
   Node& to = state_.tree.Get(to_folder);
-  if (state_.offers.contains(from_name)) return CommitOffer(lock, from_name, to, to_name, flags);
+  if (state_.offers.contains(from_name)) {
+    TRY(CommitOffer(lock, from_name, to, to_name, flags));
+    through_.Follow(lock, to, to_name);
+    return {};
+  }
   TRY(CheckRename(lock, from, from_name, to, to_name, flags));
   Node& source = *Tree::Child(from, from_name);
-  Node* target = Tree::Child(to, to_name);
-  if (target == &source) return {};
-  {
-    Change change(state_);
-    state_.NoteSave();
-    const bool replaces = target != nullptr && flags != RENAME_EXCHANGE;
-    const std::shared_ptr<Version> displaced = replaces ? LastComplete(*target) : nullptr;
-    if (replaces) {
-      source.written_bytes += std::exchange(target->written_bytes, 0);
-      Remove(change, to, to_name);
-    }
-    Bind(change, from, from_name, replaces ? nullptr : target);
-    Bind(change, to, to_name, &source);
-    if (replaces && !target->HasName()) FallBackOn(change, source, displaced);
+  if (Tree::Child(to, to_name) == &source) return {};
+
+  TRY_VALUE(done,
+            flags == RENAME_EXCHANGE ? false : through_.Rename(lock, from, from_name, to, to_name));
+  if (!done) {
+    TRY(state_.CheckWritable(to));
+    RenameInTree(from, from_name, to, to_name, flags);
+    ExaminePredecessors(state_, lock, source);
   }
-  ExaminePredecessors(state_, lock, source);
+  NoteIntervalsBelow(state_, source);
+  through_.Follow(lock, to, to_name);
+  through_.Follow(lock, from, from_name);
   return {};
 }
 

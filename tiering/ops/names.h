@@ -8,6 +8,7 @@ namespace tierfs {
 
 class Flusher;
 class SideFiles;
+class WriteThrough;
 
 // A call that returns one counts as a reference to the node, until Forget().
 struct NodeInfo {
@@ -28,8 +29,8 @@ Attributes NewAttributes(const Node& folder, const NewNode& wanted, FileTime now
 
 class Names {
  public:
-  Names(State& state, Flusher& flusher, SideFiles& side_files)
-      : state_(state), flusher_(flusher), side_files_(side_files) {}
+  Names(State& state, Flusher& flusher, SideFiles& side_files, WriteThrough& through)
+      : state_(state), flusher_(flusher), side_files_(side_files), through_(through) {}
 
   // `caller` becomes the owner if the name is that of an offer.
   Result<NodeInfo> Lookup(NodeId folder, std::string_view name, const Credentials& caller = {});
@@ -56,6 +57,8 @@ class Names {
                      std::string_view to_name, unsigned flags);
   Status CommitOffer(Lock& lock, std::string_view offered_as, Node& to, std::string_view to_name,
                      unsigned flags);
+  void RenameInTree(Node& from, std::string_view from_name, Node& to, std::string_view to_name,
+                    unsigned flags);
   std::shared_ptr<Version> TakeUnlinked(const Node& folder, std::string_view name);
   void Bind(Change& change, Node& folder, std::string_view name, Node* node);
   void Remove(Change& change, Node& folder, std::string_view name);
@@ -63,6 +66,7 @@ class Names {
   State& state_;
   Flusher& flusher_;
   SideFiles& side_files_;
+  WriteThrough& through_;
 };
 
 }  // namespace tierfs

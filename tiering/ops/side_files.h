@@ -25,7 +25,6 @@ class SideFiles {
   Result<Node*> DatabaseOf(Lock& lock, Node& folder, std::string_view name);
   Status PublishFamily(Lock& lock, Node& folder, const std::string& database,
                        std::string_view also_vacate);
-  void NoteChangeOnDisk(Change& change, Node& folder);
 
   State& state_;
   Flusher& flusher_;

@@ -5,6 +5,7 @@
 #include "tiering/disk/disk_util.h"
 #include "tiering/flush/kept.h"
 #include "tiering/ops/drafts.h"
+#include "tiering/rules/treatment.h"
 #include "tiering/tree/loader.h"
 #include "tiering/tree/vetting.h"
 
@@ -91,7 +92,7 @@ Writer::Done Writer::EditDraft() {
   if (!draft.bytes->spill && !in_ram() && !(MakeRoomInRam() && in_ram())) {
     // Waiting for a flush would stall the trainer, and could split a set of files.
     state_.NoteShortage();
-    auto spilled = WithoutLock(lock_, [&] { return SpillCopy(*draft.bytes); });
+    auto spilled = SpillCopy(*draft.bytes);
     if (spilled) {
       draft.bytes = std::move(*spilled);
     } else {
@@ -121,7 +122,7 @@ Writer::Done Writer::DraftFromVersion() {
   auto bytes = std::make_shared<Version>(
       Version{.ram = version->ram, .size = version->size, .corrupt = version->corrupt});
   if (version->spill) {
-    TRY_VALUE(copy, WithoutLock(lock_, [&] { return SpillCopy(*version); }));
+    TRY_VALUE(copy, SpillCopy(*version));
     bytes = std::move(copy);
   }
   Change change(state_);
@@ -196,7 +197,7 @@ Writer::Done Writer::EditVersionInRam() {
 
   state_.NoteShortage();
   const std::shared_ptr<Version> version = node_.version;
-  TRY_VALUE(copy, WithoutLock(lock_, [&] { return SpillCopy(*version); }));
+  TRY_VALUE(copy, SpillCopy(*version));
   if (node_.DirtyVersion() == version.get()) {
     copy->serial = ++state_.last_serial;
     copy->edited = true;
@@ -253,12 +254,13 @@ Writer::Done Writer::EditOnDisk() {
   node_.disk_blocks = stat.st_blocks;
   node_.disk_verdict.reset();
   node_.attr.size = stat.st_size;
+  node_.overwritten = node_.overwritten || !(mutation_.append || mutation_.offset >= size_before);
   Stamp(ToFileTime(stat.st_mtim));
   if (node_.OnDisk()) state_.NoteEditOnDisk(node_);
   // The journal's identity decides whether recovery may still remove or replace the file.
   if (node_.tracked && node_.Pending()) Change(state_).Touch(node_);
   TRY(applied);
-  state_.counters.flushed_bytes += mutation_.bytes.size();
+  state_.BytesTo(stat.st_ino) += mutation_.bytes.size();
   return true;
 }
 
@@ -292,24 +294,30 @@ Status Writer::MakingRoomOnDisk(const std::function<Status()>& write) {
 Status Writer::ApplyToSpill(const Spill& spill) {
   TRY_VALUE(file, spill.Open());
   TRY(MakingRoomOnDisk([&] { return mutation_.ApplyTo(*file); }));
-  state_.counters.flushed_bytes += mutation_.bytes.size();
-  state_.counters.spilled_bytes += mutation_.bytes.size();
+  CountSpilled(spill, mutation_.bytes.size());
   return {};
 }
 
 Result<std::shared_ptr<Version>> Writer::SpillCopy(const Version& version) {
   auto copy = std::make_shared<Version>(Version{.size = version.size, .corrupt = version.corrupt});
+  const bool to_cold = IsRuled(state_.settings, node_, Tier::kCold);
+  const Unlocked unlocked(lock_);
   TRY(MakingRoomOnDisk([&]() -> Status {
     if (!copy->spill) {
-      TRY_VALUE(spill, state_.spills.Create());
+      TRY_VALUE(spill, state_.spills.Create(to_cold));
       copy->spill = std::move(spill);
     }
     TRY_VALUE(file, copy->spill->Open());
     return CopyVersion(version, *file);
   }));
-  state_.counters.flushed_bytes += version.StoredBytes();
-  state_.counters.spilled_bytes += version.StoredBytes();
+  CountSpilled(*copy->spill, version.StoredBytes());
   return copy;
+}
+
+void Writer::CountSpilled(const Spill& spill, uint64_t bytes) {
+  Counters& counters = state_.counters;
+  (spill.is_cold() ? counters.cold_bytes : counters.flushed_bytes) += bytes;
+  if (!spill.is_cold()) counters.spilled_bytes += bytes;
 }
 
 }  // namespace tierfs

@@ -41,7 +41,8 @@ class Writer {
 
   bool ApplyToRam(Version& version, Retired& retired);
   Status ApplyToSpill(const Spill& spill);
-  Result<std::shared_ptr<Version>> SpillCopy(const Version& version);
+  Result<std::shared_ptr<Version>> SpillCopy(const Version& version);  // It drops the lock.
+  void CountSpilled(const Spill& spill, uint64_t bytes);
   bool MakeRoomInRam();
   Status MakingRoomOnDisk(const std::function<Status()>& write);
   Version& OwnVersion();

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "tiering/base/text.h"
+#include "tiering/cold/cold_disk.h"
 #include "tiering/disk/disk_util.h"
 #include "tiering/disk/layout.h"
 
@@ -24,9 +25,16 @@ Result<std::shared_ptr<DiskFile>> Spill::Open() const {
   return folder_.files_.Open(number_, OpenMode::kReadWrite, [&] { return Path(); });
 }
 
-Result<std::shared_ptr<Spill>> SpillFolder::Create() {
+Result<std::shared_ptr<Spill>> SpillFolder::Create(bool to_cold) {
   Sweep();
-  auto spill = std::make_shared<Spill>(*this, ++last_number_);
+  if (to_cold && cold_ != nullptr) {
+    auto spill = std::make_shared<Spill>(*this, ++last_number_, true);
+    const auto create = [](Disk& cold, const std::string& path) {
+      return cold.Open(path, OpenMode::kCreate).and_then(&DiskFile::GetStat);
+    };
+    if (cold_->CreateCold(spill->Path(), create)) return spill;
+  }
+  auto spill = std::make_shared<Spill>(*this, ++last_number_, false);
   TRY(files_.Open(spill->number(), OpenMode::kCreate, [&] { return spill->Path(); }));
   return spill;
 }
@@ -52,7 +60,9 @@ bool SpillFolder::NeedsSweep() {
 std::shared_ptr<Spill> SpillFolder::Adopt(uint64_t number) {
   last_number_ = std::max(last_number_.load(), number);
   std::shared_ptr<Spill> spill = adopted_[number].lock();
-  if (!spill) adopted_[number] = spill = std::make_shared<Spill>(*this, number);
+  if (spill) return spill;
+  const bool is_cold = cold_ != nullptr && cold_->Find(PathOf(number)).value_or(Found{}).link;
+  adopted_[number] = spill = std::make_shared<Spill>(*this, number, is_cold);
   return spill;
 }
 

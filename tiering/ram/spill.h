@@ -11,31 +11,40 @@
 
 namespace tierfs {
 
+class ColdDisk;
 class SpillFolder;
 
 // Owns one spill file. It holds no descriptor, and its destructor does no I/O.
 class Spill {
  public:
-  Spill(SpillFolder& folder, uint64_t number) : folder_(folder), number_(number) {}
+  Spill(SpillFolder& folder, uint64_t number, bool is_cold)
+      : folder_(folder), number_(number), is_cold_(is_cold) {}
   ~Spill();
   Spill(const Spill&) = delete;
   Spill& operator=(const Spill&) = delete;
 
   uint64_t number() const { return number_; }  // Never 0.
+  bool is_cold() const { return is_cold_; }
+  // The cold disk has failed to store some of its bytes.
+  bool is_lost() const { return is_lost_; }
+  void MarkLost() { is_lost_ = true; }
   std::string Path() const;
   Result<std::shared_ptr<DiskFile>> Open() const;
 
  private:
   SpillFolder& folder_;
   const uint64_t number_;
+  const bool is_cold_;
+  std::atomic<bool> is_lost_ = false;
 };
 
 // Thread-safe. It must outlive its spills.
 class SpillFolder {
  public:
-  explicit SpillFolder(Disk& disk) : disk_(disk), files_(disk) {}
+  SpillFolder(Disk& disk, ColdDisk* cold) : disk_(disk), cold_(cold), files_(disk) {}
 
-  Result<std::shared_ptr<Spill>> Create();
+  // Where the cold tier fails, it goes to the main disk.
+  Result<std::shared_ptr<Spill>> Create(bool to_cold = false);
   // Deletes the files of the spills that were destroyed.
   void Sweep();
   bool NeedsSweep();
@@ -48,6 +57,7 @@ class SpillFolder {
   friend class Spill;
 
   Disk& disk_;
+  ColdDisk* const cold_;
   FileCache files_;
   std::atomic<uint64_t> last_number_ = 0;
   std::map<uint64_t, std::weak_ptr<Spill>> adopted_;

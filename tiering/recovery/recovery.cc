@@ -108,6 +108,7 @@ class Recovery {
     if (stored.spill != 0) {
       version->spill = state_.spills.Adopt(stored.spill);
       TRY_VALUE(stat, StatIfPresent(state_.disk, version->spill->Path()));
+      if (stat && stat->st_dev == kOutOfReach) return version;
       if (!stat || (!stored.edited && static_cast<uint64_t>(stat->st_size) != stored.size))
         return nullptr;
       version->size = stat->st_size;

@@ -4,7 +4,6 @@
 #include <fmt/core.h>
 #include <sys/file.h>
 
-
 #include "tiering/base/codec.h"
 #include "tiering/base/frames.h"
 #include "tiering/base/random.h"
@@ -154,8 +153,7 @@ Result<Workspace> OpenWorkspace(Disk& disk, const std::string& ram_parent) {
     TRY(MakeFolders(disk, *folder, batch));
   }
   if (!own) {
-    TRY(disk.SetMetadata("", {top.st_mode, top.st_uid, top.st_gid, true, ToFileTime(top.st_atim),
-                              ToFileTime(top.st_mtim)}));
+    TRY(disk.SetMetadata("", MetadataOf(top)));
   }
   // A full disk must still mount, so that it can be emptied.
   if (Status probed = disk.Probe(layout::kSpill); !FailedWith(probed, ENOSPC)) TRY(probed);

@@ -72,7 +72,7 @@ Result<std::unique_ptr<Volume>> Volume::Open(Disk& main, const Options& options)
   }
   std::unique_ptr<Volume> volume(new Volume(chosen, known.id));
   const bool is_new = std::ranges::count(known.paths, chosen.path) == 0;
-  const auto found = volume->Identify(is_new && !chosen.in_use);
+  const auto found = volume->Identify(is_new && !chosen.in_use, chosen.role == VolumeRole::kMirror);
   if (!found && (is_new || found.error().code == 0)) {
     std::string cause = found.error().Message();
     if (IsMissing(found)) cause = "it does not exist; mount its disk, or create the folder";
@@ -99,9 +99,9 @@ std::string Volume::Name() const {
          Printable(path());
 }
 
-Result<std::shared_ptr<Disk>> Volume::Identify(bool may_take_over) {
+Result<std::shared_ptr<Disk>> Volume::Identify(bool may_take_over, bool exclusive) {
   const bool is_mirror = options_.role == VolumeRole::kMirror;
-  TRY_VALUE(disk, options_.open(path(), is_mirror && !options_.read_only));
+  TRY_VALUE(disk, options_.open(path(), exclusive));
   TRY_VALUE(owner, ReadStored<uint64_t>(*disk, MarkerPath(options_.role), kOwnerFormat));
   if (!owner) {
     TRY(TakeOver(*disk, may_take_over));
@@ -148,8 +148,8 @@ Status Volume::TakeOver(Disk& disk, bool may_take_over) {
   return batch.Commit();
 }
 
-Result<std::shared_ptr<Disk>> Volume::Reach() {
-  Result<std::shared_ptr<Disk>> disk = Identify(false);
+Result<std::shared_ptr<Disk>> Volume::Reach(bool exclusive) {
+  Result<std::shared_ptr<Disk>> disk = Identify(false, exclusive);
   Sighting sighting;
   if (disk) {
     sighting.device = (*disk)->traits().device;

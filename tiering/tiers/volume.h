@@ -45,7 +45,7 @@ class Volume {
   uint64_t id() const { return id_; }
 
   // Holds no descriptor between calls, so that the disk can be unmounted. Fails with ENOMEDIUM.
-  Result<std::shared_ptr<Disk>> Reach();
+  Result<std::shared_ptr<Disk>> Reach(bool exclusive = false);
   Sighting LastSighting() const;
   // Fails unless the workspace is still the one that the folder belongs to, and can be read.
   Status CheckOwner(Disk& main) const;
@@ -53,7 +53,7 @@ class Volume {
  private:
   Volume(Options options, uint64_t id) : options_(std::move(options)), id_(id) {}
 
-  Result<std::shared_ptr<Disk>> Identify(bool may_take_over);
+  Result<std::shared_ptr<Disk>> Identify(bool may_take_over, bool exclusive);
   Status TakeOver(Disk& disk, bool may_take_over);
   std::string Name() const;
 

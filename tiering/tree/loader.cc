@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tiering/change.h"
 #include "tiering/disk/disk_util.h"
 #include "tiering/disk/layout.h"
 #include "tiering/tree/vetting.h"
@@ -11,6 +12,37 @@ namespace {
 
 bool IsOwnFolder(const Node& folder, std::string_view name) {
   return folder.id == kRootId && name == layout::kOwn;
+}
+
+struct Examined {
+  std::optional<Stat> stat;
+  std::string target;
+};
+
+Result<Examined> ExamineOn(Disk& disk, const std::string& path) {
+  TRY_VALUE(stat, StatIfPresent(disk, path));
+  TRY_VALUE(target, stat && S_ISLNK(stat->st_mode) ? disk.ReadLink(path) : std::string());
+  return Examined{stat, std::move(target)};
+}
+
+// If the main disk has died, the mirror tells which names there are, so that saving can go on.
+std::shared_ptr<Disk> StandIn(State& state, const auto& failed) {
+  const bool is_dead =
+      FailedWith(failed, EIO) || FailedWith(failed, ENODEV) || FailedWith(failed, ENOTCONN);
+  return is_dead && state.mirror != nullptr ? state.mirror->Reach().value_or(nullptr) : nullptr;
+}
+
+Result<Examined> ExaminePath(State& state, const std::string& path) {
+  Result<Examined> found = ExamineOn(state.disk, path);
+  const std::shared_ptr<Disk> mirror = StandIn(state, found);
+  if (!mirror) return found;
+  TRY_VALUE(guess, ExamineOn(*mirror, path));
+  if (Stat* stat = guess.stat ? &*guess.stat : nullptr) {
+    stat->st_ino = InodeElsewhere(stat->st_ino);
+    stat->st_dev = S_ISDIR(stat->st_mode) ? state.disk.traits().device : kOutOfReach;
+    stat->st_nlink = 1;
+  }
+  return std::move(guess);
 }
 
 // Loads what the disk has at `name`, unless the tree has an entry there.
@@ -24,19 +56,13 @@ Result<Entry*> LoadEntry(State& state, Lock& lock, Node& folder, std::string_vie
     const Lease lease(state, folder);
     const uint32_t erasures = folder.folder->erasures;
     const std::string path = JoinPath(lease.path(), name);
-    Result<std::string> target;
-    TRY_VALUE(stat, WithoutLock(lock, [&] {
-                auto found = StatIfPresent(state.disk, path);
-                if (found && *found && S_ISLNK((*found)->st_mode))
-                  target = state.disk.ReadLink(path);
-                return found;
-              }));
+    TRY_VALUE(found, WithoutLock(lock, [&] { return ExaminePath(state, path); }));
+    auto& [stat, target] = found;
     if (erasures != folder.folder->erasures || Tree::FindEntry(folder, name) != nullptr) continue;
     if (!stat) return nullptr;
-    TRY(target);
 
     Node& node = state.tree.Load(folder, name, *stat);
-    if (S_ISLNK(stat->st_mode)) node.EnsureExtras().target = std::move(*target);
+    if (S_ISLNK(stat->st_mode)) node.EnsureExtras().target = std::move(target);
     if (node.IsFolder() && stat->st_dev != state.disk.traits().device) node.foreign = true;
     if (node.tracked) {
       state.journal.Record(node);  // It has one more name than the journal knows.
@@ -81,6 +107,18 @@ Result<std::shared_ptr<DiskFile>> Lease::Open(OpenMode mode) const {
   return state_.disk_files.Open(chain_.front()->id, mode, [&] { return path_; });
 }
 
+Freeze::Freeze(State& state, Lock& lock, std::vector<Node*> nodes)
+    : state_(state), nodes_(std::move(nodes)) {
+  std::erase(nodes_, nullptr);
+  for (Node* node : nodes_) node->frozen = true;
+  for (const Node* node : nodes_) state.thawed.wait(lock, [&] { return node->leases == 0; });
+}
+
+Freeze::~Freeze() {
+  for (Node* node : nodes_) node->frozen = false;
+  state_.thawed.notify_all();
+}
+
 Result<bool> WaitUntilThawed(State& state, Lock& lock, const Node& node) {
   for (bool waited = false;; waited = true) {
     const Node* at = &node;
@@ -89,6 +127,26 @@ Result<bool> WaitUntilThawed(State& state, Lock& lock, const Node& node) {
     if (state.stuck) return Fail(EIO, "reach", PathNow(node));
     state.thawed.wait(lock);
   }
+}
+
+Status CheckInReach(State& state, Lock& lock, Node& node) {
+  const auto is_elsewhere = [&] {
+    return (state.cold != nullptr || state.mirror != nullptr) && IsElsewhere(node.disk.inode) &&
+           node.OnDisk() && !node.version && node.draft() == nullptr;
+  };
+  if (!is_elsewhere()) return {};
+  TRY(WaitUntilThawed(state, lock, node));
+  if (!is_elsewhere()) return {};
+  const Lease lease(state, node);
+  TRY_VALUE(stat, WithoutLock(lock, [&] {
+              return state.disk.Open(lease.path(), OpenMode::kRead).and_then(&DiskFile::GetStat);
+            }));
+  if (node.disk.mtime != Identity::kChanging || node.open->edited || !is_elsewhere()) return {};
+  state.tree.SetIdentity(node, Identity::Of(stat), node.unseen_links);
+  if (!node.dirt.times) node.attr.mtime = ToFileTime(stat.st_mtim);
+  if (node.tracked) Change(state).Touch(node);
+  if (std::cmp_equal(std::exchange(node.attr.size, stat.st_size), stat.st_size)) return {};
+  return Fail(ESTALE);
 }
 
 Result<Node*> LoadChild(State& state, Lock& lock, Node& folder, std::string_view name) {
@@ -128,6 +186,7 @@ Result<std::vector<DirEntry>> ListFolder(State& state, Lock& lock, Node& folder)
   const Lease lease(state, folder);
   TRY_VALUE(others, WithoutLock(lock, [&] {
               auto entries = state.disk.List(lease.path());
+              if (const auto mirror = StandIn(state, entries)) entries = mirror->List(lease.path());
               if (entries) {
                 std::erase_if(*entries, [&](const DirEntry& entry) {
                   return std::ranges::binary_search(known, entry.name) ||
@@ -151,7 +210,7 @@ Result<Xattrs*> LoadXattrs(State& state, Lock& lock, Node& node) {
     const Lease lease(state, node);
     TRY_VALUE(stored, WithoutLock(lock, [&] { return state.disk.ReadXattrs(lease.path()); }));
     xattrs = std::move(stored);
-    if (node.version_dirty || node.draft() != nullptr) DropCapabilities(xattrs);
+    if (node.HasBytesInRam()) DropCapabilities(xattrs);
   }
   std::optional<Xattrs>& loaded = node.EnsureExtras().xattrs;
   if (!loaded) loaded = std::move(xattrs);

@@ -28,8 +28,27 @@ class Lease {
   std::shared_ptr<DiskFile> pinned_;
 };
 
+// Keeps everyone else off these nodes on disk, as a flush does, for one who has excluded flushes.
+// Create and destroy it with the lock held. It waits for their leases to end, and passes over
+// nulls.
+class Freeze {
+ public:
+  Freeze(State& state, Lock& lock, std::vector<Node*> nodes);
+  ~Freeze();
+  Freeze(const Freeze&) = delete;
+  Freeze& operator=(const Freeze&) = delete;
+
+ private:
+  State& state_;
+  std::vector<Node*> nodes_;
+};
+
 // True if it had to wait, in which case the node may have changed in any way.
 Result<bool> WaitUntilThawed(State& state, Lock& lock, const Node& node);
+
+// Fails if the node's bytes are on a disk that is out of reach. If it was loaded while they were,
+// and its size has turned out wrong, it fails with ESTALE, which makes the kernel ask again.
+Status CheckInReach(State& state, Lock& lock, Node& node);
 
 // Null if there is no such name.
 Result<Node*> LoadChild(State& state, Lock& lock, Node& folder, std::string_view name);

@@ -188,6 +188,7 @@ struct Node {
   bool cache_is_stale : 1 = false;      // It was written past the kernel's page cache.
   bool flushed : 1 = false;             // A flush has changed it on disk, and so its ctime there.
   bool superseded : 1 = false;          // It has no name, and its latest bytes were dropped.
+  bool overwritten : 1 = false;  // An edit on disk was no append, and the mirror has not been told.
   bool release_queued : 1 = false;
 
   bool IsFile() const { return S_ISREG(attr.mode); }
@@ -195,12 +196,17 @@ struct Node {
   bool OnDisk() const { return id == kRootId || !places.empty(); }
   bool HasName() const { return id == kRootId || !names.empty(); }
   Draft* draft() const { return open ? open->draft.get() : nullptr; }
+  bool HasBytesInRam() const { return version_dirty || draft() != nullptr; }
   Version* DirtyVersion() const { return version_dirty ? version.get() : nullptr; }
   // Whether it has a name that it lacks on disk, or the reverse.
   bool NamesPending() const;
   // Whether a flush has anything to do for it.
   bool Pending() const;
 
+  // A filesystem that does not count subfolders gives every folder one link.
+  void CountSubfolder(int difference) {
+    if (attr.nlink > 1) attr.nlink = std::max(2U, attr.nlink + difference);
+  }
   Extras& EnsureExtras();
   Stat ToStat() const;
 };

@@ -64,7 +64,7 @@ std::shared_ptr<Version> LastComplete(const Node& node) {
 }
 
 std::vector<Node*> Predecessors(const Node& node) {
-  const bool has_new_bytes = node.version_dirty || node.draft() != nullptr;
+  const bool has_new_bytes = node.HasBytesInRam();
   std::vector<Node*> found;
   for (const Entry& entry : node.names) {
     Node* occupant = Occupant(entry);
@@ -129,13 +129,12 @@ bool IsSlowDirectSave(const Node& node) {
   return name.starts_with(".tierfs-") && name.ends_with(".tmp");
 }
 
-bool HasLogName(const Node& node) {
-  if (node.names.empty()) return false;
+bool IsLogName(std::string_view name) {
   constexpr std::array kEndings = {".log", ".out", ".err",   ".txt",
                                    ".csv", ".tsv", ".jsonl", ".wandb"};
-  const std::string name = Lowercase(*node.names.front().name);
-  return name.find(".tfevents.") != std::string::npos ||
-         std::ranges::any_of(kEndings, [&](const char* ending) { return name.ends_with(ending); });
+  const std::string lower = Lowercase(name);
+  return lower.find(".tfevents.") != std::string::npos ||
+         std::ranges::any_of(kEndings, [&](const char* ending) { return lower.ends_with(ending); });
 }
 
 }  // namespace tierfs

@@ -38,6 +38,9 @@ std::shared_ptr<Version> VersionToWrite(const Node& node);
 bool IsSlowDirectSave(const Node& node);
 
 // Whether the name says that a program keeps the file open and adds to it.
-bool HasLogName(const Node& node);
+bool IsLogName(std::string_view name);
+inline bool HasLogName(const Node& node) {
+  return !node.names.empty() && IsLogName(*node.names.front().name);
+}
 
 }  // namespace tierfs

@@ -86,8 +86,9 @@ class TestMount::Walker {
 
 Result<std::unique_ptr<TestMount>> TestMount::Open(Disk& disk, Clock& clock,
                                                    const std::string& ram_parent,
-                                                   const Settings& settings) {
-  TRY_VALUE(engine, Engine::Open(settings, disk, clock, ram_parent));
+                                                   const Settings& settings,
+                                                   const DiskOpener& open) {
+  TRY_VALUE(engine, Engine::Open(settings, disk, clock, ram_parent, open));
   return std::unique_ptr<TestMount>(new TestMount(std::move(engine)));
 }
 

@@ -43,7 +43,8 @@ class TestMount {
   // `ram_parent` is a folder on tmpfs.
   static Result<std::unique_ptr<TestMount>> Open(Disk& disk, Clock& clock,
                                                  const std::string& ram_parent,
-                                                 const Settings& settings);
+                                                 const Settings& settings,
+                                                 const DiskOpener& open = OpenPosixDisk);
   // As a killed daemon: nothing is flushed, and the RAM tier stays.
   ~TestMount();
 
@@ -81,7 +82,7 @@ class TestMount {
                   std::optional<std::string_view> value);
   Status SyncFolder(const std::string& path);
 
-  Result<FlushReport> FlushNow(bool force = false) { return engine_->flusher().FlushNow(force); }
+  Result<FlushReport> FlushNow(bool force = false) { return engine_->FlushNow(force); }
   Snapshot TakeSnapshot();
 
  private:

@@ -1,0 +1,289 @@
+#include "tiering/cold/cold_disk.h"
+
+#include <fmt/format.h>
+
+#include "tiering/base/log.h"
+#include "tiering/base/random.h"
+#include "tiering/base/text.h"
+#include "tiering/cold/cold_file.h"
+#include "tiering/disk/layout.h"
+
+namespace tierfs {
+namespace {
+
+constexpr size_t kMostChanges = 100'000;
+
+std::string GonePath(const Stat& link) {
+  return JoinPath(layout::kGone, std::to_string(link.st_ino));
+}
+
+void Remember(const Stat& stat, ColdLink& link) {
+  link.size = stat.st_size;
+  link.metadata = MetadataOf(stat);
+}
+
+// ENOENT would tell the engine, and programs, that there is no such file at all.
+Error OutOfReach(const ColdLink& link, Error cause) {
+  if (!IsMissing(Status(Fail(cause)))) return cause;
+  return {.code = EIO, .explanation = "the cold file " + Printable(link.target) + " is missing"};
+}
+
+}  // namespace
+
+std::string UnnamedPath(uint64_t inode) {
+  return fmt::format("{}/{:016x}", layout::kUnnamed, inode);
+}
+
+Result<std::unique_ptr<ColdDisk>> ColdDisk::Open(Disk& main, const std::string& path,
+                                                 bool read_only, const DiskOpener& open) {
+  const auto records = main.List(layout::kLinks);
+  if (path.empty() && !records && (IsMissing(records) || read_only)) return nullptr;
+  if (!IsMissing(records)) TRY(records);
+  const bool in_use = records && !records->empty();
+  if (path.empty() && !in_use) return nullptr;
+  if (!main.traits().hard_links)
+    return Refuse("a cold tier needs symlinks and hard links, which this directory's disk lacks");
+  TRY_VALUE(recorded, RecordedPath(main, VolumeRole::kCold));
+  TRY_VALUE(volume, Volume::Open(main, {VolumeRole::kCold, path, read_only,
+                                        in_use && !recorded.empty(), open}));
+  if (!volume) return nullptr;
+  std::unique_ptr<ColdDisk> disk(new ColdDisk(main, std::move(volume)));
+  if (read_only) return disk;
+
+  SyncBatch batch(main);
+  for (const std::string* folder : {&layout::kLinks, &layout::kGone, &layout::kMoving})
+    TRY(MakeFolders(main, *folder, batch));
+  TRY(EmptyFolder(*disk, layout::kMoving));
+  TRY(disk->ListGone());  // A name left there would count as a hard link.
+  TRY(batch.Commit());
+  return disk;
+}
+
+Result<Found> ColdDisk::Find(const std::string& path) {
+  const std::shared_lock following(following_);
+  return FindUnlocked(path);
+}
+
+Stat ColdDisk::Describe(const Found& found, const Result<Stat>& cold) const {
+  Stat stat = found.stat;
+  if (cold && S_ISREG(cold->st_mode)) {
+    stat = *cold;
+  } else {
+    const Metadata& known = found.link->metadata;
+    std::tie(stat.st_mode, stat.st_uid, stat.st_gid) = std::tie(known.mode, known.uid, known.gid);
+    stat.st_size = static_cast<off_t>(found.link->size);
+    stat.st_blocks = (stat.st_size + 511) / 512;
+    stat.st_atim = ToTimespec(known.atime);
+    stat.st_mtim = ToTimespec(known.mtime);
+    stat.st_dev = kOutOfReach;
+  }
+  stat.st_ino = found.link->inode;
+  stat.st_nlink = found.stat.st_nlink;
+  return stat;
+}
+
+Result<Stat> ColdDisk::GetStat(const std::string& path) {
+  const std::shared_lock following(following_);
+  TRY_VALUE(found, FindUnlocked(path));
+  if (!found.link) return found.stat;
+  return Describe(found, volume_->Reach().and_then(
+                             [&](const auto& cold) { return cold->GetStat(found.link->path); }));
+}
+
+Result<std::vector<DirEntry>> ColdDisk::List(const std::string& path) {
+  TRY_VALUE(entries, main_.List(path));
+  for (DirEntry& entry : entries) {
+    if (entry.type != 0 && !S_ISLNK(entry.type)) continue;
+    const Result<Found> found = Find(JoinPath(path, entry.name));
+    if (found && found->link) entry = {entry.name, found->link->inode, S_IFREG};
+  }
+  return std::move(entries);
+}
+
+Result<Xattrs> ColdDisk::ReadXattrs(const std::string& path) {
+  const std::shared_lock following(following_);
+  TRY_VALUE(found, FindUnlocked(path));
+  if (!found.link) return main_.ReadXattrs(path);
+  TRY_VALUE(cold, volume_->Reach());
+  Result<Xattrs> xattrs = cold->ReadXattrs(found.link->path);
+  if (!xattrs) xattrs = Fail(Error{.code = ENOMEDIUM, .explanation = xattrs.error().Message()});
+  return xattrs;
+}
+
+Result<std::shared_ptr<DiskFile>> ColdDisk::Open(const std::string& path, OpenMode mode) {
+  if (mode == OpenMode::kCreate) return main_.Open(path, mode);
+  const std::shared_lock following(following_);
+  TRY_VALUE(found, FindUnlocked(path));
+  if (!found.link) return main_.Open(path, mode);
+  TRY_VALUE(cold, volume_->Reach());
+  auto file = cold->Open(found.link->path, mode);
+  if (!file) return Fail(OutOfReach(*found.link, file.error()));
+  return MakeColdFile(std::move(*file), found.link->inode, cold_is_unsynced_);
+}
+
+Result<Stat> ColdDisk::SetMetadata(const std::string& path, const Metadata& metadata) {
+  const std::shared_lock following(following_);
+  TRY_VALUE(found, FindUnlocked(path));
+  if (!found.link) return main_.SetMetadata(path, metadata);
+  ColdLink& link = *found.link;
+  const Result<Stat> stat = volume_->Reach().and_then(
+      [&](const auto& cold) { return cold->SetMetadata(link.path, metadata); });
+  cold_is_unsynced_ = true;
+  if (stat) {
+    Remember(*stat, link);
+    TRY(UpdateRecord(main_, found.stat.st_ino, link));
+  } else {
+    LogError(fmt::format("the new mode, owner or times of {} are lost: {}", Printable(path),
+                         stat.error().Message()));
+  }
+  return Describe(found, stat);
+}
+
+Result<Stat> ColdDisk::CreateCold(const std::string& path, const Write& write) {
+  TRY_VALUE(cold, volume_->Reach());
+  ColdLink link{.volume = volume_->id(), .inode = InodeElsewhere(RandomNumber())};
+  link.path = UnnamedPath(link.inode);
+  link.target = JoinPath(volume_->path(), link.path);
+  Lock lock(mutex_);
+  being_created_.insert(link.path);
+  Result<Stat> created = WithoutLock(lock, [&]() -> Result<Stat> {
+    SyncBatch later_on_cold(*cold);
+    SyncBatch later_on_main(main_);
+    TRY(MakeFolders(*cold, layout::kUnnamed, later_on_cold));
+    TRY_VALUE(stat, write(*cold, link.path));
+    Remember(stat, link);
+    TRY_VALUE(own, MakeLink(main_, path, link, later_on_main));
+    return Describe({own, link}, stat);
+  });
+  being_created_.erase(link.path);
+  lock.unlock();
+  if (!created) std::ignore = cold->Unlink(link.path);  // Else the next mount does.
+  return created;
+}
+
+Status ColdDisk::SyncCold(const std::vector<std::string>& paths) {
+  if (paths.empty()) return {};
+  TRY_VALUE(cold, volume_->Reach());
+  SyncBatch on_cold(*cold);
+  SyncBatch on_main(main_);
+  const std::shared_lock following(following_);
+  for (const std::string& path : paths) {
+    TRY_VALUE(found, FindUnlocked(path));
+    if (!found.link) return Fail(EIO, "sync", path);
+    // The disk may have gone and come back without it.
+    const Result<Stat> stat = cold->GetStat(found.link->path);
+    if (!stat) return Fail(OutOfReach(*found.link, stat.error()));
+    on_cold.Add(found.link->path);
+    on_main.Add(RecordPath(found.stat.st_ino));
+    on_main.Add(path);
+  }
+  on_cold.Add(layout::kUnnamed);
+  on_cold.Add(layout::kOwn);
+  on_main.Add(layout::kLinks);
+  TRY(on_cold.Commit());
+  return on_main.Commit();
+}
+
+Status ColdDisk::Sync(const std::string& path) {
+  const std::shared_lock following(following_);
+  TRY_VALUE(found, FindUnlocked(path));
+  if (!found.link) return main_.Sync(path);
+  const Status synced =
+      volume_->Reach().and_then([&](const auto& cold) { return cold->Sync(found.link->path); });
+  if (!synced && !FailedWith(synced, ENOMEDIUM)) LogError(synced.error().Message());
+  return {};
+}
+
+Status ColdDisk::SyncAll() {
+  TRY(main_.SyncAll());
+  if (!cold_is_unsynced_.exchange(false)) return {};
+  const Status synced = volume_->Reach().and_then(&Disk::SyncAll);
+  if (!synced && !FailedWith(synced, ENOMEDIUM)) LogError(synced.error().Message());
+  return {};
+}
+
+Status ColdDisk::Link(const std::string& from, const std::string& path) {
+  const std::lock_guard renaming(renaming_);
+  TRY_VALUE(stat, main_.GetStat(from));
+  TRY(main_.Link(from, path));
+  if (S_ISLNK(stat.st_mode)) NoteChanged(&path);
+  return {};
+}
+
+Status ColdDisk::Rename(const std::string& from, const std::string& to) {
+  const std::lock_guard renaming(renaming_);
+  TRY_VALUE(stat, main_.GetStat(from));
+  TRY(RenameOver(from, to));
+  if (S_ISLNK(stat.st_mode) || S_ISDIR(stat.st_mode)) NoteChanged(&to);
+  return {};
+}
+
+// A cold file is deleted only when tierfs itself has taken the last name from its link.
+Status ColdDisk::RenameOver(const std::string& from, const std::string& to) {
+  const Result<Found> old = FindUnlocked(to);
+  if (!IsMissing(old)) TRY(old);
+  const bool is_last = old && old->link && old->stat.st_nlink == 1;
+  if (is_last) TRY(main_.Link(to, GonePath(old->stat)));
+  Status renamed = main_.Rename(from, to);
+  if (is_last && !renamed) std::ignore = main_.Unlink(GonePath(old->stat));
+  if (old && old->link) NoteChanged(nullptr);
+  return renamed;
+}
+
+Status ColdDisk::Unlink(const std::string& path) {
+  TRY_VALUE(stat, main_.GetStat(path));
+  if (!S_ISLNK(stat.st_mode)) return main_.Unlink(path);
+  const std::lock_guard renaming(renaming_);
+  TRY_VALUE(found, FindUnlocked(path));
+  const bool is_last = found.link && found.stat.st_nlink == 1;
+  TRY(is_last ? main_.Rename(path, GonePath(found.stat)) : main_.Unlink(path));
+  if (found.link) NoteChanged(nullptr);
+  return {};
+}
+
+Result<bool> ColdDisk::Relink(const std::string& path, uint64_t link_inode,
+                              const std::string& new_link) {
+  const std::lock_guard following(following_);
+  const std::lock_guard renaming(renaming_);
+  TRY_VALUE(old, StatIfPresent(main_, path));
+  if (!old || old->st_ino != link_inode || old->st_nlink != 1) return false;
+  const std::string folder(FolderOf(path));
+  TRY_VALUE(before, main_.GetStat(folder));
+  TRY(RenameOver(new_link, path));
+  TRY(main_.SetMetadata(folder, MetadataOf(before)));
+  return true;
+}
+
+Result<std::vector<Found>> ColdDisk::ListGone() {
+  const std::lock_guard renaming(renaming_);
+  TRY_VALUE(entries, main_.List(layout::kGone));
+  std::vector<Found> gone;
+  for (const DirEntry& entry : entries) {
+    const std::string path = JoinPath(layout::kGone, entry.name);
+    TRY_VALUE(found, FindUnlocked(path));
+    if (found.link && found.stat.st_nlink == 1 && path == GonePath(found.stat)) {
+      gone.push_back(std::move(found));
+    } else {
+      TRY(main_.Unlink(path));
+    }
+  }
+  return gone;
+}
+
+void ColdDisk::NoteChanged(const std::string* path) {
+  const std::lock_guard lock(mutex_);
+  if (!changes_) changes_.emplace();
+  if (path != nullptr) changes_->insert(changes_->size() < kMostChanges ? *path : "");
+}
+
+std::optional<std::set<std::string>> ColdDisk::TakeChanges() {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(changes_, std::nullopt);
+}
+
+bool ColdDisk::IsBeingCreated(const std::string& cold_path) const {
+  const std::lock_guard lock(mutex_);
+  return being_created_.contains(cold_path);
+}
+
+}  // namespace tierfs

@@ -1,0 +1,28 @@
+// The cold tier's part in a flush: which versions go straight there from RAM.
+#pragma once
+
+#include "tiering/flush/cut.h"
+#include "tiering/state.h"
+
+namespace tierfs {
+
+struct ColdCandidate {
+  CutNode* taken;
+  bool is_ruled;  // Otherwise it goes only if the main disk runs short.
+};
+
+// Before the cut. It drops the lock to sync the spills on the cold disk, and returns the files
+// whose spills are out of reach or have lost bytes. Those must be left out.
+std::vector<const Node*> SyncColdSpills(State& state, Lock& lock);
+
+// Under the hold of the lock in which the cut was taken.
+std::vector<ColdCandidate> FindColdCandidates(const State& state, Cut& cut);
+// Without the lock. Sets CutNode::to_cold, unless the cold disk is absent.
+void SendToCold(ColdDisk& cold, const std::vector<ColdCandidate>& candidates, uint64_t cut_bytes);
+
+// Before the tree knows of the flush: where files and folders on disk arrive, and from which paths.
+std::vector<std::pair<const Entry*, std::string>> ArrivalsIn(const State& state, const Cut& cut);
+// After it knows: tells the mover of the new files that are not on the tier of their rule.
+void NoteMisplaced(State& state, const Cut& cut);
+
+}  // namespace tierfs

@@ -1,0 +1,230 @@
+#include "tiering/cold/tidy.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "tiering/base/text.h"
+#include "tiering/disk/layout.h"
+
+namespace tierfs {
+namespace {
+
+size_t ClaimOn(const std::string& path) { return std::hash<std::string>()(path); }
+
+// Elsewhere in .tierfs, a link is only passing through.
+bool IsLasting(const std::string& path) {
+  return !IsWithin(path, layout::kOwn) || IsWithin(path, layout::kKept) ||
+         IsWithin(path, layout::kHeld) || IsWithin(path, layout::kRescued);
+}
+
+void RemoveEmptyFolders(Disk& cold, std::string_view path, SyncBatch& batch) {
+  do {
+    path = FolderOf(path);
+    batch.Add(path);
+  } while (!path.empty() && path != layout::kUnnamed && cold.RemoveFolder(std::string(path)));
+}
+
+}  // namespace
+
+Status ColdTidy::Run() {
+  const std::lock_guard lock(mutex_);
+  if (auto changes = disk_.TakeChanges()) {
+    changed_.merge(*changes);
+    unfinished_ = true;
+  }
+  if (!unfinished_) return {};
+  if (changed_.contains("") || changed_.size() > 100'000) changed_ = {""};
+  TRY_VALUE(cold, disk_.volume().Reach());
+  Status tidied = Tidy(*cold);
+  // A failure may have left records that the claims do not match.
+  surveyed_ = tidied.has_value();
+  unfinished_ = !tidied;
+  return tidied;
+}
+
+Status ColdTidy::Tidy(Disk& cold) {
+  if (!surveyed_) TRY(Survey(cold));
+  for (; !changed_.empty(); changed_.erase(changed_.begin()))
+    TRY(FindMisplaced(*changed_.begin(), [](const std::string&) {}));
+  for (bool renamed = true; renamed;) {
+    TRY(DeleteGone(cold));
+    TRY_VALUE(to_their_names, Rename(cold, false));
+    // Those that are left may be in one another's way.
+    TRY_VALUE(any, to_their_names ? Result<bool>(true) : Rename(cold, true));
+    renamed = any;
+  }
+  return DeleteGone(cold);
+}
+
+// Counts the claims, and clears away what an interrupted daemon left.
+Status ColdTidy::Survey(Disk& cold) {
+  std::set<std::string> strays;
+  TRY(Walk(cold, layout::kUnnamed, [&](const std::string& path, const DirEntry& /*entry*/) {
+    if (!disk_.IsBeingCreated(path)) strays.insert(path);
+    return false;
+  }));
+  std::unordered_set<size_t> targets;
+  TRY(FindMisplaced("", [&](const std::string& target) {
+    targets.insert(ClaimOn(target));
+    strays.erase(JoinPath(layout::kUnnamed, NameOf(target)));
+  }));
+  changed_.erase("");
+
+  claims_.clear();
+  TRY_VALUE(entries, main_.List(layout::kLinks));
+  for (const DirEntry& entry : entries) {
+    uint64_t inode = 0;
+    std::from_chars(entry.name.data(), entry.name.data() + entry.name.size(), inode);
+    if (entry.name != std::to_string(inode)) continue;
+    const auto record = ReadRecord(main_, inode);
+    if (!FailedWith(record, EBADMSG)) TRY(record);
+    if (!record || !*record || (*record)->volume != disk_.volume().id()) continue;
+    const ColdLink& link = **record;
+    strays.erase(link.path);
+    // Someone has removed both the link and the file, so the name is free again.
+    if (!targets.contains(ClaimOn(link.target)) && IsMissing(cold.GetStat(link.path))) {
+      TRY(main_.Unlink(RecordPath(inode)));
+    } else {
+      claims_.insert(ClaimOn(link.path));
+    }
+  }
+  for (const std::string& path : strays) TRY(RemoveTree(cold, path));
+  return {};
+}
+
+Status ColdTidy::FindMisplaced(const std::string& top,
+                               const std::function<void(const std::string&)>& seen) {
+  Status status;
+  const auto look_at = [&](const std::string& path) {
+    const Result<std::string> target = main_.ReadLink(path);
+    if (!target && !IsMissing(target) && !FailedWith(target, EINVAL)) status = Fail(target.error());
+    if (!target) return;
+    seen(*target);
+    if (IsLasting(path) && *target != JoinPath(disk_.volume().path(), path)) {
+      const Result<Found> found = disk_.Find(path);
+      if (found && found->link) misplaced_.insert(path);
+    }
+  };
+  TRY_VALUE(stat, StatIfPresent(main_, top));
+  if (stat && S_ISLNK(stat->st_mode)) look_at(top);
+  if (!stat || !S_ISDIR(stat->st_mode)) return status;
+  TRY(Walk(main_, top, [&](const std::string& path, const DirEntry& entry) {
+    if (S_ISLNK(entry.type)) look_at(path);
+    return path != layout::kLinks;
+  }));
+  return status;
+}
+
+Status ColdTidy::DeleteGone(Disk& cold) {
+  TRY_VALUE(gone, disk_.ListGone());
+  if (gone.empty()) return {};
+  // No power cut may bring back a link whose file has been deleted.
+  TRY(main_.SyncAll());
+  TRY(main_.Sync(layout::kGone));
+  SyncBatch on_cold(cold);
+  for (const auto& [stat, link] : gone) {
+    const size_t claim = ClaimOn(link->path);
+    if (const auto own = claims_.find(claim); own != claims_.end()) claims_.erase(own);
+    if (claims_.contains(claim)) continue;
+    const Status deleted = cold.Unlink(link->path);
+    if (!IsMissing(deleted) && !FailedWith(deleted, EISDIR)) TRY(deleted);
+    RemoveEmptyFolders(cold, link->path, on_cold);
+  }
+  TRY(on_cold.Commit());
+  // Nor one whose path has since been given to another file. The record goes first, while the
+  // link still holds the inode that it is filed by.
+  for (const auto& [stat, link] : gone) {
+    TRY(main_.Unlink(RecordPath(stat.st_ino)));
+    TRY(main_.Unlink(JoinPath(layout::kGone, std::to_string(stat.st_ino))));
+  }
+  TRY(main_.Sync(layout::kLinks));
+  return main_.Sync(layout::kGone);
+}
+
+// True if it has renamed any. A file with several names keeps the one that it has.
+Result<bool> ColdTidy::Rename(Disk& cold, bool out_of_the_way) {
+  SyncBatch on_cold(cold);
+  SyncBatch on_main(main_);
+  std::vector<Relinking> prepared;
+  for (const std::string& path : std::set<std::string>(misplaced_)) {
+    const Result<Found> old = disk_.Find(path);
+    if (!IsMissing(old)) TRY(old);
+    if (!old || !old->link || old->link->target == JoinPath(disk_.volume().path(), path)) {
+      misplaced_.erase(path);
+      continue;
+    }
+    const std::string to = out_of_the_way ? UnnamedPath(old->link->inode) : path;
+    const bool is_aside =
+        IsWithin(old->link->target, JoinPath(disk_.volume().path(), layout::kUnnamed));
+    if (old->stat.st_nlink > 1 || (out_of_the_way && is_aside)) continue;
+    const std::string new_link =
+        JoinPath(layout::kMoving, "link-" + std::to_string(old->stat.st_ino));
+    TRY_VALUE(ready, Prepare(cold, *old, to, new_link, on_cold, on_main));
+    if (ready) prepared.push_back({path, old->stat.st_ino, new_link});
+  }
+  TRY(on_cold.Commit());
+  TRY(on_main.Commit());
+
+  bool any = false;
+  for (const auto& [path, link_inode, new_link] : prepared) {
+    TRY_VALUE(relinked, disk_.Relink(path, link_inode, new_link));
+    if (!relinked) TRY(disk_.Unlink(new_link));
+    on_main.AddFolderOf(path);
+    any = any || relinked;
+  }
+  TRY(on_main.Commit());
+  return any;
+}
+
+// Gives the file the further name `to`, and makes a link to that. False if it cannot have it.
+Result<bool> ColdTidy::Prepare(Disk& cold, const Found& old, const std::string& to,
+                               const std::string& new_link, SyncBatch& on_cold,
+                               SyncBatch& on_main) {
+  ColdLink link = *old.link;
+  TRY_VALUE(file, StatIfPresent(cold, link.path));
+  if (to != link.path) {
+    TRY_VALUE(free, IsFree(cold, to, file));
+    if (!free) return false;
+    Status named = MakeFoldersLikeMain(cold, std::string(FolderOf(to)), on_cold);
+    if (named && file) named = cold.Link(link.path, to);
+    if (IsRefused(named) || IsMissing(named)) return false;
+    if (!FailedWith(named, EEXIST)) TRY(named);
+    on_cold.AddFolderOf(to);
+  }
+  link.path = to;
+  link.target = JoinPath(disk_.volume().path(), to);
+  TRY(RemoveTree(disk_, new_link));
+  const Result<Stat> made = MakeLink(main_, new_link, link, on_main);
+  if (FailedWith(made, ENAMETOOLONG)) return cold.Unlink(to).map([] { return false; });
+  TRY(made);
+  claims_.insert(ClaimOn(to));
+  return true;
+}
+
+// Also if an interrupted call has already given the file that name.
+Result<bool> ColdTidy::IsFree(Disk& cold, const std::string& path,
+                              const std::optional<Stat>& file) {
+  if (claims_.contains(ClaimOn(path))) return false;
+  const Result<Stat> occupant = cold.GetStat(path);
+  if (IsMissing(occupant) || IsRefused(occupant)) return FailedWith(occupant, ENOENT);
+  TRY(occupant);
+  if (S_ISDIR(occupant->st_mode)) return cold.RemoveFolder(path).has_value();
+  return file && file->st_ino == occupant->st_ino;
+}
+
+// So that the cold tier lets in those whom the workspace lets in.
+Status ColdTidy::MakeFoldersLikeMain(Disk& cold, const std::string& path, SyncBatch& batch) {
+  for (size_t end = 0; end < path.size();) {
+    end = std::min(path.find('/', end + 1), path.size());
+    const std::string folder = path.substr(0, end);
+    batch.AddFolderOf(folder);
+    const Status made = cold.MakeNode(folder, S_IFDIR | 0700, 0, {});
+    if (FailedWith(made, EEXIST)) continue;
+    TRY(made);
+    if (const Result<Stat> like = main_.GetStat(folder); like && S_ISDIR(like->st_mode))
+      TRY(cold.SetMetadata(folder, {like->st_mode | 0700, like->st_uid, like->st_gid}));
+  }
+  return {};
+}
+
+}  // namespace tierfs

@@ -1,0 +1,43 @@
+// While the main disk takes no flush, writes the finished saves from RAM to the mirror.
+//
+// It only adds and replaces. What was renamed or removed since the last flush keeps its old name
+// on the mirror too, unless it came there this way.
+#pragma once
+
+#include "tiering/flush/flusher.h"
+#include "tiering/mirror/commit.h"
+
+namespace tierfs {
+
+// Call it with no lock held, from one thread at a time.
+class Bypass {
+ public:
+  Bypass(State& state, Flusher& flusher) : state_(state), flusher_(flusher) {}
+
+  // After PrepareMirror(). Returns the saves that it could not read.
+  Result<std::vector<Left>> Run(Disk& mirror, const FlushRequest& request);
+  // The mirror is back at a cut of the main disk, or is no longer the same one.
+  void Forget() { written_.clear(); }
+
+ private:
+  struct Item {
+    Difference difference;
+    std::shared_ptr<Version> version;
+  };
+  struct Written {
+    uint64_t serial = 0;
+    uint32_t revision = 0;
+    bool is_new = false;  // The mirror had nothing there before.
+  };
+  using Items = std::map<std::string, Item>;
+
+  Items Collect(const FlushRequest& request, Decision::Kind moment, bool& may_remove);
+  Result<Items> CollectSound(const FlushRequest& request, bool& may_remove);
+  Status Stage(Disk& mirror, const std::string& path, Item& item, std::vector<Left>& unreadable);
+
+  State& state_;
+  Flusher& flusher_;
+  std::map<std::string, Written> written_;
+};
+
+}  // namespace tierfs

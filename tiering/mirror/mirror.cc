@@ -1,0 +1,184 @@
+#include "tiering/mirror/mirror.h"
+
+#include <fmt/format.h>
+
+#include "tiering/base/log.h"
+#include "tiering/disk/layout.h"
+
+namespace tierfs {
+namespace {
+
+using namespace std::chrono_literals;
+
+Result<bool> HasNoFiles(Disk& disk) {
+  TRY_VALUE(entries, disk.List(""));
+  return std::ranges::all_of(entries, [](const DirEntry& entry) {
+    return entry.name == layout::kOwn || entry.name == layout::kLostAndFound;
+  });
+}
+
+Status Summarize(const std::vector<Left>& files) {
+  if (files.empty()) return {};
+  const auto& [path, reason] = files.front();
+  return Refuse(
+      fmt::format("{}{}{}{}", Printable(path), path.empty() ? "" : ": ", reason,
+                  files.size() == 1 ? "" : fmt::format(" (and {} more)", files.size() - 1)));
+}
+
+}  // namespace
+
+Status Mirror::Start() {
+  TRY_VALUE(empty, HasNoFiles(state_.disk));
+  began_empty_ = empty;
+  state_.for_mirror->behind_since = state_.clock.Now();
+  const auto mirror = state_.mirror->Reach();
+  const Status safe = mirror ? CheckNotWiping(**mirror) : Status();
+  if (safe) return {};
+  return Refuse(fmt::format("cannot use the mirror {}: {}", Printable(state_.mirror->path()),
+                            safe.error().Message()));
+}
+
+Status Mirror::CheckNotWiping(Disk& mirror) {
+  if (!began_empty_) return {};
+  TRY_VALUE(empty, HasNoFiles(mirror));
+  began_empty_ = !empty;
+  if (empty) return {};
+  return Refuse(
+      "it has files, and the directory was empty when it was mounted. Mount the mirror in "
+      "its place, or remove the mirror's files yourself");
+}
+
+MirrorOutcome Mirror::CatchUp(const FlushRequest& request) {
+  const uint64_t before = state_.counters.mirror_bytes;
+  const std::lock_guard one_at_a_time(updating_);
+  MirrorOutcome outcome;
+  const Status updated = Update(request, outcome);
+  outcome.bytes = state_.counters.mirror_bytes - before;
+  const bool is_absent = FailedWith(updated, ENOMEDIUM);
+  if (!updated) {
+    outcome.failure =
+        is_absent ? updated.error().Message()
+                  : fmt::format("the mirror {} is behind: {}", Printable(state_.mirror->path()),
+                                updated.error().Message());
+  }
+
+  const Lock lock(state_.mutex);
+  if (outcome.failure && outcome.failure != failure_ && !is_absent) LogError(*outcome.failure);
+  failure_ = outcome.failure;
+  failures_ = updated ? 0 : failures_ + 1;
+  last_try_ = state_.clock.Now();
+  return outcome;
+}
+
+Status Mirror::Update(const FlushRequest& request, MirrorOutcome& outcome) {
+  Lock lock(state_.mutex);
+  MirrorFeed& feed = *state_.for_mirror;
+  feed.due = false;
+  const Instant began = state_.clock.Now();
+  lock.unlock();
+  const auto mirror = state_.mirror->Reach(true);
+  // What comes back may be a new disk, or have lost what was last written to it.
+  const bool is_familiar = mirror && (*mirror)->GetStat(layout::kStage);
+  lock.lock();
+  feed.backlog.everything = feed.backlog.everything || !is_familiar;
+  if (!is_familiar) feed.behind_since = std::min(feed.behind_since, began);
+  const bool failing = feed.main_failing;
+  const uint64_t flushes = feed.flushes;
+  // Following a main disk that lacks the saves would take them off the mirror again.
+  const bool follow = !feed.backlog.empty() && !state_.stuck &&
+                      (!ahead_ || flushes != flushes_at_bypass_ || !is_familiar);
+  const bool bypass =
+      failing && (follow || request.kind != FlushRequest::kScheduled || began >= BypassDue());
+  lock.unlock();
+  TRY(mirror);
+  if (!follow && !bypass) return {};
+
+  TRY(CheckNotWiping(**mirror));
+  TRY(PrepareMirror(**mirror));
+  if (follow) bypass_.Forget();
+  Status followed = follow ? FollowMain(**mirror, request.force, outcome) : Status();
+  if (!bypass) return followed;
+
+  if (!followed) TRY(PrepareMirror(**mirror));
+  lock.lock();
+  feed.backlog.everything = ahead_ = true;
+  lock.unlock();
+  flushes_at_bypass_ = flushes;
+  const FlushRequest now{FlushRequest::kOnDemand, state_.clock.Now()};
+  TRY_VALUE(left, bypass_.Run(**mirror, request.IsLast() ? request : now));
+  outcome.bypassed = left.empty();
+  lock.lock();
+  last_bypass_ = began;
+  return Summarize(left);
+}
+
+Status Mirror::FollowMain(Disk& mirror, bool force, MirrorOutcome& outcome) {
+  // An earlier mount has left it with saves that the main disk never got, or someone has mounted
+  // it.
+  TRY_VALUE(was_ahead, StatIfPresent(mirror, layout::kAhead));
+  TRY_VALUE(was_mounted, StatIfPresent(mirror, layout::kFormat));
+  Lock lock(state_.mutex);
+  const bool keep_all = was_mounted || (was_ahead && (!ahead_ || !has_followed_));
+  const Instant began = state_.clock.Now();
+  lock.unlock();
+
+  Result<RoundReport> report = RunRound(state_, mirror, {keep_all});
+  if (IsDiskFull(report)) {
+    TRY(PrepareMirror(mirror));
+    if (!force)
+      return Refuse(report.error().Message() +
+                    ". Free some space; `tierfs flush-now --force` applies its removals first");
+    TRY(RunRound(state_, mirror, {keep_all, true}));
+    report = RunRound(state_, mirror, {keep_all});
+  }
+  TRY(report);
+  const bool is_whole = report->unreadable.empty() && report->busy.empty();
+  if (is_whole && was_ahead) TRY(mirror.Unlink(layout::kAhead));
+  if (is_whole && was_mounted) TRY(mirror.Unlink(layout::kFormat));
+  has_followed_ = has_followed_ || is_whole || !keep_all;
+
+  lock.lock();
+  const std::string where = "on the mirror " + Printable(state_.mirror->path()) + ": ";
+  if (keep_all && was_ahead) {
+    state_.ReportError(where +
+                       "it had saves that the main disk never got. They are now in its "
+                       ".tierfs/kept and .tierfs/rescued.");
+  }
+  for (const std::string& message : report->messages) state_.ReportWarning(where + message);
+  for (const auto& [path, reason] : report->busy)
+    state_.ReportWarning(Printable(path) + ": " + reason);
+  outcome.left = std::move(report->busy);
+  ahead_ = false;
+  last_bypass_.reset();
+  MirrorFeed& feed = *state_.for_mirror;
+  if (is_whole) feed.behind_since = feed.due && !feed.backlog.empty() ? began : kNever;
+  return Summarize(report->unreadable);
+}
+
+// The main flush is retried every minute, which is too often to write a checkpoint.
+Instant Mirror::BypassDue() const {
+  const Settings& settings = state_.settings;
+  if (!last_bypass_) return {};
+  return *last_bypass_ +
+         std::min<Duration>({settings.flush.value_or(1h), settings.idle.value_or(1h), 1h});
+}
+
+Instant Mirror::NextWork(const Lock& /*held*/) const {
+  if (state_.for_mirror->due) return {};
+  if (!failure_) return last_try_ + 1min;
+  // Looking for an absent disk costs nothing, while a failed copy may have cost much.
+  const bool is_present = state_.mirror->LastSighting().device.has_value();
+  return last_try_ +
+         (is_present ? 10 * RetryDelay(failures_) : std::min<Duration>(RetryDelay(failures_), 10s));
+}
+
+void Mirror::RunDueWork() {
+  Lock lock(state_.mutex);
+  if (state_.clock.Now() < NextWork(lock)) return;
+  const bool has_work = state_.for_mirror->due || failure_;
+  last_try_ = state_.clock.Now();
+  lock.unlock();
+  if (has_work || !state_.mirror->Reach()) CatchUp({.kind = FlushRequest::kScheduled});
+}
+
+}  // namespace tierfs

@@ -1,0 +1,28 @@
+// Brings the mirror to a cut that the main disk has.
+//
+// It never holds up a flush. It looks at the main disk again until no flush has come between, opens
+// the files that it will copy, and then copies them at the mirror's own pace.
+#pragma once
+
+#include "tiering/flush/cut.h"
+#include "tiering/mirror/commit.h"
+#include "tiering/state.h"
+
+namespace tierfs {
+
+struct RoundOptions {
+  bool keep_all = false;       // The mirror may have files that are newer than the main disk's.
+  bool removals_only = false;  // To make room.
+};
+
+struct RoundReport {
+  std::vector<Left> unreadable;  // The mirror has what it had of these,
+  std::vector<Left> busy;        // and of these databases, which were never still.
+  std::vector<std::string> messages;
+};
+
+// Takes State::for_mirror's backlog, and gives back what it leaves undone. Call it with no lock
+// held, after PrepareMirror().
+Result<RoundReport> RunRound(State& state, Disk& mirror, const RoundOptions& options);
+
+}  // namespace tierfs

@@ -1,0 +1,122 @@
+#include "tiering/ops/write_through.h"
+
+#include "tiering/ops/on_disk.h"
+#include "tiering/rules/treatment.h"
+#include "tiering/tree/loader.h"
+
+namespace tierfs {
+namespace {
+
+records::Name NameOfNode(const Node& node) {
+  return {node.names.front().folder->id, *node.names.front().name};
+}
+
+// Whether the disk can lose it now. A folder may look empty while removals in it are pending.
+bool CanGo(const Node& node) {
+  return IsPublished(node) && (!node.IsFolder() || node.folder->entries.empty());
+}
+
+}  // namespace
+
+bool WriteThrough::Covers(const Node& folder, std::string_view name, bool is_folder) const {
+  return TierAt(state_.settings, folder, name, is_folder) == Tier::kDisk;
+}
+
+Status WriteThrough::Publish(Lock& lock, std::vector<records::Name> names, const Node& folder) {
+  if (!folder.names.empty()) names.push_back(NameOfNode(folder));
+  return PublishNames(state_, flusher_, lock, std::move(names), true);
+}
+
+// A flush has the paths of its cut in hand, so none of them may change under it.
+Result<Lock> WriteThrough::ExcludeFlushes(Lock& lock) {
+  Lock no_flush = WithoutLock(lock, [&] { return flusher_.Exclude(); });
+  if (state_.stuck) return Fail(EIO);
+  return no_flush;
+}
+
+Result<Node*> WriteThrough::Make(Lock& lock, Node& folder, std::string_view name,
+                                 const NewNode& wanted) {
+  if (!Covers(folder, name, S_ISDIR(wanted.mode))) return nullptr;
+  TRY(Publish(lock, {{folder.id, std::string(name)}}, folder));
+  return MakeOnDisk(state_, lock, folder, name, wanted);
+}
+
+Result<bool> WriteThrough::Link(Lock& lock, Node& node, Node& folder, std::string_view name) {
+  if (!Covers(folder, name, false)) return false;
+  TRY(Publish(lock, {NameOfNode(node), {folder.id, std::string(name)}}, folder));
+  TRY_VALUE(no_flush, ExcludeFlushes(lock));
+  if (!IsPublished(node) || !IsPublished(folder) || Tree::FindEntry(folder, name) != nullptr)
+    return Fail(EIO);
+  TRY(LinkOnDisk(state_, lock, node, folder, name));
+  return true;
+}
+
+Result<bool> WriteThrough::Remove(Lock& lock, Node& folder, std::string_view name) {
+  Node& node = *Tree::Child(folder, name);
+  if (!Covers(folder, name, node.IsFolder())) return false;
+  for (bool waited = true; waited;) {
+    TRY(WaitUntilThawed(state_, lock, node));
+    TRY_VALUE(for_folder, WaitUntilThawed(state_, lock, folder));
+    waited = for_folder;
+  }
+  if (!CanGo(node) || !IsPublished(folder)) return false;
+  TRY(RemoveOnDisk(state_, lock, *Tree::FindEntry(folder, name)));
+  return true;
+}
+
+Result<bool> WriteThrough::Rename(Lock& lock, Node& from, std::string_view from_name, Node& to,
+                                  std::string_view to_name) {
+  Node& source = *Tree::Child(from, from_name);
+  const Tier tier = TierAt(state_.settings, to, to_name, source.IsFolder());
+  // An editor renames a file to a backup, and then creates it anew.
+  const bool steps_aside = tier != Tier::kRam && Covers(from, from_name, source.IsFolder()) &&
+                           Tree::FindEntry(to, to_name) == nullptr;
+  if (tier != Tier::kDisk && !steps_aside) return false;
+  TRY(Publish(lock, {{from.id, std::string(from_name)}, {to.id, std::string(to_name)}}, to));
+  TRY_VALUE(no_flush, ExcludeFlushes(lock));
+
+  const Entry* target = Tree::FindEntry(to, to_name);
+  if (!IsPublished(source) || !IsPublished(to) || !IsSettled(target) ||
+      (target != nullptr && !CanGo(*target->now))) {
+    return false;
+  }
+  TRY(RenameOnDisk(state_, lock, *Tree::FindEntry(from, from_name), to, to_name));
+  return true;
+}
+
+void WriteThrough::Follow(Lock& lock, Node& folder, std::string_view name) {
+  const Node* node = Tree::Child(folder, name);
+  if (node == nullptr || !Covers(folder, name, node->IsFolder())) return;
+  if (node->IsFolder()) {
+    const auto is_pending = [](const auto& named) {
+      const Node* child = named.second.now;
+      return child != nullptr && child->tracked && (child->IsFolder() || child->Pending());
+    };
+    if (std::ranges::any_of(node->folder->entries, is_pending)) state_.NotePressure();
+  }
+  std::ignore = Publish(lock, {{folder.id, std::string(name)}}, folder);
+}
+
+Result<bool> WriteThrough::OpenForWriting(Lock& lock, Node& node) {
+  if (!IsRuled(state_.settings, node, Tier::kDisk)) return false;
+  TRY(PublishNames(state_, flusher_, lock, {NameOfNode(node)}, true));
+  return !node.HasBytesInRam();
+}
+
+// They also stay pending, since a flush that is running may yet set older ones.
+Status WriteThrough::StoreAttributes(Lock& lock, Node& node) {
+  if (!IsRuled(state_.settings, node, Tier::kDisk)) return {};
+  TRY(WaitUntilThawed(state_, lock, node));
+  if (!node.OnDisk() || node.HasBytesInRam()) return {};
+  const Attributes& attr = node.attr;
+  Metadata metadata{attr.mode, attr.uid, attr.gid, node.dirt.times, attr.atime, attr.mtime};
+  if (node.dirt.xattrs) metadata.xattrs = node.extras->xattrs;
+  const Lease lease(state_, node);
+  TRY_VALUE(stat,
+            WithoutLock(lock, [&] { return state_.disk.SetMetadata(lease.path(), metadata); }));
+  state_.tree.SetIdentity(node, Identity::Of(stat), node.unseen_links);
+  Change(state_).Touch(node);
+  return {};
+}
+
+}  // namespace tierfs

@@ -1,0 +1,40 @@
+// What is ruled to the disk tier changes on disk at once, as it would without tierfs.
+//
+// Each call takes the held lock on State::mutex and may drop it. One that returns false or null
+// has changed nothing, and leaves the operation to the tree and a flush.
+#pragma once
+
+#include "tiering/flush/flusher.h"
+#include "tiering/ops/names.h"
+
+namespace tierfs {
+
+class WriteThrough {
+ public:
+  WriteThrough(State& state, Flusher& flusher) : state_(state), flusher_(flusher) {}
+
+  // The caller has checked that each of these is allowed.
+  Result<Node*> Make(Lock& lock, Node& folder, std::string_view name, const NewNode& wanted);
+  Result<bool> Link(Lock& lock, Node& node, Node& folder, std::string_view name);
+  Result<bool> Remove(Lock& lock, Node& folder, std::string_view name);
+  Result<bool> Rename(Lock& lock, Node& from, std::string_view from_name, Node& to,
+                      std::string_view to_name);
+
+  // After a name has changed in the tree alone: flushes it, if it is ruled to the disk. The change
+  // cannot be taken back, so a failure is left to the flusher to report and retry.
+  void Follow(Lock& lock, Node& folder, std::string_view name);
+  // Gets a file ready to be edited on disk.
+  Result<bool> OpenForWriting(Lock& lock, Node& node);
+  // After its attributes have changed in the tree.
+  Status StoreAttributes(Lock& lock, Node& node);
+
+ private:
+  bool Covers(const Node& folder, std::string_view name, bool is_folder) const;
+  Status Publish(Lock& lock, std::vector<records::Name> names, const Node& folder);
+  Result<Lock> ExcludeFlushes(Lock& lock);
+
+  State& state_;
+  Flusher& flusher_;
+};
+
+}  // namespace tierfs

@@ -1,0 +1,18 @@
+// What the rules say of the nodes in the tree. All of it needs State::mutex.
+#pragma once
+
+#include "tiering/settings.h"
+#include "tiering/tree/node.h"
+
+namespace tierfs {
+
+// By a name of the node, or by its place if it has been removed.
+Treatment TreatmentOf(const Settings& settings, const Node& node);
+Tier TierAt(const Settings& settings, const Node& folder, std::string_view name, bool is_folder);
+
+// Whether it has names, and all of them are ruled to that tier.
+bool IsRuled(const Settings& settings, const Node& node, Tier tier);
+// Whether it is ruled to stay in RAM, and has anything there that a flush would otherwise write.
+bool IsScratch(const Settings& settings, const Node& node);
+
+}  // namespace tierfs
