@@ -14,6 +14,7 @@ ROWS: dict[str, Callable[[Settings], list[Result]]] = {
     "flush": flushing.flush_speed,
     "run": policy.long_run,
     "hdd": policy.hard_disk,
+    "cold": policy.ruled_cold,
     "read": everyday.read_images,
     "append": everyday.append_lines,
     "files": scale.many_files,
