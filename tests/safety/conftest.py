@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.safety.devices import LoopDisk, unmount, why_no_loop_disk
+from tests.safety.devices import LoopDisk, three_disks, unmount, why_no_loop_disk
 from tests.support.mounts import TIMEOUT, run
 
 
@@ -28,6 +28,16 @@ def make_disk(tmp_path, cleanup):
         if reason := why_no_loop_disk(kind):
             pytest.skip(reason)
         return cleanup.enter_context(LoopDisk(tmp_path, kind))
+
+    return make
+
+
+@pytest.fixture
+def make_three_disks(tmp_path, cleanup):
+    def make(kind):
+        if reason := why_no_loop_disk(kind):
+            pytest.skip(reason)
+        return cleanup.enter_context(three_disks(tmp_path, kind))
 
     return make
 

@@ -106,8 +106,14 @@ class LoopDisk:
         with self._opened() as (root, _):
             yield lambda: fcntl.ioctl(root, SHUTDOWN, flag)
 
+    def die(self):
+        with self.power_switch(flush_log=False) as cut_power:
+            cut_power()
+
     def restart(self):
         unmount(self.root)
+        # While another mount namespace has a copy, mounting would bring back the dead filesystem.
+        wait_until(lambda: not run("losetup", "-j", self.image).stdout, "the device is free")
         self._mount()
 
     @contextlib.contextmanager
@@ -129,3 +135,14 @@ class LoopDisk:
         with self._opened() as (_, device):
             os.truncate(self.image, size)
             run("losetup", "--set-capacity", device)
+
+
+@contextlib.contextmanager
+def three_disks(folder, kind):
+    """Yields the disks by their roles."""
+    with contextlib.ExitStack() as stack:
+        disks = {}
+        for role in ("main", "cold", "mirror"):
+            (folder / role).mkdir()
+            disks[role] = stack.enter_context(LoopDisk(folder / role, kind))
+        yield disks

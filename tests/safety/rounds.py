@@ -4,6 +4,7 @@ The seed fixes the workload and the aim. The scheduler still has a say in where 
 """
 
 import contextlib
+import functools
 import itertools
 import os
 import random
@@ -32,10 +33,13 @@ STEPS_IN_A_FLUSH = 12
 class Outcome:
     in_flush: bool = False
     in_renames: bool = False
+    in_move: bool = False
+    in_tidy: bool = False
+    in_mirror: bool = False
     # Why a mixture would break no promise, and whether there was one.
     excuse: str = ""
     excused: bool = False
-    # Each is ("torn" | "mixed" | "lost" | "failed", details).
+    # Each is ("torn" | "mixed" | "lost" | "untidy" | "failed", details).
     faults: list = field(default_factory=list)
 
     def require(self, condition, kind, details):
@@ -46,14 +50,15 @@ class Outcome:
 class Training:
     """The trainer and a caller of flush-now, both running, and what each has been told."""
 
-    def __init__(self, mount, chance):
+    def __init__(self, mount, chance, plan=trainer.actions):
         self._mount = mount
         self._output = b""
         self._flushes = []
         self._stop = threading.Event()
         mode = chance.choice(["delete", "truncate", "wal"])
+        arguments = mount.path, str(chance.getrandbits(32)), mode, plan.__name__
         self._process = subprocess.Popen(
-            [sys.executable, "-S", trainer.__file__, mount.path, str(chance.getrandbits(32)), mode],
+            [sys.executable, "-S", trainer.__file__, *arguments],
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
         )
@@ -64,9 +69,12 @@ class Training:
 
     def _call_flush_now(self, chance, longest_wait):
         while not self._stop.wait(chance.uniform(0, longest_wait)):
-            asked = time.monotonic()
-            if self._mount.flush(check=False).returncode == 0:
-                self._flushes.append((asked, time.monotonic()))
+            self.flush_now()
+
+    def flush_now(self):
+        asked = time.monotonic()
+        if self._mount.flush(check=False).returncode == 0:
+            self._flushes.append((asked, time.monotonic()))
 
     def fileno(self):
         return self._process.stdout.fileno()
@@ -102,16 +110,17 @@ class Training:
         )
 
 
+def follow_until(sources, reached, seconds):
+    deadline = time.monotonic() + seconds
+    while not reached() and (left := deadline - time.monotonic()) > 0:
+        for source in select.select(sources, [], [], left)[0]:
+            source.catch_up()
+    return reached()
+
+
 def await_instant(chance, training, watch):
     """Returns at some step of a flush, in some set, or at any time at all."""
-
-    def follow(reached, seconds):
-        deadline = time.monotonic() + seconds
-        while not reached() and (left := deadline - time.monotonic()) > 0:
-            for source in select.select([watch, training], [], [], left)[0]:
-                source.catch_up()
-        return reached()
-
+    follow = functools.partial(follow_until, [watch, training])
     assert follow(lambda: training.reports("began"), TIMEOUT), "the trainer never began"
     follow(lambda: False, chance.uniform(0, 1.5))
     aim = chance.random()
@@ -130,10 +139,10 @@ def fresh_mount(folder, ramdir):
 
 
 @contextlib.contextmanager
-def scratch(parent):
+def scratch(parent, plan=trainer.actions):
     """A workspace that holds the set of step 0, and a ramdir."""
     folder = Path(tempfile.mkdtemp(dir=parent))
-    for action in trainer.actions(0):
+    for action in plan(0):
         trainer.perform(folder, 0, *action)
     with tempfile.TemporaryDirectory(dir="/dev/shm", prefix="tierfs-test-") as ramdir:
         yield folder, Path(ramdir)
@@ -150,7 +159,7 @@ def train_until_struck(mount, chance, outcome, strike):
         struck = time.monotonic()
         strike()
         watch.catch_up()
-        outcome.in_flush, outcome.in_renames = watch.flushing, watch.renaming
+        outcome.in_flush, outcome.in_renames = watch.busy, watch.renaming
     outcome.require(not training.reports("failed", before=struck), "failed", "a save got an error")
     return training, struck
 
@@ -171,11 +180,12 @@ def checkpoints(tree):
     ]
 
 
-def recover(mount, committed, outcome):
+def recover(mount, committed, outcome, options="", expected_error=None):
     """Mounts again, judges what any blow must leave, and returns the tree."""
-    mount.mount()
+    mount.mount(options)
     tree, commits = trainer.read_tree(mount.path), trainer.read_commits(mount.path)
     errors = mount.status()["errors"]
+    errors = [error for error in errors if not (expected_error and expected_error in error)]
     mount.unmount()
     outcome.require(not errors, "failed", f"recovery reported {errors}")
     outcome.require(trainer.TORN not in tree.values(), "torn", f"after recovery: {tree}")
@@ -188,10 +198,38 @@ def recover(mount, committed, outcome):
     return tree
 
 
-def tree_after(step):
-    return [
-        tree for _, tree in itertools.takewhile(lambda at: at[0] <= step, trainer.expected_trees())
-    ][-1]
+def tree_after(step, plan=trainer.actions):
+    trees = itertools.takewhile(lambda at: at[0] <= step, trainer.expected_trees(plan))
+    return [tree for _, tree in trees][-1]
+
+
+def note_forced_flush(mount, outcome):
+    if any("did not pause" in warning for warning in mount.status()["warnings"]):
+        outcome.excuse = "status announced a forced flush"
+
+
+def wipe(ramdir):
+    for tier in ramdir.iterdir():
+        shutil.rmtree(tier)
+
+
+def judge_cut(tree, flushed, outcome, plan=trainer.actions, where="after recovery"):
+    """The tree must be as it was after one step, and that no earlier than `flushed`."""
+    first, second = tree_after(0, plan), tree_after(1, plan)
+    names = [name for name in first if second.get(name) == 1]
+    steps = [tree.get(name) for name in names] + [max(checkpoints(tree), default=0)]
+    steps = [step for step in steps if isinstance(step, int)]
+    outcome.require(min(steps) >= flushed, "lost", f"{where}: step {flushed} was flushed: {tree}")
+    if tree != tree_after(max(steps), plan):
+        outcome.excused = bool(outcome.excuse)
+        outcome.require(outcome.excused, "mixed", f"{where}: {tree}")
+
+
+def judge_after_kill(tree, training, outcome, plan=trainer.actions):
+    # The one action that was under way may or may not have happened.
+    done = len(training.reports("did"))
+    allowed = [tree for _, tree in itertools.islice(trainer.expected_trees(plan), done, done + 2)]
+    outcome.require(tree in allowed, "lost", f"found {tree}, not {allowed[0]}")
 
 
 def power_cut_round(disk, seed):
@@ -202,29 +240,21 @@ def power_cut_round(disk, seed):
 
             def strike():
                 cut_power()
-                if any("did not pause" in warning for warning in mount.status()["warnings"]):
-                    outcome.excuse = "status announced a forced flush"
+                note_forced_flush(mount, outcome)
                 mount.kill()
 
             mount.mount("flush=1s")
             training, struck = train_until_struck(mount, chance, outcome, strike)
-        for tier in ramdir.iterdir():
-            shutil.rmtree(tier)
+        wipe(ramdir)
         disk.restart()
 
         judge_bare_disk(folder, outcome)
         with fresh_mount(folder, ramdir) as mount:
             tree = recover(mount, training.reports("committed", before=struck), outcome)
 
-    steps = [tree.get(name) for name in ("weights.bin", "optimizer.bin", "state.json")]
-    steps = [step for step in steps if isinstance(step, int)] + [max(checkpoints(tree), default=0)]
-    flushed = training.flushed_step(before=struck)
-    outcome.require(min(steps) >= flushed, "lost", f"step {flushed} was flushed, but: {tree}")
-    if tree != tree_after(max(steps)):
-        if training.stalled_in_a_set(before=struck):
-            outcome.excuse = "the trainer stalled inside a set"
-        outcome.excused = bool(outcome.excuse)
-        outcome.require(outcome.excused, "mixed", str(tree))
+    if training.stalled_in_a_set(before=struck):
+        outcome.excuse = "the trainer stalled inside a set"
+    judge_cut(tree, training.flushed_step(before=struck), outcome)
     return outcome
 
 
@@ -236,8 +266,5 @@ def kill_round(parent, seed):
         judge_bare_disk(mount.disk, outcome)
         tree = recover(mount, training.reports("committed"), outcome)
 
-    # The one action that was under way may or may not have happened.
-    done = len(training.reports("did"))
-    allowed = [tree for _, tree in itertools.islice(trainer.expected_trees(), done, done + 2)]
-    outcome.require(tree in allowed, "lost", f"found {tree}, not {allowed[0]}")
+    judge_after_kill(tree, training, outcome)
     return outcome

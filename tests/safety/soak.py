@@ -1,8 +1,12 @@
-"""Cuts the power to ext4 and XFS on loop devices, and kills the daemon, under a trainer."""
+"""Cuts the power to ext4 and XFS on loop devices, and kills the daemon, under a trainer.
+
+The "tiers" rounds have a cold tier and a mirror, each on a device of its own.
+"""
 
 import argparse
 import collections
 import contextlib
+import functools
 import multiprocessing
 import random
 import signal
@@ -13,16 +17,24 @@ import traceback
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
-from tests.safety.devices import LoopDisk, why_no_loop_disk
+from tests.safety.devices import LoopDisk, three_disks, why_no_loop_disk
 from tests.safety.rounds import Outcome, kill_round, power_cut_round
+from tests.safety.tier_rounds import BLOWS, tier_round
 
-KINDS = ("ext4", "xfs", "kill")
-FAULTS = ("torn", "mixed", "lost", "failed")
-COLUMNS = ("rounds", "in flush", "in renames", "forced", "excused", *FAULTS)
+FILESYSTEMS = ("ext4", "xfs")
+TIER_KINDS = tuple(f"{blow}-{filesystem}" for blow in BLOWS for filesystem in FILESYSTEMS)
+GROUPS = {"cuts": FILESYSTEMS, "kills": ("kill",), "tiers": TIER_KINDS}
+KINDS = (*FILESYSTEMS, "kill", *TIER_KINDS)
+FAULTS = ("torn", "mixed", "lost", "untidy", "failed")
+PLACES = ("in flush", "in renames", "in move", "in tidy", "in mirror")
+COLUMNS = ("rounds", *PLACES, "forced", "excused", *FAULTS)
 LEGEND = """\
+all, main, cold, mirror: which of three disks lost power; daemon: kill -9, with those three disks
 in flush: the blow fell inside a running flush; in renames: while its intent record was in force
+in move, tidy, mirror: inside a demotion or promotion, a tidy of the cold tier, a mirror update
 forced: status had announced a flush that could not wait for a pause
-excused: a mixed set after such a flush, or after the trainer itself stalled inside a set
+excused: a mixed set after such a flush, with RAM full, or after the trainer stalled inside a set
+untidy: an orphan or a misplaced file was left on the cold tier or the mirror
 failed: a command, a save or the round itself went wrong"""
 ROUNDS_ON_ONE_DISK = 5
 
@@ -42,7 +54,11 @@ def run_rounds(kind, seeds):
         with contextlib.ExitStack() as stack:
             place = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tierfs-soak-")))
             play = kill_round
-            if kind != "kill":
+            if kind in TIER_KINDS:
+                blow, filesystem = kind.split("-")
+                play = functools.partial(tier_round, blow)
+                place = stack.enter_context(three_disks(place, filesystem))
+            elif kind != "kill":
                 play, place = power_cut_round, stack.enter_context(LoopDisk(place, kind))
             while seeds and not stopping.is_set():
                 seed = seeds.pop(0)
@@ -55,20 +71,23 @@ def run_rounds(kind, seeds):
 
 
 def batches(options):
-    counts = {"ext4": (options.rounds + 1) // 2, "xfs": options.rounds // 2, "kill": options.rounds}
-    if options.only:
-        counts = {options.only: options.rounds}
+    """The kinds of a group share its rounds."""
+    seeds = range(options.seed, options.seed + options.rounds)
     for start in range(0, options.rounds, ROUNDS_ON_ONE_DISK):
-        for kind, count in counts.items():
-            seeds = range(options.seed, options.seed + count)[start : start + ROUNDS_ON_ONE_DISK]
-            if seeds:
-                yield kind, seeds
+        for kinds in options.groups:
+            for index, kind in enumerate(kinds):
+                share = seeds[
+                    index * len(seeds) // len(kinds) : (index + 1) * len(seeds) // len(kinds)
+                ]
+                if batch := share[start : start + ROUNDS_ON_ONE_DISK]:
+                    yield kind, batch
 
 
 def tally(counts, kind, seed, outcome):
     counts.update({"rounds", *(fault for fault, _ in outcome.faults)})
-    counts["in flush"] += outcome.in_flush
-    counts["in renames"] += outcome.in_renames
+    places = [place for place in PLACES if getattr(outcome, place.replace(" ", "_"))]
+    counts.update(places)
+    counts["in tier work"] += outcome.in_move or outcome.in_tidy or outcome.in_mirror
     counts["forced"] += "forced" in outcome.excuse
     counts["excused"] += outcome.excused
     for fault, details in outcome.faults:
@@ -77,15 +96,18 @@ def tally(counts, kind, seed, outcome):
 
 def parse_options():
     parser = argparse.ArgumentParser(prog="tools/soak", description=__doc__)
-    parser.add_argument("--rounds", type=int, default=500, help="power cuts, and as many kills")
+    parser.add_argument("--rounds", type=int, default=500, help=f"of each: {', '.join(GROUPS)}")
     parser.add_argument("--seed", type=int, default=random.randrange(10**9), help="of round 1")
     parser.add_argument("--workers", type=int, default=10, help="rounds that run at once")
-    parser.add_argument("--only", choices=KINDS, help="run rounds of this kind alone")
+    parser.add_argument("--only", choices=[*GROUPS, *KINDS], help="run these rounds alone")
     options = parser.parse_args()
     if options.rounds < 1 or options.workers < 1:
         parser.error("--rounds and --workers must be at least 1")
-    for kind in ("ext4", "xfs"):
-        if options.only in (None, kind) and (reason := why_no_loop_disk(kind)):
+    only = options.only
+    options.groups = [GROUPS.get(only, (only,))] if only else list(GROUPS.values())
+    for filesystem in FILESYSTEMS:
+        needed = any(kind.endswith(filesystem) for kinds in options.groups for kind in kinds)
+        if needed and (reason := why_no_loop_disk(filesystem)):
             parser.error(reason)
     return options
 
@@ -103,11 +125,17 @@ def main():
                 tally(counts[kind], kind, seed, outcome)
 
     total = sum(counts.values(), collections.Counter())
-    print(" " * 5, *(f"{column:>10}" for column in COLUMNS))
-    for name, row in [*sorted(counts.items()), ("all", total)]:
-        print(f"{name:<5}", *(f"{row[column]:>10}" for column in COLUMNS))
+    print(" " * 11, *(f"{column:>10}" for column in COLUMNS))
+    for name, row in [*sorted(counts.items()), ("total", total)]:
+        print(f"{name:<11}", *(f"{row[column]:>10}" for column in COLUMNS))
     share = total["in flush"] / max(total["rounds"], 1)
-    print(f"{LEGEND}\n{share:.0%} fell inside a flush; took {time.monotonic() - started:.0f} s")
+    print(LEGEND)
+    if tiered := sum(counts[kind]["rounds"] for kind in TIER_KINDS):
+        inside = total["in tier work"] / tiered
+        print(
+            f"{inside:.0%} of the rounds with tiers fell inside a move, a tidy or a mirror update"
+        )
+    print(f"{share:.0%} fell inside a flush; took {time.monotonic() - started:.0f} s")
     return 1 if stopping.is_set() or any(total[fault] for fault in FAULTS) else 0
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.safety.rounds import kill_round, power_cut_round
+from tests.safety.tier_rounds import tier_round
 
 pytestmark = pytest.mark.usefixtures("make_mount")  # It skips where there is no FUSE.
 
@@ -17,3 +18,20 @@ def test_a_power_cut_leaves_one_whole_set_and_all_that_was_acknowledged(make_dis
 @pytest.mark.parametrize("seed", range(4))
 def test_killing_the_daemon_under_a_trainer_loses_nothing_that_had_returned(tmp_path, seed):
     assert kill_round(tmp_path, seed).faults == []
+
+
+@pytest.mark.parametrize(
+    ("blow", "kind", "seed"),
+    [
+        ("all", "ext4", 0),
+        ("all", "xfs", 1),
+        ("main", "ext4", 2),
+        ("cold", "xfs", 3),
+        ("mirror", "ext4", 4),
+        ("daemon", "xfs", 5),
+    ],
+)
+def test_a_blow_leaves_every_file_whole_on_its_tier_and_one_cut_on_the_mirror(
+    make_three_disks, blow, kind, seed
+):
+    assert tier_round(blow, make_three_disks(kind), seed).faults == []

@@ -1,7 +1,7 @@
-"""A stand-in for a trainer, and the model of what it has done. Run: FOLDER SEED JOURNAL_MODE.
+"""A stand-in for a trainer, and the model of what it has done.
 
-Each step saves one set of files, commits a row to SQLite and pauses. Once an action has returned,
-it prints a line: `KIND STEP TIME`.
+Run: FOLDER SEED JOURNAL_MODE PLAN. Each step saves one set of files, commits a row to SQLite and
+pauses. Once an action has returned, it prints a line: `KIND STEP TIME`.
 """
 
 import contextlib
@@ -18,15 +18,22 @@ from pathlib import Path
 DATABASE = "study.db"
 FOLDER = "folder"
 TORN = "torn"
+# Large and small files take different ways to the disk.
+SIZES = {"weights": 1_100_000, "average": 1_100_000, "huge": 4_500_000}
+COLD_RULES = ("*.cold", "snapshot-*/")
+
+
+def stem(name):
+    """What a file's name keeps through every rename."""
+    return Path(name).name.partition(".")[0]
 
 
 def contents(name, step):
     """JSON, or bytes in no known format, so that no format check hides a torn file."""
     if name.endswith(".json"):
         return json.dumps({"step": step, "sum": hashlib.sha256(b"%d" % step).hexdigest()}).encode()
-    # Large and small files take different ways to the disk.
-    size = 1_100_000 if name == "weights.bin" else 20_000 + 5_000 * (step % 3)
-    digest = hashlib.sha256(f"{Path(name).stem} {step}".encode()).digest()
+    size = SIZES.get(stem(name), 20_000 + 5_000 * (step % 3))
+    digest = hashlib.sha256(f"{stem(name)} {step}".encode()).digest()
     return b"step %d\n" % step + digest * (size // len(digest))
 
 
@@ -53,6 +60,45 @@ def actions(step):
         yield "rmdir", old
 
 
+def tiered_actions(step):
+    """Those, and all that can happen to a file under COLD_RULES."""
+
+    def roamer(step):
+        return f"roamer.{step}.{'cold' if step // 3 % 2 else 'bin'}"
+
+    yield from actions(step)
+    yield "save", "average.cold"
+    yield "save", "best.tmp"
+    yield "rename", "best.tmp", "best.cold"
+    yield "mkdir", "unfinished"
+    yield "save", "unfinished/shot.bin"
+    yield "rename", "unfinished", f"snapshot-{step}"
+    if step >= 4:
+        yield "unlink", f"snapshot-{step - 4}/shot.bin"
+        yield "rmdir", f"snapshot-{step - 4}"
+    # Each takes the name that another had, on the cold tier too.
+    for age in reversed(range(min(step, 4))):
+        yield "rename", f"history.{age}.cold", f"history.{age + 1}.cold"
+    yield "save", "history.0.cold"
+    if step == 0:
+        for folder in ("data", "archive-0", "archive-0/deep"):
+            yield "mkdir", folder
+        for name in ("data/images.bin", "data/labels.bin", "relic.0.cold", roamer(0)):
+            yield "save", name
+        yield "save", "archive-0/deep/ancient.cold"
+        yield "save", "archive-0/notes.bin"
+    else:
+        yield "rename", f"archive-{step - 1}", f"archive-{step}"
+        yield "rename", f"relic.{step - 1}.cold", f"relic.{step}.cold"
+        yield "rename", roamer(step - 1), roamer(step)
+
+
+def spilling_actions(step):
+    """Those, and a save that is larger than `ram=4M`."""
+    yield from tiered_actions(step)
+    yield "save", "huge.cold"
+
+
 def perform(folder, step, verb, *names):
     if verb != "save":
         getattr(os, verb)(*(folder / name for name in names))
@@ -63,13 +109,14 @@ def perform(folder, step, verb, *names):
         file.write(data[len(data) // 2 :])
 
 
-def expected_trees():
+def expected_trees(plan=actions):
     """What `read_tree` should find after each action, with its step, from the end of step 0."""
     tree = {}
     for step in itertools.count():
-        for verb, name, *target in actions(step):
+        for verb, name, *target in plan(step):
             if verb == "rename":
-                tree[target[0]] = tree.pop(name)
+                for path in [path for path in tree if f"{path}/".startswith(f"{name}/")]:
+                    tree[target[0] + path.removeprefix(name)] = tree.pop(path)
             elif verb in ("save", "mkdir"):
                 tree[name] = step if verb == "save" else FOLDER
             else:
@@ -81,12 +128,16 @@ def expected_trees():
 
 
 def read_tree(folder):
-    """Maps each path to its step, FOLDER or TORN."""
+    """Maps each path to its step, FOLDER or TORN. A link that leads nowhere is torn."""
     tree = {}
     for path in folder.rglob("*"):
         name = str(path.relative_to(folder))
-        if not name.startswith((".tierfs", DATABASE)):
-            tree[name] = FOLDER if path.is_dir() else step_of(name, path.read_bytes())
+        if name.startswith((".tierfs", DATABASE)):
+            continue
+        if path.is_dir():
+            tree[name] = FOLDER
+        else:
+            tree[name] = step_of(name, path.read_bytes()) if path.exists() else TORN
     return tree
 
 
@@ -109,7 +160,7 @@ def report(kind, step):
     os.write(sys.stdout.fileno(), f"{kind} {step} {time.monotonic()}\n".encode())
 
 
-def train(folder, seed, journal_mode):
+def train(folder, seed, journal_mode, plan):
     pauses = random.Random(seed)
     database = sqlite3.connect(folder / DATABASE, isolation_level=None)
     # With less, SQLite itself may lose a commit by not syncing the removal of its journal.
@@ -118,7 +169,7 @@ def train(folder, seed, journal_mode):
     database.execute("CREATE TABLE trials (step, notes)")
     for step in itertools.count(1):
         report("began", step)
-        for action in actions(step):
+        for action in plan(step):
             perform(folder, step, *action)
             report("did", step)
         report("saved", step)
@@ -129,7 +180,7 @@ def train(folder, seed, journal_mode):
 
 if __name__ == "__main__":
     try:
-        train(Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3])
+        train(Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3], globals()[sys.argv[4]])
     except (OSError, sqlite3.Error) as error:
         print(repr(error), file=sys.stderr)
         report("failed", 0)
