@@ -64,7 +64,7 @@ Result<Explanation> ExplainPath(State& state, const std::string& path) {
   const Unlocked unlocked(lock);
   TRY_VALUE(link, state.cold->Find(lease.path()));
   if (link.link) explanation.cold_path = JoinPath(state.cold->volume().path(), link.link->path);
-  explanation.cold_present = state.cold->volume().Reach().has_value();
+  explanation.cold_present = state.disk.Open(lease.path(), OpenMode::kRead).has_value();
   return explanation;
 }
 

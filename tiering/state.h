@@ -159,6 +159,7 @@ struct State {
   bool too_many_edited = false;  // To list, so the next flush syncs the whole disk.
   std::optional<MirrorFeed> for_mirror;
   std::vector<std::pair<std::string, std::string>> moved;  // For the mover. See NoteMoved().
+  std::optional<std::string> lost_edits;  // On the cold disk, since the last whole flush.
   Usage usage;
   bool usage_changed = false;
   bool policy_changed = false;  // Since the mover last looked.

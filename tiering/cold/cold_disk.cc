@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "tiering/base/log.h"
 #include "tiering/base/random.h"
 #include "tiering/base/text.h"
 #include "tiering/cold/cold_file.h"
@@ -20,6 +19,7 @@ std::string GonePath(const Stat& link) {
 void Remember(const Stat& stat, ColdLink& link) {
   link.size = stat.st_size;
   link.metadata = MetadataOf(stat);
+  link.is_owed = false;
 }
 
 // ENOENT would tell the engine, and programs, that there is no such file at all.
@@ -86,7 +86,7 @@ Result<Stat> ColdDisk::GetStat(const std::string& path) {
   const std::shared_lock following(following_);
   TRY_VALUE(found, FindUnlocked(path));
   if (!found.link) return found.stat;
-  return Describe(found, volume_->Reach().and_then(
+  return Describe(found, Reach(found).and_then(
                              [&](const auto& cold) { return cold->GetStat(found.link->path); }));
 }
 
@@ -104,8 +104,8 @@ Result<Xattrs> ColdDisk::ReadXattrs(const std::string& path) {
   const std::shared_lock following(following_);
   TRY_VALUE(found, FindUnlocked(path));
   if (!found.link) return main_.ReadXattrs(path);
-  TRY_VALUE(cold, volume_->Reach());
-  Result<Xattrs> xattrs = cold->ReadXattrs(found.link->path);
+  Result<Xattrs> xattrs =
+      Reach(found).and_then([&](const auto& cold) { return cold->ReadXattrs(found.link->path); });
   if (!xattrs) xattrs = Fail(Error{.code = ENOMEDIUM, .explanation = xattrs.error().Message()});
   return xattrs;
 }
@@ -115,7 +115,7 @@ Result<std::shared_ptr<DiskFile>> ColdDisk::Open(const std::string& path, OpenMo
   const std::shared_lock following(following_);
   TRY_VALUE(found, FindUnlocked(path));
   if (!found.link) return main_.Open(path, mode);
-  TRY_VALUE(cold, volume_->Reach());
+  TRY_VALUE(cold, Reach(found));
   auto file = cold->Open(found.link->path, mode);
   if (!file) return Fail(OutOfReach(*found.link, file.error()));
   return MakeColdFile(std::move(*file), found.link->inode, cold_is_unsynced_);
@@ -123,20 +123,52 @@ Result<std::shared_ptr<DiskFile>> ColdDisk::Open(const std::string& path, OpenMo
 
 Result<Stat> ColdDisk::SetMetadata(const std::string& path, const Metadata& metadata) {
   const std::shared_lock following(following_);
+  TRY_VALUE(stat, main_.GetStat(path));
+  if (!S_ISLNK(stat.st_mode)) return main_.SetMetadata(path, metadata);
+  const std::lock_guard recording(recording_);
   TRY_VALUE(found, FindUnlocked(path));
   if (!found.link) return main_.SetMetadata(path, metadata);
+
   ColdLink& link = *found.link;
-  const Result<Stat> stat = volume_->Reach().and_then(
-      [&](const auto& cold) { return cold->SetMetadata(link.path, metadata); });
+  Metadata wanted = metadata;
+  const Metadata& known = link.metadata;
+  if (!wanted.set_times)
+    std::tie(wanted.set_times, wanted.atime, wanted.mtime) =
+        std::tuple(link.is_owed && known.set_times, known.atime, known.mtime);
+  if (!wanted.xattrs) wanted.xattrs = known.xattrs;
+  const Result<Stat> set = volume_->Reach().and_then(
+      [&](const auto& cold) { return cold->SetMetadata(link.path, wanted); });
   cold_is_unsynced_ = true;
-  if (stat) {
-    Remember(*stat, link);
-    TRY(UpdateRecord(main_, found.stat.st_ino, link));
-  } else {
-    LogError(fmt::format("the new mode, owner or times of {} are lost: {}", Printable(path),
-                         stat.error().Message()));
-  }
-  return Describe(found, stat);
+  link.metadata = std::move(wanted);
+  link.is_owed = true;
+  if (set) Remember(*set, link);
+  TRY(UpdateRecord(main_, found.stat.st_ino, link));
+  if (const std::string top; !set) NoteChanged(&top);
+  return Describe(found, set);
+}
+
+Status ColdDisk::PayOwed(Disk& cold, uint64_t link_inode) {
+  const std::lock_guard recording(recording_);
+  TRY_VALUE(link, ReadRecord(main_, link_inode));
+  if (!link || !link->is_owed) return {};
+  const Result<Stat> stat = cold.SetMetadata(link->path, link->metadata);
+  if (IsMissing(stat)) return {};
+  TRY(stat);
+  TRY(cold.Sync(link->path));
+  Remember(*stat, *link);
+  return UpdateRecord(main_, link_inode, *link);
+}
+
+Status ColdDisk::DropIfDamaged(uint64_t link_inode) {
+  const std::lock_guard recording(recording_);
+  return FailedWith(ReadRecord(main_, link_inode), EBADMSG) ? main_.Unlink(RecordPath(link_inode))
+                                                            : Status();
+}
+
+Result<std::shared_ptr<Disk>> ColdDisk::Reach(const Found& found) {
+  TRY_VALUE(cold, volume_->Reach());
+  if (found.link->is_owed) TRY(PayOwed(*cold, found.stat.st_ino));
+  return std::move(cold);
 }
 
 Result<Stat> ColdDisk::CreateCold(const std::string& path, const Write& write) {
@@ -152,6 +184,7 @@ Result<Stat> ColdDisk::CreateCold(const std::string& path, const Write& write) {
     TRY(MakeFolders(*cold, layout::kUnnamed, later_on_cold));
     TRY_VALUE(stat, write(*cold, link.path));
     Remember(stat, link);
+    const std::lock_guard recording(recording_);
     TRY_VALUE(own, MakeLink(main_, path, link, later_on_main));
     return Describe({own, link}, stat);
   });
@@ -175,7 +208,7 @@ Status ColdDisk::SyncCold(const std::vector<std::string>& paths) {
     if (!stat) return Fail(OutOfReach(*found.link, stat.error()));
     on_cold.Add(found.link->path);
     on_main.Add(RecordPath(found.stat.st_ino));
-    on_main.Add(path);
+    on_main.AddFolderOf(path);
   }
   on_cold.Add(layout::kUnnamed);
   on_cold.Add(layout::kOwn);
@@ -184,13 +217,23 @@ Status ColdDisk::SyncCold(const std::vector<std::string>& paths) {
   return on_main.Commit();
 }
 
+Status ColdDisk::SyncEdits(const std::vector<std::string>& paths) {
+  const std::shared_lock following(following_);
+  for (const std::string& path : paths) {
+    const Result<Found> found = FindUnlocked(path);
+    if (found && found->link)
+      TRY(Reach(*found).and_then([&](const auto& cold) { return cold->Sync(found->link->path); }));
+  }
+  return {};
+}
+
 Status ColdDisk::Sync(const std::string& path) {
   const std::shared_lock following(following_);
   TRY_VALUE(found, FindUnlocked(path));
   if (!found.link) return main_.Sync(path);
   const Status synced =
       volume_->Reach().and_then([&](const auto& cold) { return cold->Sync(found.link->path); });
-  if (!synced && !FailedWith(synced, ENOMEDIUM)) LogError(synced.error().Message());
+  NoteFault(synced);
   return {};
 }
 
@@ -198,7 +241,7 @@ Status ColdDisk::SyncAll() {
   TRY(main_.SyncAll());
   if (!cold_is_unsynced_.exchange(false)) return {};
   const Status synced = volume_->Reach().and_then(&Disk::SyncAll);
-  if (!synced && !FailedWith(synced, ENOMEDIUM)) LogError(synced.error().Message());
+  NoteFault(synced);
   return {};
 }
 
@@ -279,6 +322,16 @@ void ColdDisk::NoteChanged(const std::string* path) {
 std::optional<std::set<std::string>> ColdDisk::TakeChanges() {
   const std::lock_guard lock(mutex_);
   return std::exchange(changes_, std::nullopt);
+}
+
+void ColdDisk::NoteFault(const Status& synced) {
+  const std::lock_guard lock(mutex_);
+  if (!synced && !IsMissing(synced) && !FailedWith(synced, ENOMEDIUM)) fault_ = synced.error();
+}
+
+std::optional<Error> ColdDisk::TakeFault() {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(fault_, std::nullopt);
 }
 
 bool ColdDisk::IsBeingCreated(const std::string& cold_path) const {

@@ -33,8 +33,15 @@ class ColdDisk final : public Disk {
   // Makes these cold files durable. Unlike Sync(), it fails if the cold disk does.
   Status SyncCold(const std::vector<std::string>& paths);
 
+  Status SyncEdits(const std::vector<std::string>& paths);  // The same, of files that are not new.
+
   // For ColdTidy: the paths below which links have arrived. Empty if nothing has changed.
   std::optional<std::set<std::string>> TakeChanges();
+  // Gives a file the attributes that were set while it was out of reach.
+  Status PayOwed(Disk& cold, uint64_t link_inode);
+  Status DropIfDamaged(uint64_t link_inode);  // A record that a power cut has left unwritten.
+  // What Sync() or SyncAll() has passed over since the last call.
+  std::optional<Error> TakeFault();
   bool IsBeingCreated(const std::string& cold_path) const;
   // Renames a new link to the same file over the one at `path`, unless that has changed.
   Result<bool> Relink(const std::string& path, uint64_t link_inode, const std::string& new_link);
@@ -65,7 +72,7 @@ class ColdDisk final : public Disk {
   Status Rename(const std::string& from, const std::string& to) override;
   Status Unlink(const std::string& path) override;
   Status RemoveFolder(const std::string& path) override { return main_.RemoveFolder(path); }
-  // A fault of the cold disk is logged, and must not keep other files off the main one.
+  // A fault of the cold disk must not keep other files off the main one.
   Status Sync(const std::string& path) override;
   Status SyncAll() override;
 
@@ -75,6 +82,8 @@ class ColdDisk final : public Disk {
   Result<Found> FindUnlocked(const std::string& path) {
     return FindLink(main_, volume_->id(), path);
   }
+  Result<std::shared_ptr<Disk>> Reach(const Found& found);
+  void NoteFault(const Status& synced);
   Stat Describe(const Found& found, const Result<Stat>& cold) const;
   Status RenameOver(const std::string& from, const std::string& to);
   void NoteChanged(const std::string* path);
@@ -86,9 +95,11 @@ class ColdDisk final : public Disk {
   // In this order. Relink() holds the first alone, and whoever follows a link shares it.
   std::shared_mutex following_;
   std::mutex renaming_;       // Held while a name of a link changes, or a folder's name or times.
-  mutable std::mutex mutex_;  // Guards the two below. Never held across I/O.
+  std::mutex recording_;      // Held while a record is written.
+  mutable std::mutex mutex_;  // Guards all below. Never held across I/O.
   std::optional<std::set<std::string>> changes_ = std::set<std::string>{""};
   std::set<std::string> being_created_;
+  std::optional<Error> fault_;
 };
 
 }  // namespace tierfs

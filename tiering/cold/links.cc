@@ -19,7 +19,8 @@ Result<std::optional<ColdLink>> ReadRecord(Disk& main, uint64_t link_inode) {
 }
 
 Status UpdateRecord(Disk& main, uint64_t link_inode, const ColdLink& link) {
-  return ReplaceSmallFile(main, RecordPath(link_inode), EncodeStored(kLinkFormat, link));
+  TRY(ReplaceSmallFile(main, RecordPath(link_inode), EncodeStored(kLinkFormat, link)));
+  return main.Sync(layout::kLinks);
 }
 
 Result<Found> FindLink(Disk& main, uint64_t volume, const std::string& path) {
@@ -38,16 +39,16 @@ Result<Found> FindLink(Disk& main, uint64_t volume, const std::string& path) {
 Result<Stat> MakeLink(Disk& main, const std::string& path, const ColdLink& link, SyncBatch& batch) {
   Metadata metadata = link.metadata;
   metadata.mode = S_IFLNK | 0777;
+  metadata.xattrs.reset();
   TRY(main.MakeNode(path, metadata.mode, 0, link.target));
   TRY_VALUE(stat, main.SetMetadata(path, metadata));
   const std::string record = RecordPath(stat.st_ino);
   TRY(RemoveTree(main, record));
   TRY_VALUE(file, main.Open(record, OpenMode::kCreate));
   TRY(file->Write(0, EncodeStored(kLinkFormat, link)));
-  for (const std::string& made : {record, path}) {
-    batch.Add(made);
-    batch.AddFolderOf(made);
-  }
+  batch.Add(record);
+  batch.AddFolderOf(record);
+  batch.AddFolderOf(path);
   return stat;
 }
 

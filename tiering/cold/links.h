@@ -16,9 +16,11 @@ struct ColdLink {
   // As tierfs last wrote them, to show while the cold disk is absent.
   uint64_t size = 0;
   Metadata metadata;
+  bool is_owed = false;  // The file has yet to get that metadata.
 
   static auto Fields(auto& self) {
-    return std::tie(self.volume, self.inode, self.target, self.path, self.size, self.metadata);
+    return std::tie(self.volume, self.inode, self.target, self.path, self.size, self.metadata,
+                    self.is_owed);
   }
 };
 

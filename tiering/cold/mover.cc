@@ -234,6 +234,8 @@ void Mover::Report(const Status& status) {
   if (!status && !FailedWith(status, ENOMEDIUM) && !FailedWith(status, ECANCELED))
     failure = "on the cold tier: " + status.error().Message() + ". It will be tried again.";
   const Lock lock(state_.mutex);
+  if (const std::optional<Error> fault = state_.cold->TakeFault())
+    state_.ReportError("on the cold tier: " + fault->Message() + ". Its latest edits may be lost.");
   if (failure && failure != failure_) LogError(*failure);
   failure_ = std::move(failure);
 }

@@ -13,29 +13,64 @@ bool IsDatabase(const Version& version) {
   return !start.empty() && start.front() == kSqliteSignature;
 }
 
+void SyncSpill(State& state, Lock& lock, const Node& node,
+               const std::shared_ptr<Version>& version) {
+  if (!version || !version->spill || !version->spill->is_cold()) return;
+  const Version copy = *version;
+  Spill& spill = *copy.spill;
+  const Format promised = PromisedFormat(node);
+  std::optional<Finding> finding;
+  const Status synced = WithoutLock(lock, [&]() -> Status {
+    TRY(state.cold->volume().Reach());
+    // Only the descriptor that wrote them hears of bytes that were lost, and only once.
+    TRY_VALUE(file, spill.Open());
+    TRY(file->Sync());
+    TRY_VALUE(stat, state.disk.GetStat(spill.Path()));
+    if (!copy.edited && std::cmp_less(stat.st_size, copy.size)) return Fail(EIO);
+    if (!copy.checked && !copy.edited) finding = CheckVersion(copy, promised);  // It was recovered.
+    return state.cold->SyncCold({spill.Path()});
+  });
+  if (synced && finding && !version->edited)
+    std::tie(version->finding, version->checked) = std::tuple(*finding, true);
+  if (spill.safety == Spill::kLost) return;
+  spill.safety = synced                          ? Spill::kSynced
+                 : FailedWith(synced, ENOMEDIUM) ? Spill::kUnknown
+                                                 : Spill::kLost;
+}
+
+// A file that is named for SQLite is empty before its first table.
+bool MayBecomeDatabase(std::string_view name) {
+  const std::string ending = Lowercase(EndingOf(name));
+  return ending == ".db" || ending.starts_with(".sqlite");
+}
+
 }  // namespace
 
-std::vector<const Node*> SyncColdSpills(State& state, Lock& lock) {
-  std::vector<const Node*> failed;
-  if (state.cold == nullptr) return failed;
+std::optional<std::string> SyncColdWrites(State& state, Lock& lock) {
+  if (state.cold == nullptr) return std::nullopt;
   for (const Node* node : state.journal.Tracked()) {
-    const std::shared_ptr<Version> version = node->HasName() ? VersionToWrite(*node) : nullptr;
-    if (!version || !version->spill || !version->spill->is_cold()) continue;
-    const std::shared_ptr<Spill> spill = version->spill;
-    const uint64_t size = version->edited ? 0 : version->size;
-    const Status synced = WithoutLock(lock, [&]() -> Status {
-      TRY(state.cold->volume().Reach());
-      // Only the descriptor that wrote them hears of bytes that were lost, and only once.
-      TRY_VALUE(file, spill->Open());
-      TRY(file->Sync());
-      TRY_VALUE(stat, state.disk.GetStat(spill->Path()));
-      if (std::cmp_less(stat.st_size, size)) return Fail(EIO);
-      return state.cold->SyncCold({spill->Path()});
-    });
-    if (!synced && !FailedWith(synced, ENOMEDIUM)) spill->MarkLost();
-    if (!synced || spill->is_lost()) failed.push_back(node);
+    if (!node->HasName()) continue;
+    SyncSpill(state, lock, *node, node->version_dirty ? node->version : nullptr);
+    SyncSpill(state, lock, *node, std::shared_ptr(node->fallback));
   }
-  return failed;
+  std::vector<std::string> edited;
+  for (const NodeId id : state.edited_on_disk) {
+    const Node* node = state.tree.Find(id);
+    if (node != nullptr && node->OnDisk() && IsElsewhere(node->disk.inode))
+      edited.push_back(PathOnDisk(*node));
+  }
+  const Status synced = WithoutLock(lock, [&] { return state.cold->SyncEdits(edited); });
+  if (synced) return std::nullopt;
+  return "the latest edits of " + Printable(edited.front()) +
+         (edited.size() > 1 ? " and other cold files" : "") +
+         " may be lost: " + synced.error().Message();
+}
+
+bool HasUnsafeSpill(const Node& node) {
+  const std::shared_ptr<Version> version =
+      node.HasName() && node.IsFile() ? VersionToWrite(node) : nullptr;
+  return version && version->spill && version->spill->is_cold() &&
+         version->spill->safety != Spill::kSynced;
 }
 
 // A spill is linked into place on the disk that it is on.
@@ -44,8 +79,8 @@ std::vector<ColdCandidate> FindColdCandidates(const State& state, Cut& cut) {
   if (state.cold == nullptr || state.settings.cold.empty()) return candidates;
   for (CutNode& taken : cut.nodes) {
     const Version* version = taken.version.get();
-    if (version == nullptr || version->spill || version->size == 0 || IsDatabase(*version))
-      continue;
+    if (version == nullptr || version->spill || IsDatabase(*version)) continue;
+    if (version->size == 0 && MayBecomeDatabase(*taken.node->names.front().name)) continue;
     const Tier tier = TreatmentOf(state.settings, *taken.node).tier;
     const bool may_go =
         tier == Tier::kCold || (tier == Tier::kAuto && version->size >= kSmallestSpared);

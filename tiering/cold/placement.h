@@ -11,9 +11,11 @@ struct ColdCandidate {
   bool is_ruled;  // Otherwise it goes only if the main disk runs short.
 };
 
-// Before the cut. It drops the lock to sync the spills on the cold disk, and returns the files
-// whose spills are out of reach or have lost bytes. Those must be left out.
-std::vector<const Node*> SyncColdSpills(State& state, Lock& lock);
+// Before the cut, it drops the lock to sync what programs have written to the cold disk: spills,
+// and edits. Returns a message if edits may have been lost.
+std::optional<std::string> SyncColdWrites(State& state, Lock& lock);
+// Whether the version that a flush would write has spilled there, and is not known to be safe.
+bool HasUnsafeSpill(const Node& node);
 
 // Under the hold of the lock in which the cut was taken.
 std::vector<ColdCandidate> FindColdCandidates(const State& state, Cut& cut);

@@ -43,15 +43,16 @@ Status ColdTidy::Run() {
 }
 
 Status ColdTidy::Tidy(Disk& cold) {
-  if (!surveyed_) TRY(Survey(cold));
+  if (!surveyed_ || changed_.contains("")) TRY(Survey(cold));
   for (; !changed_.empty(); changed_.erase(changed_.begin()))
     TRY(FindMisplaced(*changed_.begin(), [](const std::string&) {}));
   for (bool renamed = true; renamed;) {
     TRY(DeleteGone(cold));
     TRY_VALUE(to_their_names, Rename(cold, false));
+    TRY(DeleteGone(cold));
     // Those that are left may be in one another's way.
-    TRY_VALUE(any, to_their_names ? Result<bool>(true) : Rename(cold, true));
-    renamed = any;
+    TRY_VALUE(aside, Rename(cold, true));
+    renamed = to_their_names || aside;
   }
   return DeleteGone(cold);
 }
@@ -77,10 +78,11 @@ Status ColdTidy::Survey(Disk& cold) {
     std::from_chars(entry.name.data(), entry.name.data() + entry.name.size(), inode);
     if (entry.name != std::to_string(inode)) continue;
     const auto record = ReadRecord(main_, inode);
-    if (!FailedWith(record, EBADMSG)) TRY(record);
+    TRY(FailedWith(record, EBADMSG) ? disk_.DropIfDamaged(inode) : record.map([](const auto&) {}));
     if (!record || !*record || (*record)->volume != disk_.volume().id()) continue;
     const ColdLink& link = **record;
     strays.erase(link.path);
+    if (link.is_owed) TRY(disk_.PayOwed(cold, inode));
     // Someone has removed both the link and the file, so the name is free again.
     if (!targets.contains(ClaimOn(link.target)) && IsMissing(cold.GetStat(link.path))) {
       TRY(main_.Unlink(RecordPath(inode)));
@@ -89,7 +91,7 @@ Status ColdTidy::Survey(Disk& cold) {
     }
   }
   for (const std::string& path : strays) TRY(RemoveTree(cold, path));
-  return {};
+  return strays.empty() ? Status() : cold.Sync(layout::kUnnamed);
 }
 
 Status ColdTidy::FindMisplaced(const std::string& top,
@@ -195,7 +197,11 @@ Result<bool> ColdTidy::Prepare(Disk& cold, const Found& old, const std::string& 
   link.target = JoinPath(disk_.volume().path(), to);
   TRY(RemoveTree(disk_, new_link));
   const Result<Stat> made = MakeLink(main_, new_link, link, on_main);
-  if (FailedWith(made, ENAMETOOLONG)) return cold.Unlink(to).map([] { return false; });
+  if (FailedWith(made, ENAMETOOLONG) && to != old.link->path) {
+    TRY(RemoveTree(cold, to));
+    RemoveEmptyFolders(cold, to, on_cold);
+    return false;
+  }
   TRY(made);
   claims_.insert(ClaimOn(to));
   return true;
@@ -209,7 +215,8 @@ Result<bool> ColdTidy::IsFree(Disk& cold, const std::string& path,
   if (IsMissing(occupant) || IsRefused(occupant)) return FailedWith(occupant, ENOENT);
   TRY(occupant);
   if (S_ISDIR(occupant->st_mode)) return cold.RemoveFolder(path).has_value();
-  return file && file->st_ino == occupant->st_ino;
+  // A filesystem that ignores case finds the file's one name under both spellings.
+  return file && file->st_ino == occupant->st_ino && occupant->st_nlink > 1;
 }
 
 // So that the cold tier lets in those whom the workspace lets in.

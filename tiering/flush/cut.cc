@@ -46,7 +46,11 @@ class Chooser {
     MarkPending();
     if (!rules_.only) {
       for (Entry* entry : pending_) {
-        if (rules_.resting.contains(entry->now)) Defer(*entry);
+        const auto resting = rules_.resting.find(entry->now);
+        // What the disk has of a file follows its renames.
+        if (resting == rules_.resting.end() || entry->now->OnDisk()) continue;
+        Defer(*entry);
+        if (resting->second == Rest::kUntilDue) DeferReplacedFolder(*entry);
       }
       DeferUnready();
       if (rules_.orphans_wait) DeferOrphans();
@@ -85,6 +89,7 @@ class Chooser {
         if (entry->now != nullptr || entry->on_disk->HasName()) Defer(*entry);
       } else if (rules_.left_out.contains(entry->now)) {
         Leave(*entry, rules_.left_out.at(entry->now));
+        if (entry->now->IsFile()) DeferReplacedFolder(*entry);
       } else if (entry->now != nullptr && !IsReady(*entry->now, rules_.ignore_holds)) {
         Defer(*entry);
         if (entry->now->draft() == nullptr || !HasLogName(*entry->now)) DeferReplacedFolder(*entry);
@@ -124,7 +129,7 @@ class Chooser {
       if (entry->now != nullptr || !entry->folder->HasName()) continue;
       const bool renamed = entry->on_disk->HasName();
       const uint64_t bytes = added[entry->folder];
-      const bool overdue = entry->has_waited && !rules_.is_last;
+      const bool overdue = entry->has_waited && !rules_.is_last && !rules_.successor_waits;
       if (overdue && bytes > 0 && 2 * bytes >= Weight(*entry, &Entry::on_disk)) continue;
       entry->has_waited = true;
       Leave(*entry, renamed ? "its old name stays until the open saves are finished"
@@ -197,7 +202,7 @@ class Chooser {
       if (node != nullptr || !old->IsFile() || old->HasName()) continue;
       const auto found = any_complete.find(ending(*entry));
       if (found != any_complete.end() && !found->second) cut_.spared.insert(old);
-      if (rules_.orphans.contains(old)) cut_.spared.insert(old);
+      if (rules_.orphans.contains(old) || rules_.spare_removed) cut_.spared.insert(old);
     }
   }
 

@@ -16,7 +16,9 @@ struct CutRules {
   bool holding = false;
   std::unordered_set<const Entry*> must_go;  // Nothing waits that would make these wait.
   bool ignore_holds = false;                 // Of files on disk; versions have `as_is`.
-  bool is_last = false;  // No later cut will make up for a removal that went too early.
+  bool is_last = false;          // No later cut will make up for a removal that went too early.
+  bool successor_waits = false;  // It may do so for long, so no removal is ever overdue.
+  bool spare_removed = false;    // What replaces them may have been lost.
   bool removals_only = false;
   std::unordered_map<const Node*, const char*> left_out;  // New folders and files, and why.
   std::unordered_map<const Node*, Rest> resting;          // By the rules, so it needs no report.

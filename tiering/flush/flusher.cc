@@ -157,16 +157,19 @@ Result<FlushReport> Flusher::Flush(const FlushRequest& request) {
 Result<FlushReport> Flusher::Run(Lock& lock, const FlushRequest& request) {
   const Tree::Hold hold(state_.tree);
   FlushReport report;
-  if (publication_) TRY(Finish(lock, report));
-  TRY(WithoutLock(lock, [&] { return CleanStage(); }));
+  Status ready = publication_ ? Finish(lock, report) : Status();
+  if (ready) ready = WithoutLock(lock, [&] { return CleanStage(); });
+  // The mirror then takes what is finished, so open logs must become so.
+  if (!ready && state_.for_mirror) std::ignore = PrepareCut(state_, lock, request);
+  TRY(ready);
 
-  FlushRequest narrowed = request;
   if (request.force) {
-    TRY(PrepareCut(state_, lock, narrowed));
+    TRY(PrepareCut(state_, lock, request));
     TRY(Publish(lock,
                 TakeCut(state_.journal.Tracked(), RulesFor(state_, request, Decision::kCalm, true)),
                 report));
   }
+  FlushRequest narrowed = request;
   for (int attempt = 1;; ++attempt) {
     const Activity before = state_.activity;
     const uint64_t newest = state_.last_serial;
@@ -183,6 +186,11 @@ Result<FlushReport> Flusher::Run(Lock& lock, const FlushRequest& request) {
     activity.not_before = before.not_before;
   }
   if (report.postponed) return report;
+  if (state_.lost_edits && request.kind != FlushRequest::kPublish) {
+    state_.ReportError(*state_.lost_edits);
+    report.conflicts.push_back(*std::exchange(state_.lost_edits, std::nullopt));
+    report.stranded = true;
+  }
   if (request.kind != FlushRequest::kPublish) report.held_back = ListHeldBack(state_);
   for (const Left& held : report.held_back) {
     LogWarning(fmt::format("held back {}: {}", Printable(held.path), held.reason));

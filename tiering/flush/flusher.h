@@ -12,7 +12,8 @@ struct FlushReport {
   std::vector<Left> left;
   std::vector<Left> held_back;
   std::vector<std::string> conflicts;
-  bool stranded = false;  // A file is on disk, but not under its name.
+  bool stranded =
+      false;  // A file is on disk, but not under its name; or the cold disk has lost edits.
 
   // With a mirror, for `flush-now` and the last flush.
   std::optional<uint64_t> mirrored_bytes;

@@ -222,9 +222,14 @@ Decision DecideOn(State& state, const FlushRequest& request) {
   return Decide(window, state.activity.last_save, open_until, now);
 }
 
-Status PrepareCut(State& state, Lock& lock, FlushRequest& request) {
+Status PrepareCut(State& state, Lock& lock, const FlushRequest& request) {
   ResolveDrafts(state, lock, request);
-  request.out_of_reach = SyncColdSpills(state, lock);
+  if (auto lost = SyncColdWrites(state, lock)) state.lost_edits = std::move(lost);
+  const auto is_unsafe = [](const Node* node) { return HasUnsafeSpill(*node); };
+  if (std::ranges::any_of(ToPublish(state, request), is_unsafe))
+    return Fail(
+        Error{.code = ENOMEDIUM,
+              .explanation = "a file has spilled to the cold disk, which is absent or has failed"});
   // Programs go on meanwhile. What is still unexamined after a few rounds is held back for now.
   for (int round = 0; round < 3; ++round) {
     bool read_disk = false;
@@ -246,9 +251,11 @@ CutRules RulesFor(State& state, const FlushRequest& request, Decision::Kind mome
   CutRules rules{.is_last = request.IsLast(),
                  .removals_only = removals_only,
                  .can_link = [&](const Node& node) { return state.CanLink(node); }};
-  for (const Node* node : request.out_of_reach) {
+  rules.spare_removed = state.lost_edits.has_value();
+  for (const Node* node : tracked) {
+    if (state.cold == nullptr || !HasUnsafeSpill(*node)) continue;
     rules.left_out.emplace(node, "it has spilled to the cold disk, which is absent or has failed");
-    rules.holding = true;
+    rules.holding = rules.successor_waits = true;
   }
   if (request.force) {
     for (Node* node : tracked) PassAsIs(state, *node);

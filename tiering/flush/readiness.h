@@ -28,8 +28,7 @@ struct FlushRequest {
   bool cut_off = false;      // kAfterSeal: saving had not paused.
   uint64_t newest_direct_save = UINT64_MAX;  // Those with a higher serial are left.
 
-  std::vector<const Node*> out_of_reach;  // Their spills are on a cold disk that has failed.
-  Duration interval = Duration::max();    // What is ruled to a longer `flush` is left.
+  Duration interval = Duration::max();  // What is ruled to a longer `flush` is left.
 
   bool IsLast() const { return kind == kAfterUnmount || kind == kAfterSeal; }
 };
@@ -39,7 +38,7 @@ Decision DecideOn(State& state, const FlushRequest& request);
 
 // Finishes the drafts that are known to be complete, turns into logs those that have to be, and
 // reads from the disk what the cut needs to know.
-Status PrepareCut(State& state, Lock& lock, FlushRequest& request);
+Status PrepareCut(State& state, Lock& lock, const FlushRequest& request);
 
 CutRules RulesFor(State& state, const FlushRequest& request, Decision::Kind moment,
                   bool removals_only);

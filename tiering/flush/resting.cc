@@ -9,14 +9,18 @@ void LeaveResting(const State& state, const std::vector<Node*>& tracked, Duratio
                   const std::vector<Node*>& wanted, CutRules& rules) {
   const Settings& settings = state.settings;
   if (settings.rules.empty()) return;
+  const std::unordered_set<const Node*> named(wanted.begin(), wanted.end());
   std::vector<const Node*> going;
   for (const Node* node : tracked) {
     if (node->names.empty()) continue;
-    const bool is_wanted = std::ranges::count(wanted, node) > 0;
-    const bool costs_writes = !node->OnDisk() || node->version_dirty || node->fallback;
-    if (!is_wanted && IsScratch(settings, *node)) {
+
+    // Left under its old name, a renamed file would be in the way of the next one there.
+    const bool may_wait =
+        !node->OnDisk() || ((node->version_dirty || node->fallback) && !node->NamesPending());
+    if (!named.contains(node) && IsScratch(settings, *node)) {
       rules.resting.emplace(node, Rest::kForEver);
-    } else if (costs_writes && TreatmentOf(settings, *node).flush > interval) {
+      if (node->OnDisk()) going.push_back(node);
+    } else if (may_wait && TreatmentOf(settings, *node).flush > interval) {
       rules.resting.emplace(node, Rest::kUntilDue);
     } else {
       going.push_back(node);
@@ -31,7 +35,8 @@ void LeaveResting(const State& state, const std::vector<Node*>& tracked, Duratio
   }
   // What rests may be the successor of a removed file.
   for (const auto& [node, rest] : rules.resting)
-    rules.holding = rules.holding || rest == Rest::kUntilDue;
+    rules.successor_waits = rules.successor_waits || rest == Rest::kUntilDue;
+  rules.holding = rules.holding || rules.successor_waits;
 }
 
 void RestartIntervals(State& state, Duration interval, Instant since) {

@@ -114,9 +114,10 @@ Result<std::vector<Left>> Bypass::Run(Disk& mirror, const FlushRequest& request)
   TRY(ReplaceSmallFile(mirror, layout::kAhead, ""));
   SyncBatch batch(mirror);
   batch.Add(layout::kOwn);
+  // What the main disk had there may since have been renamed, to be kept.
   const CommitRules rules{
-      .stamp = FormatStamp(state_.clock.Wall()),
-      .rescue = [](const Difference& removed) { return removed.source.has_value(); }};
+      FormatStamp(state_.clock.Wall()),
+      [&](const std::string& path, const Difference&) { return !written_.contains(path); }};
   TRY_VALUE(messages, CommitMirror(mirror, differences, batch, rules));
   for (std::string& message : messages) unreadable.push_back({"", std::move(message)});
   written_ = std::move(written);

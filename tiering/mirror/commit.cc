@@ -60,7 +60,7 @@ class MirrorPlanner {
     Move& move = intent_.placements.emplace_back(Move{.from = staged, .to = path});
     if (!mirrored) return {};
     move.replaces = ByInode(mirrored->identity.inode);
-    move.keep = rules_.keep_replaced;
+    move.keep = rules_.is_precious(path, difference);
     if (!IsFolder(source) && !IsFolder(mirrored)) return {};
     move.park_as = NextIn(layout::kParked);
     return Remove(path, move.park_as, difference);
@@ -76,10 +76,11 @@ class MirrorPlanner {
     }
     batch_.Add(staged);
     batch_.AddFolderOf(staged);
-    if (!S_ISDIR(source.mode))
-      return mirror_.SetMetadata(staged, WantedMetadata(difference)).map([](auto) {});
     TRY_VALUE(stat, mirror_.GetStat(staged));
-    new_folders_[path] = staged;
+    // A renamed file is still in use under its old name, so its attributes wait like a folder's.
+    if (!S_ISDIR(source.mode) && stat.st_nlink == 1)
+      return mirror_.SetMetadata(staged, WantedMetadata(difference)).map([](auto) {});
+    if (S_ISDIR(source.mode)) new_folders_[path] = staged;
     intent_.updates.push_back({path, ByInode(stat.st_ino), WantedMetadata(difference)});
     return {};
   }
@@ -93,9 +94,9 @@ class MirrorPlanner {
 
   // What is parked and not removed is rescued.
   Status Remove(const std::string& path, const std::string& place, const Difference& difference) {
-    const bool rescue = rules_.rescue(difference);
+    const bool rescue = rules_.is_precious(path, difference);
     if (IsFolder(difference.mirrored)) leaving_folders_[path] = rescue ? "" : place;
-    if (!place.empty() && !rules_.hold_removals)
+    if (!place.empty())
       intent_.removals.push_back({place, ByInode(difference.mirrored->identity.inode), rescue});
     return {};
   }

@@ -9,9 +9,9 @@ namespace tierfs {
 
 struct CommitRules {
   std::string stamp;
-  bool keep_replaced = false;  // In .tierfs/kept.
-  bool hold_removals = false;
-  std::function<bool(const Difference&)> rescue;  // Which removed ones go to .tierfs/rescued.
+  // Whether the mirror's present file there must not be lost. If it is replaced, it then goes to
+  // .tierfs/kept, and otherwise to .tierfs/rescued.
+  std::function<bool(const std::string& path, const Difference&)> is_precious;
 };
 
 // Creates the mirror's own folders, finishes what was interrupted, and empties the stage.

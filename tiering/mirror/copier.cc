@@ -23,7 +23,7 @@ void Copier::OfferLeaving(const Differences& differences) {
     const auto& [source, mirrored] = std::tie(difference.source, difference.mirrored);
     if (!IsFile(mirrored) || mirrored->identity.size == 0 || !mirror_.traits().hard_links) continue;
     if (!IsFile(source) ||
-        (difference.noted == Noted::kReplaced && source->identity.size != mirrored->identity.size))
+        (difference.noted == Noted::kReplaced && !source->HasSizeAndTimeOf(*mirrored)))
       leaving_.emplace(SizeAndTime(*mirrored), path);
   }
 }
@@ -97,6 +97,8 @@ Result<bool> Copier::TakeOverLeaving(DiskFile& file, const Facts& source,
                                      const std::string& staged) {
   auto [next, last] = leaving_.equal_range(SizeAndTime(source));
   for (int tried = 0; next != last && tried < kMostLeavingTried; ++next, ++tried) {
+    const auto copied = copied_.find(next->second);
+    if (copied != copied_.end() && copied->second.staged.empty()) continue;  // It stays after all.
     const auto old = mirror_.Open(next->second, OpenMode::kRead);
     if (!old || (*old)->GetStat().value_or(Stat{}).st_nlink != 1) continue;
     TRY_VALUE(same, HaveSameBytes(file, **old, 0, source.identity.size));

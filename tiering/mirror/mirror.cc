@@ -96,6 +96,7 @@ Status Mirror::Update(const FlushRequest& request, MirrorOutcome& outcome) {
   TRY(CheckNotWiping(**mirror));
   TRY(PrepareMirror(**mirror));
   if (follow) bypass_.Forget();
+  ahead_is_ours_ = ahead_is_ours_ && is_familiar;
   Status followed = follow ? FollowMain(**mirror, request.force, outcome) : Status();
   if (!bypass) return followed;
 
@@ -104,6 +105,7 @@ Status Mirror::Update(const FlushRequest& request, MirrorOutcome& outcome) {
   feed.backlog.everything = ahead_ = true;
   lock.unlock();
   flushes_at_bypass_ = flushes;
+  ahead_is_ours_ = ahead_is_ours_ || IsMissing((*mirror)->GetStat(layout::kAhead));
   const FlushRequest now{FlushRequest::kOnDemand, state_.clock.Now()};
   TRY_VALUE(left, bypass_.Run(**mirror, request.IsLast() ? request : now));
   outcome.bypassed = left.empty();
@@ -118,28 +120,39 @@ Status Mirror::FollowMain(Disk& mirror, bool force, MirrorOutcome& outcome) {
   TRY_VALUE(was_ahead, StatIfPresent(mirror, layout::kAhead));
   TRY_VALUE(was_mounted, StatIfPresent(mirror, layout::kFormat));
   Lock lock(state_.mutex);
-  const bool keep_all = was_mounted || (was_ahead && (!ahead_ || !has_followed_));
+  const bool is_foreign = was_mounted || (was_ahead && !ahead_is_ours_);
+  const bool is_news = is_foreign && !at_stake_;
+  const RoundOptions options{[&](const std::string& path) {
+                               return is_foreign && (!at_stake_ || at_stake_->contains(path));
+                             },
+                             force};
   const Instant began = state_.clock.Now();
   lock.unlock();
 
-  Result<RoundReport> report = RunRound(state_, mirror, {keep_all});
+  Result<RoundReport> report = RunRound(state_, mirror, options);
   if (IsDiskFull(report)) {
     TRY(PrepareMirror(mirror));
     if (!force)
       return Refuse(report.error().Message() +
                     ". Free some space; `tierfs flush-now --force` applies its removals first");
-    TRY(RunRound(state_, mirror, {keep_all, true}));
-    report = RunRound(state_, mirror, {keep_all});
+    TRY(RunRound(state_, mirror, {options.may_be_newer, force, true}));
+    report = RunRound(state_, mirror, options);
   }
   TRY(report);
   const bool is_whole = report->unreadable.empty() && report->busy.empty();
   if (is_whole && was_ahead) TRY(mirror.Unlink(layout::kAhead));
   if (is_whole && was_mounted) TRY(mirror.Unlink(layout::kFormat));
-  has_followed_ = has_followed_ || is_whole || !keep_all;
+  at_stake_.reset();
+  if (is_foreign && !is_whole) {
+    at_stake_.emplace();
+    for (const auto* files : {&report->unreadable, &report->busy}) {
+      for (const Left& left : *files) at_stake_->insert(left.path);
+    }
+  }
 
   lock.lock();
   const std::string where = "on the mirror " + Printable(state_.mirror->path()) + ": ";
-  if (keep_all && was_ahead) {
+  if (is_news && was_ahead && !ahead_is_ours_) {
     state_.ReportError(where +
                        "it had saves that the main disk never got. They are now in its "
                        ".tierfs/kept and .tierfs/rescued.");

@@ -35,10 +35,12 @@ class Mirror {
   Instant BypassDue() const;
 
   State& state_;
-  std::mutex updating_;  // Comes before all other locks. Guards the next four.
+  std::mutex updating_;  // Comes before all other locks. Guards the next five.
   Bypass bypass_;
   bool began_empty_ = false;
-  bool has_followed_ = false;  // Nothing that an earlier mount left on it is at stake.
+  bool ahead_is_ours_ = false;  // What the bypass wrote is in RAM too, or has been superseded.
+  // Once a round has been made: the paths that may still have what another mount left there.
+  std::optional<std::set<std::string>> at_stake_;
   uint64_t flushes_at_bypass_ = 0;
 
   std::optional<std::string> failure_;  // This and all below are guarded by State::mutex.

@@ -62,15 +62,16 @@ class Round {
 
     uint64_t unexplained = 0;
     for (const auto& [path, difference] : differences_) {
-      if (difference.source || !difference.mirrored) continue;
-      if (!difference.noted && IsFile(difference.mirrored))
-        unexplained += difference.mirrored->identity.size;
-      if (hold_removals_) undone_.Add(path, Noted::kReplaced);
+      if (difference.noted || !IsFile(difference.mirrored)) continue;
+      const uint64_t size = difference.mirrored->identity.size;
+      unexplained +=
+          size - std::min(size, IsFile(difference.source) ? difference.source->identity.size : 0);
     }
     const bool is_suspect = unexplained > scanner_.source_bytes();
-    const CommitRules rules{FormatStamp(state_.clock.Wall()), options_.keep_all, hold_removals_,
-                            [&](const Difference& removed) {
-                              return options_.keep_all || (is_suspect && !removed.noted);
+    const CommitRules rules{FormatStamp(state_.clock.Wall()),
+                            [&](const std::string& path, const Difference& difference) {
+                              return options_.may_be_newer(path) ||
+                                     (is_suspect && !difference.noted);
                             }};
     TRY_VALUE(messages, CommitMirror(mirror_, differences_, batch_, rules));
     report_.messages = std::move(messages);
@@ -83,12 +84,18 @@ class Round {
     for (std::optional<uint64_t> seen; feed.applying || seen != feed.cuts;) {
       state_.thawed.wait(lock, [&] { return !feed.applying || state_.stuck; });
       if (state_.stuck) return Refuse("a flush to the main disk has stopped halfway");
-      seen = feed.cuts;
+      const bool is_first = !std::exchange(seen, feed.cuts);
       MirrorBacklog backlog = std::exchange(feed.backlog, {});
       const Unlocked unlocked(lock);
       for (const std::string& path : changed_) backlog.Add(path, Noted::kAttributes);
       TRY(scanner_.Scan(backlog));
-      Pin();
+      if (is_first || backlog.everything) {
+        Pin("", MostPinned());
+      } else {
+        for (const auto& [path, noted] : backlog.paths) {
+          if (noted == Noted::kReplaced || !IsFolderAt(path)) Pin(path, 2 * MostPinned());
+        }
+      }
     }
     changed_.clear();
     return {};
@@ -96,18 +103,25 @@ class Round {
 
   // An open file keeps its bytes, whatever later flushes do. Those that have changed before come
   // first, and then those that take longest to copy.
-  void Pin() {
-    pinned_.clear();
+  void Pin(const std::string& top, size_t most) {
+    EraseTree(pinned_, top);
     std::vector<std::tuple<bool, uint64_t, const std::string*>> files;
-    for (auto& [path, difference] : differences_) {
-      if (IsFile(difference.source) && !copier_.Recall(path, difference))
+    for (auto next = differences_.lower_bound(top);
+         next != differences_.end() && next->first.starts_with(top); ++next) {
+      auto& [path, difference] = *next;
+      if (IsWithin(path, top) && IsFile(difference.source) && !copier_.Recall(path, difference))
         files.emplace_back(restless_.contains(path), difference.source->identity.size, &path);
     }
     std::ranges::sort(files, std::greater());
-    files.resize(std::min(files.size(), MostPinned()));
     for (const auto& [restless, size, path] : files) {
+      if (pinned_.size() >= most) break;
       if (auto file = source_.Open(*path, OpenMode::kRead)) pinned_[*path] = std::move(*file);
     }
+  }
+
+  bool IsFolderAt(const std::string& path) const {
+    const auto found = differences_.find(path);
+    return found != differences_.end() && IsFolder(found->second.source);
   }
 
   Status KeepOnlyRemovals() {
@@ -127,7 +141,8 @@ class Round {
     for (auto& [path, difference] : differences_) {
       const std::string_view database = DatabaseName(path);
       if (!IsFile(difference.source ? difference.source : difference.mirrored)) continue;
-      if (!database.empty() && !database.ends_with('/') && IsDatabase(std::string(database))) {
+      if (!database.empty() && !database.ends_with('/') &&
+          IsDatabase(source_, std::string(database))) {
         databases.emplace(database);
         continue;
       }
@@ -138,29 +153,110 @@ class Round {
         databases.insert(path);
         continue;
       }
-      const Status copied =
-          file ? copier_.Copy(path, **file, difference, true) : Fail(file.error());
-      if (!copied && file && CanRead(**file)) return copied;
+      Status copied = file ? LoadXattrs(path, difference) : Fail(file.error());
+      if (copied) {
+        copied = copier_.Copy(path, **file, difference, true);
+        if (!copied && CanRead(**file)) return copied;
+      }
       if (!copied) unreadable.emplace_back(path, copied.error());
+      if (copied && IsHalfRewritten(path, **file, difference)) half_written_.insert(path);
     }
     if (!changed_.empty()) return {};
     for (const std::string& path : databases) TRY(CopyDatabase(path, unreadable));
     if (!changed_.empty()) return {};
-    for (const auto& [path, error] : unreadable) {
+    for (const std::string& path : half_written_) {
+      report_.busy.push_back(
+          {path, "it was being rewritten, so the mirror keeps its earlier copy"});
       Leave(path);
-      report_.unreadable.push_back({path, error.Message()});
-      // It may be what replaces a removed file, or that file under a new name.
-      hold_removals_ = hold_removals_ || error.code != EACCES;
     }
+    return LeaveUnreadable(unreadable, databases);
+  }
+
+  Status LoadXattrs(const std::string& path, Difference& difference) {
+    if (difference.xattrs) return {};
+    Result<Xattrs> xattrs = source_.ReadXattrs(path);
+    if (xattrs) difference.xattrs = std::move(*xattrs);
+    return xattrs || IsMissing(xattrs) ? Status() : Fail(xattrs.error());
+  }
+
+  // A file that is written through has no complete version on the main disk meanwhile.
+  bool IsHalfRewritten(const std::string& path, DiskFile& file, const Difference& difference) {
+    half_written_.erase(path);
+    if (difference.staged.empty() || !IsFile(difference.mirrored)) return false;
+    const bool is_restless = IsBeingEdited(path) ||
+                             !difference.source->identity.Matches(file.GetStat().value_or(Stat{}));
+    const auto is_complete = [&](const std::string& copy) {
+      const auto opened = mirror_.Open(copy, OpenMode::kRead);
+      return opened &&
+             CheckDiskFile(**opened, FormatOfName(NameOf(path))).value_or(Finding{}).verdict ==
+                 Verdict::kComplete;
+    };
+    return is_restless && is_complete(path) && !is_complete(difference.staged);
+  }
+
+  bool IsBeingEdited(std::string_view path) {
+    const Lock lock(state_.mutex);
+    const Node* node = &state_.tree.Get(kRootId);
+    while (node != nullptr && node->IsFolder() && !path.empty()) {
+      const Entry* entry = Tree::FindEntry(*node, path.substr(0, path.find('/')));
+      node = entry != nullptr ? entry->on_disk : nullptr;
+      path.remove_prefix(std::min(path.size() - 1, path.find('/')) + 1);
+    }
+    return node != nullptr && node->open && (node->open->edited || node->open->log);
+  }
+
+  Status LeaveUnreadable(const std::vector<std::pair<std::string, Error>>& unreadable,
+                         const std::set<std::string>& databases) {
+    bool may_be_successor = false;
+    for (const auto& [path, error] : unreadable) {
+      const bool matters = error.code != EACCES;
+      const auto found = differences_.find(path);
+      if (matters && !options_.force && found != differences_.end() &&
+          found->second.noted == Noted::kReplaced) {
+        return Refuse(
+            Printable(path) + " cannot be read, and the files saved with it must not go alone: " +
+            error.Message() + " Remove it, or pass over it with `tierfs flush-now --force`");
+      }
+      EraseTree(differences_, path);
+      undone_.Add(path, Noted::kAttributes);
+      report_.unreadable.push_back({path, error.Message()});
+      may_be_successor = may_be_successor || matters;
+    }
+    if (!may_be_successor && !lacks_database_) return {};
+    HoldRemovals([&](const std::string& path) {
+      // A database's copy must never lie beside the side files of an earlier one.
+      const std::string database(DatabaseName(path));
+      if (databases.contains(database)) return false;
+      return may_be_successor || IsDatabase(mirror_, database.empty() ? path : database);
+    });
     return {};
+  }
+
+  // For files that the mirror may have under no other name.
+  void HoldRemovals(const std::function<bool(const std::string& path)>& among) {
+    std::vector<std::string> held;
+    for (const auto& [path, difference] : differences_) {
+      if (!difference.source && IsFile(difference.mirrored) && !options_.may_be_newer(path) &&
+          among(path))
+        held.push_back(path);
+    }
+    for (std::string_view path : held) {
+      for (auto next = differences_.find(std::string(path));
+           next != differences_.end() && !next->second.source;
+           next = differences_.find(std::string(path = FolderOf(path)))) {
+        if (next->second.noted) undone_.Add(next->first, Noted::kReplaced);
+        undone_.everything = undone_.everything || !next->second.noted;
+        differences_.erase(next);
+      }
+    }
   }
 
   static bool CanRead(DiskFile& file) {
     return ReadPieces(file, [](const Piece&) { return Status(); }).has_value();
   }
 
-  bool IsDatabase(const std::string& path) {
-    const auto file = source_.Open(path, OpenMode::kRead);
+  static bool IsDatabase(Disk& disk, const std::string& path) {
+    const auto file = disk.Open(path, OpenMode::kRead);
     return file && StartsWith(**file, kSqliteSignature);
   }
 
@@ -217,6 +313,7 @@ class Round {
         break;
       }
       if (attempt < (size <= kSmallDatabase ? kMostAttempts : 2)) continue;
+      lacks_database_ = lacks_database_ || !IsDatabase(mirror_, path);
       report_.busy.push_back({path, "the database changed during each copy to the mirror"});
       break;
     }
@@ -264,7 +361,8 @@ class Round {
   std::map<std::string, std::shared_ptr<DiskFile>> pinned_;
   std::set<std::string> changed_;   // Since they were last looked at.
   std::set<std::string> restless_;  // All that have been among those.
-  bool hold_removals_ = false;
+  std::set<std::string> half_written_;
+  bool lacks_database_ = false;  // A busy one is new to the mirror, and may have been renamed.
   MirrorBacklog undone_;
   RoundReport report_;
 };

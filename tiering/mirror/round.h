@@ -11,13 +11,15 @@
 namespace tierfs {
 
 struct RoundOptions {
-  bool keep_all = false;       // The mirror may have files that are newer than the main disk's.
+  // Whether the mirror's file there may be newer than the main disk's.
+  std::function<bool(const std::string& path)> may_be_newer;
+  bool force = false;          // Go on without a file of the cut that cannot be read.
   bool removals_only = false;  // To make room.
 };
 
 struct RoundReport {
   std::vector<Left> unreadable;  // The mirror has what it had of these,
-  std::vector<Left> busy;        // and of these databases, which were never still.
+  std::vector<Left> busy;        // and of these, which were being changed in place.
   std::vector<std::string> messages;
 };
 

@@ -59,7 +59,10 @@ Result<Difference> Scanner::Look(const std::string& path) {
     if (!IsMissing(target) && !FailedWith(target, EINVAL)) TRY(target);
     found.target = target.value_or("");
   } else if (source) {
-    if (Result<Xattrs> xattrs = source_.ReadXattrs(path)) found.xattrs = std::move(*xattrs);
+    Result<Xattrs> xattrs = source_.ReadXattrs(path);
+    // A file that cannot be read is left out when it is to be copied.
+    if (!IsMissing(xattrs) && !IsRefused(xattrs) && !IsFile(source)) TRY(xattrs);
+    if (xattrs) found.xattrs = std::move(*xattrs);
   }
   return found;
 }

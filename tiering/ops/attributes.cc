@@ -22,6 +22,14 @@ size_t StoredSize(const Xattrs& xattrs) {
   return total;
 }
 
+// `ls -l` asks for them, and would complain of each cold file while its disk is absent.
+Result<const Xattrs*> XattrsToShow(State& state, Lock& lock, Node& node) {
+  static const Xattrs kNone;
+  const Result<Xattrs*> loaded = LoadXattrs(state, lock, node);
+  if (FailedWith(loaded, ENOMEDIUM)) return &kNone;
+  return loaded;
+}
+
 }  // namespace
 
 Stat AttributeOps::Get(NodeId id) {
@@ -71,7 +79,7 @@ Result<std::string> AttributeOps::GetXattr(NodeId id, const std::string& name) {
   Lock lock(state_.mutex);
   Node& node = state_.tree.Get(id);
   if (!node.OnDisk() && !node.extras) return Fail(ENODATA);  // The kernel asks before each write.
-  TRY_VALUE(xattrs, LoadXattrs(state_, lock, node));
+  TRY_VALUE(xattrs, XattrsToShow(state_, lock, node));
   const auto found = xattrs->find(name);
   if (found == xattrs->end()) return Fail(ENODATA);
   return found->second;
@@ -79,7 +87,7 @@ Result<std::string> AttributeOps::GetXattr(NodeId id, const std::string& name) {
 
 Result<std::vector<std::string>> AttributeOps::ListXattrs(NodeId id) {
   Lock lock(state_.mutex);
-  TRY_VALUE(xattrs, LoadXattrs(state_, lock, state_.tree.Get(id)));
+  TRY_VALUE(xattrs, XattrsToShow(state_, lock, state_.tree.Get(id)));
   std::vector<std::string> names;
   for (const auto& [name, value] : *xattrs) {
     if (IsOffered(name)) names.push_back(name);

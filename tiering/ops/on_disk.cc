@@ -30,7 +30,7 @@ void Enter(Change& change, Node& folder, std::string_view name, Node* node) {
 
 // A file that is about to lose its last name must stay readable for those who have it open.
 std::shared_ptr<DiskFile> Pin(State& state, Lock& lock, const Node& node, const std::string& path) {
-  const bool open = node.open != nullptr;
+  const bool open = node.open != nullptr && node.IsFile();
   const Unlocked unlocked(lock);
   state.disk_files.Close(node.id);
   return open ? state.disk.Open(path, OpenMode::kReadWrite).value_or(nullptr) : nullptr;
@@ -58,6 +58,31 @@ void DropLink(State& state, Node& node, std::shared_ptr<DiskFile> pinned) {
   if (node.open) node.open->pinned = std::move(pinned);
   if (node.unseen_links == 0) state.tree.SetIdentity(node, {}, 0);
   state.edited_on_disk.erase(node.id);
+}
+
+Result<bool> RemoveUnused(State& state, Lock& lock, Entry& entry) {
+  Node& node = *entry.now;
+  Node& folder = *entry.folder;
+  for (bool waited = true; waited;) {
+    TRY(WaitUntilThawed(state, lock, node));
+    TRY_VALUE(for_folder, WaitUntilThawed(state, lock, folder));
+    waited = for_folder;
+  }
+  if (node.HasBytesInRam()) return false;
+  const std::string name = *entry.name;
+  const Lease of_node(state, node);
+  const Lease of_folder(state, folder);
+  const std::string path = JoinPath(of_folder.path(), name);
+  std::shared_ptr<DiskFile> pinned = Pin(state, lock, node, path);
+  const bool is_folder = node.IsFolder();
+  const Status removed = WithoutLock(
+      lock, [&] { return is_folder ? state.disk.RemoveFolder(path) : state.disk.Unlink(path); });
+  if (!IsMissing(removed)) TRY(removed);
+
+  Change change(state);
+  Enter(change, folder, name, nullptr);
+  DropLink(state, node, std::move(pinned));
+  return true;
 }
 
 }  // namespace
@@ -120,23 +145,14 @@ Result<Node*> MakeOnDisk(State& state, Lock& lock, Node& folder, std::string_vie
   return node;
 }
 
-Status RemoveOnDisk(State& state, Lock& lock, Entry& entry) {
+Result<bool> RemoveOnDisk(State& state, Lock& lock, Entry& entry) {
   Node& node = *entry.now;
-  Node& folder = *entry.folder;
-  const std::string name = *entry.name;
-  const Lease of_node(state, node);
-  const Lease of_folder(state, folder);
-  const std::string path = JoinPath(of_folder.path(), name);
-  std::shared_ptr<DiskFile> pinned = Pin(state, lock, node, path);
-  const bool is_folder = node.IsFolder();
-  const Status removed = WithoutLock(
-      lock, [&] { return is_folder ? state.disk.RemoveFolder(path) : state.disk.Unlink(path); });
-  if (!IsMissing(removed)) TRY(removed);
-
-  Change change(state);
-  Enter(change, folder, name, nullptr);
-  DropLink(state, node, std::move(pinned));
-  return {};
+  const std::shared_ptr<OpenFile> file = Tree::Attach(node);
+  // Those who have it open must not look for it by its path meanwhile.
+  const auto io = WithoutLock(lock, [&] { return std::unique_lock(file->io); });
+  Result<bool> removed = RemoveUnused(state, lock, entry);
+  state.tree.Detach(node);
+  return removed;
 }
 
 Status LinkOnDisk(State& state, Lock& lock, Node& node, Node& folder, std::string_view name) {

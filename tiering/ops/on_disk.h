@@ -21,7 +21,8 @@ Status PublishNames(State& state, Flusher& flusher, Lock& lock, std::vector<reco
 // For these, the folders must be published and the names settled.
 Result<Node*> MakeOnDisk(State& state, Lock& lock, Node& folder, std::string_view name,
                          const NewNode& wanted);
-Status RemoveOnDisk(State& state, Lock& lock, Entry& entry);
+// False, with nothing done, if the file has meanwhile got bytes that are only in RAM.
+Result<bool> RemoveOnDisk(State& state, Lock& lock, Entry& entry);
 // These two also need that no flush is running.
 Status LinkOnDisk(State& state, Lock& lock, Node& node, Node& folder, std::string_view name);
 Status RenameOnDisk(State& state, Lock& lock, Entry& from, Node& to, std::string_view to_name);

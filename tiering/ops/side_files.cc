@@ -54,8 +54,7 @@ Result<bool> SideFiles::UnlinkOnDisk(Lock& lock, Node& folder, std::string_view 
     return false;
   }
 
-  TRY(RemoveOnDisk(state_, lock, *entry));
-  return true;
+  return RemoveOnDisk(state_, lock, *entry);
 }
 
 }  // namespace tierfs

@@ -54,14 +54,19 @@ Result<bool> WriteThrough::Link(Lock& lock, Node& node, Node& folder, std::strin
 Result<bool> WriteThrough::Remove(Lock& lock, Node& folder, std::string_view name) {
   Node& node = *Tree::Child(folder, name);
   if (!Covers(folder, name, node.IsFolder())) return false;
-  for (bool waited = true; waited;) {
-    TRY(WaitUntilThawed(state_, lock, node));
-    TRY_VALUE(for_folder, WaitUntilThawed(state_, lock, folder));
-    waited = for_folder;
+  // `gzip train.log` must not lose both copies.
+  std::vector<records::Name> successors;
+  const auto& entries = folder.folder->entries;
+  const std::string stem = std::string(name) + '.';
+  for (auto next = entries.lower_bound(stem);
+       next != entries.end() && next->first.starts_with(stem); ++next) {
+    const Node* other = next->second.now;
+    if (other != nullptr && other->version_dirty && !IsScratch(state_.settings, *other))
+      successors.push_back({folder.id, next->first});
   }
+  TRY(PublishNames(state_, flusher_, lock, std::move(successors), false));
   if (!CanGo(node) || !IsPublished(folder)) return false;
-  TRY(RemoveOnDisk(state_, lock, *Tree::FindEntry(folder, name)));
-  return true;
+  return RemoveOnDisk(state_, lock, *Tree::FindEntry(folder, name));
 }
 
 Result<bool> WriteThrough::Rename(Lock& lock, Node& from, std::string_view from_name, Node& to,
@@ -69,8 +74,8 @@ Result<bool> WriteThrough::Rename(Lock& lock, Node& from, std::string_view from_
   Node& source = *Tree::Child(from, from_name);
   const Tier tier = TierAt(state_.settings, to, to_name, source.IsFolder());
   // An editor renames a file to a backup, and then creates it anew.
-  const bool steps_aside = tier != Tier::kRam && Covers(from, from_name, source.IsFolder()) &&
-                           Tree::FindEntry(to, to_name) == nullptr;
+  const bool steps_aside =
+      Covers(from, from_name, source.IsFolder()) && Tree::FindEntry(to, to_name) == nullptr;
   if (tier != Tier::kDisk && !steps_aside) return false;
   TRY(Publish(lock, {{from.id, std::string(from_name)}, {to.id, std::string(to_name)}}, to));
   TRY_VALUE(no_flush, ExcludeFlushes(lock));
@@ -87,14 +92,17 @@ Result<bool> WriteThrough::Rename(Lock& lock, Node& from, std::string_view from_
 void WriteThrough::Follow(Lock& lock, Node& folder, std::string_view name) {
   const Node* node = Tree::Child(folder, name);
   if (node == nullptr || !Covers(folder, name, node->IsFolder())) return;
-  if (node->IsFolder()) {
-    const auto is_pending = [](const auto& named) {
-      const Node* child = named.second.now;
-      return child != nullptr && child->tracked && (child->IsFolder() || child->Pending());
-    };
-    if (std::ranges::any_of(node->folder->entries, is_pending)) state_.NotePressure();
+  std::vector<records::Name> names = {{folder.id, std::string(name)}};
+  for (size_t next = 0; next < names.size(); ++next) {
+    node = Tree::Child(state_.tree.Get(names[next].folder), names[next].name);
+    if (!node->IsFolder()) continue;
+    for (const auto& [child, entry] : node->folder->entries) {
+      if (entry.now != nullptr && entry.now->tracked &&
+          IsRuled(state_.settings, *entry.now, Tier::kDisk))
+        names.push_back({node->id, child});
+    }
   }
-  std::ignore = Publish(lock, {{folder.id, std::string(name)}}, folder);
+  std::ignore = Publish(lock, std::move(names), folder);
 }
 
 Result<bool> WriteThrough::OpenForWriting(Lock& lock, Node& node) {

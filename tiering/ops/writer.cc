@@ -100,7 +100,16 @@ Writer::Done Writer::EditDraft() {
     }
   }
   if (draft.bytes->spill) {
-    status = WithoutLock(lock_, [&] { return ApplyToSpill(*draft.bytes->spill); });
+    const auto to_spill = [&] {
+      return WithoutLock(lock_, [&] { return ApplyToSpill(*draft.bytes->spill); });
+    };
+    status = to_spill();
+    if (IsDiskFull(status) && draft.bytes->spill->is_cold()) {
+      status = SpillCopyTo(false, *draft.bytes).and_then([&](std::shared_ptr<Version> copy) {
+        draft.bytes = std::move(copy);
+        return to_spill();
+      });
+    }
     if (status) draft.bytes->size = mutation_.SizeAfter(size_before);
   }
 
@@ -231,10 +240,11 @@ Writer::Done Writer::EditOnDisk() {
   const Lease lease(state_, node_);
   Change(state_).ExpectEditOnDisk(node_);
   const uint64_t size_before = node_.disk.size;
+  const bool is_cold = IsElsewhere(node_.disk.inode);
   Status applied;
   TRY_VALUE(stat, WithoutLock(lock_, [&]() -> Result<Stat> {
               TRY_VALUE(file, lease.Open(OpenMode::kReadWrite));
-              applied = MakingRoomOnDisk([&, attempt = 0]() mutable -> Status {
+              applied = MakingRoomOnDisk(is_cold, [&, attempt = 0]() mutable -> Status {
                 if (!mutation_.append) return mutation_.ApplyTo(*file);
                 if (attempt++ == 0) return file->Append(mutation_.bytes);
                 // The first attempt may have appended a part.
@@ -283,9 +293,9 @@ bool Writer::MakeRoomInRam() {
   return true;
 }
 
-Status Writer::MakingRoomOnDisk(const std::function<Status()>& write) {
+Status Writer::MakingRoomOnDisk(bool is_cold, const std::function<Status()>& write) {
   Status written = write();
-  if (!IsDiskFull(written)) return written;
+  if (!IsDiskFull(written) || is_cold) return written;
   state_.spills.Sweep();
   kept_.DropAll();
   return write();
@@ -293,16 +303,22 @@ Status Writer::MakingRoomOnDisk(const std::function<Status()>& write) {
 
 Status Writer::ApplyToSpill(const Spill& spill) {
   TRY_VALUE(file, spill.Open());
-  TRY(MakingRoomOnDisk([&] { return mutation_.ApplyTo(*file); }));
+  TRY(MakingRoomOnDisk(spill.is_cold(), [&] { return mutation_.ApplyTo(*file); }));
   CountSpilled(spill, mutation_.bytes.size());
   return {};
 }
 
 Result<std::shared_ptr<Version>> Writer::SpillCopy(const Version& version) {
+  if (IsRuled(state_.settings, node_, Tier::kCold)) {
+    if (auto copy = SpillCopyTo(true, version)) return copy;
+  }
+  return SpillCopyTo(false, version);
+}
+
+Result<std::shared_ptr<Version>> Writer::SpillCopyTo(bool to_cold, const Version& version) {
   auto copy = std::make_shared<Version>(Version{.size = version.size, .corrupt = version.corrupt});
-  const bool to_cold = IsRuled(state_.settings, node_, Tier::kCold);
   const Unlocked unlocked(lock_);
-  TRY(MakingRoomOnDisk([&]() -> Status {
+  TRY(MakingRoomOnDisk(to_cold, [&]() -> Status {
     if (!copy->spill) {
       TRY_VALUE(spill, state_.spills.Create(to_cold));
       copy->spill = std::move(spill);

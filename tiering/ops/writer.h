@@ -41,10 +41,11 @@ class Writer {
 
   bool ApplyToRam(Version& version, Retired& retired);
   Status ApplyToSpill(const Spill& spill);
-  Result<std::shared_ptr<Version>> SpillCopy(const Version& version);  // It drops the lock.
+  Result<std::shared_ptr<Version>> SpillCopy(const Version& version);  // Both drop the lock.
+  Result<std::shared_ptr<Version>> SpillCopyTo(bool to_cold, const Version& version);
   void CountSpilled(const Spill& spill, uint64_t bytes);
   bool MakeRoomInRam();
-  Status MakingRoomOnDisk(const std::function<Status()>& write);
+  Status MakingRoomOnDisk(bool is_cold, const std::function<Status()>& write);
   Version& OwnVersion();
   void AnnounceEdit();
   void RecordVersionEdit(Change& change);

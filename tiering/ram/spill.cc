@@ -27,14 +27,14 @@ Result<std::shared_ptr<DiskFile>> Spill::Open() const {
 
 Result<std::shared_ptr<Spill>> SpillFolder::Create(bool to_cold) {
   Sweep();
-  if (to_cold && cold_ != nullptr) {
-    auto spill = std::make_shared<Spill>(*this, ++last_number_, true);
-    const auto create = [](Disk& cold, const std::string& path) {
+  auto spill = std::make_shared<Spill>(*this, ++last_number_, to_cold);
+  if (to_cold) {
+    if (cold_ == nullptr) return Fail(ENOMEDIUM);
+    TRY(cold_->CreateCold(spill->Path(), [](Disk& cold, const std::string& path) {
       return cold.Open(path, OpenMode::kCreate).and_then(&DiskFile::GetStat);
-    };
-    if (cold_->CreateCold(spill->Path(), create)) return spill;
+    }));
+    return spill;
   }
-  auto spill = std::make_shared<Spill>(*this, ++last_number_, false);
   TRY(files_.Open(spill->number(), OpenMode::kCreate, [&] { return spill->Path(); }));
   return spill;
 }

@@ -25,17 +25,16 @@ class Spill {
 
   uint64_t number() const { return number_; }  // Never 0.
   bool is_cold() const { return is_cold_; }
-  // The cold disk has failed to store some of its bytes.
-  bool is_lost() const { return is_lost_; }
-  void MarkLost() { is_lost_ = true; }
   std::string Path() const;
   Result<std::shared_ptr<DiskFile>> Open() const;
+
+  // Of its bytes on the cold disk, as the last flush found. State::mutex guards it.
+  enum Safety { kUnknown, kSynced, kLost } safety = kUnknown;
 
  private:
   SpillFolder& folder_;
   const uint64_t number_;
   const bool is_cold_;
-  std::atomic<bool> is_lost_ = false;
 };
 
 // Thread-safe. It must outlive its spills.
@@ -43,7 +42,6 @@ class SpillFolder {
  public:
   SpillFolder(Disk& disk, ColdDisk* cold) : disk_(disk), cold_(cold), files_(disk) {}
 
-  // Where the cold tier fails, it goes to the main disk.
   Result<std::shared_ptr<Spill>> Create(bool to_cold = false);
   // Deletes the files of the spills that were destroyed.
   void Sweep();

@@ -36,6 +36,7 @@ void Refresh(State& state, Node& node, const Stat& stat) {
   if (!node.dirt.xattrs && node.extras) node.extras->xattrs.reset();
   if (HasBytes(node)) return;
   node.attr.size = found.size;
+  node.guessed = stat.st_dev == kOutOfReach;
   if (!node.dirt.times) node.attr.mtime = found.mtime;
 }
 

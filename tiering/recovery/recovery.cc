@@ -219,6 +219,10 @@ class Recovery {
     for (const std::shared_ptr<Version>& version : {current, fallback, candidate}) {
       if (!version || !version->spill) continue;
       version->finding = CheckVersion(*version, PromisedFormat(node));
+      // A flush checks it again once it can be read.
+      if (version->spill->is_cold() && !version->edited && !version->spill->Open())
+        version->finding = {PromisedFormat(node), Verdict::kFragment,
+                            "the cold disk that it spilled to is absent"};
     }
     // A shell closes a descriptor to a redirected file before anything is written to it.
     const bool displaces = node.version || node.OnDisk() || !Predecessors(node).empty() ||

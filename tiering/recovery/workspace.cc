@@ -146,6 +146,8 @@ Result<Workspace> OpenWorkspace(Disk& disk, const std::string& ram_parent) {
   TRY_VALUE(own, StatIfPresent(disk, layout::kOwn));
   if (own) TRY(TakeOver(disk, *own));
   TRY_VALUE(stored, ReadMarker(disk));
+  if (disk.GetStat(layout::kColdOf))
+    return Refuse("this is the cold tier of another directory; use its files through that one");
 
   SyncBatch batch(disk);
   for (const std::string* folder :

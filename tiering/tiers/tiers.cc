@@ -40,7 +40,8 @@ Result<FlushReport> Tiers::CatchUp(const FlushRequest& request, Result<FlushRepo
       flushed = FlushReport{
           .main_failure = flushed.error().Message() + " The mirror " +
                           Printable(state_.mirror->path()) +
-                          " has the finished saves, and can be mounted in this directory's place."};
+                          " has the finished saves, and can be mounted in this directory's place." +
+                          MissedFlushes(Lock(state_.mutex))};
     } else if (!flushed && outcome.failure) {
       flushed.error().explanation = flushed.error().Message() + "\n" + *outcome.failure;
     }
@@ -55,6 +56,13 @@ Result<FlushReport> Tiers::CatchUp(const FlushRequest& request, Result<FlushRepo
   if (mover_ && request.IsLast()) mover_->StoreUsage();
   if (request.IsLast()) flusher_.StoreLedger();
   return flushed;
+}
+
+std::string Tiers::MissedFlushes(const Lock& /*held*/) const {
+  const Instant since = state_.for_mirror->behind_since;
+  if (since == kNever) return "";
+  return " But it lacks what was flushed to the main disk in the last " +
+         FormatDuration(state_.clock.Now() - since) + ", so its other files may be older.";
 }
 
 void Tiers::RunDueWork() {
@@ -99,7 +107,8 @@ void Tiers::AddTo(EngineStatus& status, const Lock& held) const {
   if (!status.mirror_ahead) return;
   add("the main disk takes no flush, so saves go to the mirror " +
       Printable(state_.mirror->path()) +
-      " alone. If that disk is lost, unmount, and mount the mirror in its place.");
+      " alone. If that disk is lost, unmount, and mount the mirror in its place." +
+      MissedFlushes(held));
 }
 
 }  // namespace tierfs

@@ -34,6 +34,8 @@ class Tiers {
   void AddTo(EngineStatus& status, const Lock& held) const;
 
  private:
+  std::string MissedFlushes(const Lock& held) const;
+
   State& state_;
   Flusher& flusher_;
   std::optional<Mover> mover_;

@@ -75,7 +75,8 @@ Result<std::unique_ptr<Volume>> Volume::Open(Disk& main, const Options& options)
   const auto found = volume->Identify(is_new && !chosen.in_use, chosen.role == VolumeRole::kMirror);
   if (!found && (is_new || found.error().code == 0)) {
     std::string cause = found.error().Message();
-    if (IsMissing(found)) cause = "it does not exist; mount its disk, or create the folder";
+    if (FailedWith(found, ENOENT))
+      cause = "it does not exist; mount its disk, or create the folder";
     if (FailedWith(found, ENOMEDIUM) && !known.paths.empty()) {
       cause = fmt::format(
           "the workspace's cold files are in {}; move that folder here, with its "
@@ -133,8 +134,10 @@ Status Volume::TakeOver(Disk& disk, bool may_take_over) {
           (own.size() == 1 && own.front().name != std::string(NameOf(marker)) + ".new"))
         return Refuse("tierfs has used it for something else; choose an empty folder");
     } else if (options_.role == VolumeRole::kMirror && entry.name != layout::kLostAndFound) {
-      return Refuse(fmt::format("it holds other files, such as {}; choose an empty folder",
-                                Printable(entry.name)));
+      return Refuse(
+          fmt::format("it holds other files, such as {}; choose an empty folder, or unmount what "
+                      "is mounted there",
+                      Printable(entry.name)));
     }
   }
   if (!may_take_over || options_.read_only) return Fail(ENOMEDIUM);

@@ -130,22 +130,25 @@ Result<bool> WaitUntilThawed(State& state, Lock& lock, const Node& node) {
 }
 
 Status CheckInReach(State& state, Lock& lock, Node& node) {
-  const auto is_elsewhere = [&] {
-    return (state.cold != nullptr || state.mirror != nullptr) && IsElsewhere(node.disk.inode) &&
-           node.OnDisk() && !node.version && node.draft() == nullptr;
+  const auto is_in_doubt = [&] {
+    const bool is_cold = state.cold != nullptr && IsElsewhere(node.disk.inode);
+    return (is_cold || node.guessed) && node.OnDisk() && !node.version && node.draft() == nullptr;
   };
-  if (!is_elsewhere()) return {};
+  if (!is_in_doubt()) return {};
   TRY(WaitUntilThawed(state, lock, node));
-  if (!is_elsewhere()) return {};
+  if (!is_in_doubt()) return {};
   const Lease lease(state, node);
-  TRY_VALUE(stat, WithoutLock(lock, [&] {
-              return state.disk.Open(lease.path(), OpenMode::kRead).and_then(&DiskFile::GetStat);
-            }));
-  if (node.disk.mtime != Identity::kChanging || node.open->edited || !is_elsewhere()) return {};
-  state.tree.SetIdentity(node, Identity::Of(stat), node.unseen_links);
-  if (!node.dirt.times) node.attr.mtime = ToFileTime(stat.st_mtim);
+  const Result<Stat> stat = WithoutLock(lock, [&] {
+    return state.disk.Open(lease.path(), OpenMode::kRead).and_then(&DiskFile::GetStat);
+  });
+  if (FailedWith(stat, EIO)) state.ReportError(stat.error().Message());
+  TRY(stat);
+  if (!node.guessed || !is_in_doubt()) return {};
+  node.guessed = false;
+  state.tree.SetIdentity(node, Identity::Of(*stat), node.unseen_links);
+  if (!node.dirt.times) node.attr.mtime = ToFileTime(stat->st_mtim);
   if (node.tracked) Change(state).Touch(node);
-  if (std::cmp_equal(std::exchange(node.attr.size, stat.st_size), stat.st_size)) return {};
+  if (std::cmp_equal(std::exchange(node.attr.size, stat->st_size), stat->st_size)) return {};
   return Fail(ESTALE);
 }
 

@@ -189,6 +189,7 @@ struct Node {
   bool flushed : 1 = false;             // A flush has changed it on disk, and so its ctime there.
   bool superseded : 1 = false;          // It has no name, and its latest bytes were dropped.
   bool overwritten : 1 = false;  // An edit on disk was no append, and the mirror has not been told.
+  bool guessed : 1 = false;      // Its size was taken while its disk was out of reach.
   bool release_queued : 1 = false;
 
   bool IsFile() const { return S_ISREG(attr.mode); }

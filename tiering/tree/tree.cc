@@ -42,6 +42,7 @@ Node& Tree::Load(Node& folder, std::string_view name, const Stat& stat) {
     }
     node->disk_blocks = stat.st_blocks;
     node->foreign = folder.foreign;
+    node->guessed = stat.st_dev == kOutOfReach;
     const bool may_have_links = !node->IsFolder() && !node->foreign && stat.st_nlink > 1;
     SetIdentity(*node, Identity::Of(stat), may_have_links ? stat.st_nlink - 1 : 0);
   }

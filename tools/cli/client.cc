@@ -59,6 +59,13 @@ Result<Mount> FindMount(const std::string& path) {
   return Refuse(Printable(resolved) + " is not inside a tierfs mount");
 }
 
+std::string ResolveUpToColdLink(const std::string& path) {
+  std::string resolved = Resolve(path);
+  const Result<std::string> top = FindWorkspace(resolved);
+  if (!top || access(JoinPath(*top, layout::kColdOf).c_str(), F_OK) != 0) return resolved;
+  return JoinPath(Resolve(path.substr(0, path.rfind('/') + 1) + '.'), NameOf(path));
+}
+
 Result<std::string> FindWorkspace(const std::string& path) {
   for (std::string_view top = path; !top.empty(); top = FolderOf(top)) {
     if (access(JoinPath(top, layout::kOwn).c_str(), F_OK) == 0) return std::string(top);

@@ -6,6 +6,8 @@
 namespace tierfs {
 
 Result<Mount> FindMount(const std::string& path);
+// As Resolve(), but the link that stands for a cold file is not followed.
+std::string ResolveUpToColdLink(const std::string& path);
 // The unmounted directory, with its .tierfs, that holds a resolved path.
 Result<std::string> FindWorkspace(const std::string& path);
 // A resolved path, relative to a folder that holds it.

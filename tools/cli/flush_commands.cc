@@ -78,7 +78,7 @@ Status FlushNow(const std::string& path, bool force) {
   const std::string mirror_error = ErrorIn(report, "mirror_error");
   std::vector<std::string> errors;
   if (!main_error.empty()) errors.push_back(main_error);
-  if (report.at("stranded")) errors.emplace_back("not every file could be put under its name");
+  if (report.at("stranded")) errors.emplace_back("not every file is safe under its name");
   if (errors.empty()) fmt::print("flushed {}\n", FormatSize(report.at("flushed_bytes")));
   if (!mirror_error.empty()) {
     errors.push_back(mirror_error);

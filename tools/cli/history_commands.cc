@@ -41,7 +41,7 @@ Result<Json> AnswerUnmounted(const std::string& path, Json request) {
 }
 
 Result<Json> AskAbout(const std::string& typed, Json request) {
-  const std::string path = Resolve(typed);
+  const std::string path = ResolveUpToColdLink(typed);
   const Result<Mount> mount = FindMount(path);
   if (!mount) return AnswerUnmounted(path, std::move(request));
   return CallAbout(*mount, path, std::move(request));

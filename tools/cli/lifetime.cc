@@ -97,7 +97,7 @@ Result<Lifetime> LifetimeOnDisk(const std::string& top) {
 }  // namespace
 
 Result<Lifetime> FindLifetime(const std::string& typed) {
-  const std::string path = Resolve(typed.empty() ? "." : typed);
+  const std::string path = ResolveUpToColdLink(typed.empty() ? "." : typed);
   if (const Result<Mount> mount = FindMount(path)) return LifetimeOfMount(*mount);
 
   const Result<std::string> top = FindWorkspace(path);

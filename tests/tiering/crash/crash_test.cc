@@ -11,14 +11,6 @@ namespace {
 constexpr int kRounds = 4;
 constexpr int kStepsPerRound = 25;
 
-// The bytes of a snapshot's files, without their modes and xattrs.
-std::string BytesPart(const std::string& text) {
-  const size_t begin = text.find(' ');
-  return begin == std::string::npos || text.starts_with("40")
-             ? ""
-             : text.substr(begin, text.find(" user.") - begin);
-}
-
 // Rounds of operations, each ended by a flush from `before` to `after`.
 class CrashRun {
  public:

@@ -1,15 +1,18 @@
 add_executable(engine_test
   budget_test.cc
+  cold_test.cc
   concurrency_test.cc
   corrupt_test.cc
   cut_test.cc
   direct_test.cc
   edits_test.cc
   hazard_test.cc
+  mirror_test.cc
   open_files_test.cc
   policy_test.cc
   ram_test.cc
   recovery_test.cc
+  rules_test.cc
   same_bytes_test.cc
   versions_test.cc
   ../formats/samples.cc)

@@ -7,7 +7,7 @@
 #include <filesystem>
 
 #include "tests/tiering/formats/samples.h"
-#include "tests/tiering/support/sim_disk.h"
+#include "tests/tiering/support/sim_machine.h"
 #include "tests/tiering/support/test_mount.h"
 #include "tiering/disk/disk_util.h"
 #include "tiering/disk/layout.h"
@@ -54,7 +54,7 @@ class EngineTest : public testing::Test {
   }
   Status TryRemount() {
     Kill();
-    TRY_VALUE(mount, TestMount::Open(*disk_, clock_, ram_.path(), settings_));
+    TRY_VALUE(mount, TestMount::Open(*disk_, clock_, ram_.path(), settings_, machine_.Opener()));
     mount_ = std::move(mount);
     return {};
   }
@@ -130,7 +130,8 @@ class EngineTest : public testing::Test {
   TempFolder ram_{"/dev/shm"};
   std::string ram_path_;  // Of the daemon that was killed last.
   FakeClock clock_;
-  std::unique_ptr<SimDisk> disk_ = std::make_unique<SimDisk>();
+  SimMachine machine_;
+  std::shared_ptr<SimDisk>& disk_ = machine_.main;
   Settings settings_{.ram = 64 * kMiB};
   std::unique_ptr<TestMount> mount_;
 };

@@ -14,6 +14,7 @@ namespace tierfs {
 namespace {
 
 constexpr uint64_t kTop = 1;
+constexpr FileTime kTick = 1'000'000;
 
 template <typename Names>
 auto EntriesOf(Names& names, uint64_t folder) {
@@ -175,14 +176,14 @@ void SimDisk::Change(NameChange change) {
   ++state_.changes;
   Apply(state_.names, change);
   for (const auto& [name, inode] : change.sets)
-    state_.inodes.at(name.first).now.metadata.mtime = ++state_.clock;
+    state_.inodes.at(name.first).now.metadata.mtime = (state_.clock += kTick);
   state_.unsynced.push_back(std::move(change));
 }
 
 Result<uint64_t> SimDisk::Create(const std::string& path, mode_t mode) {
   TRY_VALUE(name, Locate(path));
   if (state_.names.contains(name)) return Fail(EEXIST, "create", path);
-  const Contents empty{{mode, geteuid(), getegid(), true, state_.clock, ++state_.clock}};
+  const Contents empty{{mode, geteuid(), getegid(), true, state_.clock, (state_.clock += kTick)}};
   const uint64_t inode = ++state_.last_inode;
   state_.inodes[inode] = {empty, empty};
   Change({{{name, inode}}, S_ISDIR(mode) ? inode : 0});
@@ -201,7 +202,7 @@ Status SimDisk::Edit(uint64_t inode, const std::function<void(std::string&)>& ed
   }
   if (bytes.size() > contents.bytes->size() && used > state_.capacity) return Fail(ENOSPC, "write");
   contents.bytes = std::make_shared<std::string>(std::move(bytes));
-  contents.metadata.mtime = ++state_.clock;
+  contents.metadata.mtime = (state_.clock += kTick);
   ++state_.changes;
   return {};
 }

@@ -45,17 +45,28 @@ std::optional<std::string> BytesOnDisk(Disk& disk, const std::string& path) {
   return Must(std::move(bytes));
 }
 
+std::string DescribeFile(Disk& disk, const std::string& path) {
+  const Stat stat = Must(disk.GetStat(path));
+  const std::string bytes = S_ISREG(stat.st_mode)   ? Must(ReadSmallFile(disk, path))
+                            : S_ISLNK(stat.st_mode) ? Must(disk.ReadLink(path))
+                                                    : "";
+  return Describe(stat, bytes, Must(disk.ReadXattrs(path)));
+}
+
 Snapshot SnapshotOf(Disk& disk) {
   Snapshot snapshot;
-  Must(Walk(disk, "", [&](const std::string& path, const DirEntry& entry) {
-    if (path == layout::kOwn) return false;
-    const std::string bytes = S_ISREG(entry.type)   ? Must(ReadSmallFile(disk, path))
-                              : S_ISLNK(entry.type) ? Must(disk.ReadLink(path))
-                                                    : "";
-    snapshot[path] = Describe(Must(disk.GetStat(path)), bytes, Must(disk.ReadXattrs(path)));
-    return true;
+  Must(Walk(disk, "", [&](const std::string& path, const DirEntry& /*entry*/) {
+    if (path != layout::kOwn) snapshot[path] = DescribeFile(disk, path);
+    return path != layout::kOwn;
   }));
   return snapshot;
+}
+
+std::string BytesPart(const std::string& text) {
+  const size_t begin = text.find(' ');
+  return begin == std::string::npos || text.starts_with("40")
+             ? ""
+             : text.substr(begin, text.find(" user.") - begin);
 }
 
 // Looks paths up, and forgets what it looked up when it ends.

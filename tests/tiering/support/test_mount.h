@@ -27,6 +27,9 @@ class TempFolder {
 // mode, bytes or target, and xattrs.
 using Snapshot = std::map<std::string, std::string>;
 Snapshot SnapshotOf(Disk& disk);
+std::string DescribeFile(Disk& disk, const std::string& path);
+// Of such a text, what stands for the bytes, without the mode and xattrs.
+std::string BytesPart(const std::string& text);
 // Empty if there is no such file.
 std::optional<std::string> BytesOnDisk(Disk& disk, const std::string& path);
 
