@@ -89,7 +89,7 @@ void State::NoteReplacedOnDisk(std::string path) {
   if (for_mirror) for_mirror->backlog.Add(std::move(path), Noted::kReplaced);
 }
 
-void State::NoteMoved(std::string from, std::string to) {
+void State::NoteMoved(std::optional<std::string> from, std::string to) {
   const bool matters = settings.HasRuleFor(Tier::kCold) || settings.HasRuleFor(Tier::kDisk);
   if (matters && !settings.cold.empty() && moved.size() < kMostMoves)
     moved.emplace_back(std::move(from), std::move(to));

@@ -87,7 +87,8 @@ struct State {
   // Says that the mirror must look at this path on disk, and all below it, after the next flush.
   void NoteReplacedOnDisk(std::string path);
   // Says that what was at one path on disk is at another, whose rule may ask for another tier.
-  void NoteMoved(std::string from, std::string to);
+  // With no `from`, it was written while it was ruled cold.
+  void NoteMoved(std::optional<std::string> from, std::string to);
   // Starts the clock of the node's own `flush`, if rules give it one and it is not running.
   void NoteInterval(const Node& node, Instant since);
   // Wakes the mover and the mirror.
@@ -158,7 +159,8 @@ struct State {
   std::unordered_set<NodeId> edited_on_disk;
   bool too_many_edited = false;  // To list, so the next flush syncs the whole disk.
   std::optional<MirrorFeed> for_mirror;
-  std::vector<std::pair<std::string, std::string>> moved;  // For the mover. See NoteMoved().
+  std::vector<std::pair<std::optional<std::string>, std::string>>
+      moved;                              // For the mover. See NoteMoved().
   std::optional<std::string> lost_edits;  // On the cold disk, since the last whole flush.
   Usage usage;
   bool usage_changed = false;

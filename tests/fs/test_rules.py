@@ -91,7 +91,7 @@ def test_a_name_that_scratch_has_left_is_flushed_again(tiers):
     tiers.save("model.tmp", B)
     tiers.save("model", C)
     tiers.mount.flush()
-    assert files(tiers.disk) == {"model": C}
+    assert files(tiers.disk) == {"model": C, "model.tmp": A}
 
 
 def test_scratch_keeps_no_other_file_from_the_disk_in_random_work(tiers, tmp_path):

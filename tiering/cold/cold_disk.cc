@@ -118,7 +118,7 @@ Result<std::shared_ptr<DiskFile>> ColdDisk::Open(const std::string& path, OpenMo
   TRY_VALUE(cold, Reach(found));
   auto file = cold->Open(found.link->path, mode);
   if (!file) return Fail(OutOfReach(*found.link, file.error()));
-  return MakeColdFile(std::move(*file), found.link->inode, cold_is_unsynced_);
+  return MakeColdFile(std::move(*file), found.link->inode, was_edited_);
 }
 
 Result<Stat> ColdDisk::SetMetadata(const std::string& path, const Metadata& metadata) {
@@ -217,7 +217,9 @@ Status ColdDisk::SyncCold(const std::vector<std::string>& paths) {
   return on_main.Commit();
 }
 
-Status ColdDisk::SyncEdits(const std::vector<std::string>& paths) {
+Status ColdDisk::SyncEdits(const std::vector<std::string>& paths, bool and_others) {
+  if (!was_edited_.exchange(false)) return {};
+  if (and_others) return volume_->Reach().and_then(&Disk::SyncAll);
   const std::shared_lock following(following_);
   for (const std::string& path : paths) {
     const Result<Found> found = FindUnlocked(path);
@@ -239,7 +241,7 @@ Status ColdDisk::Sync(const std::string& path) {
 
 Status ColdDisk::SyncAll() {
   TRY(main_.SyncAll());
-  if (!cold_is_unsynced_.exchange(false)) return {};
+  if (!cold_is_unsynced_.exchange(false) && !was_edited_) return {};
   const Status synced = volume_->Reach().and_then(&Disk::SyncAll);
   NoteFault(synced);
   return {};

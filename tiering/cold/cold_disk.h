@@ -33,7 +33,8 @@ class ColdDisk final : public Disk {
   // Makes these cold files durable. Unlike Sync(), it fails if the cold disk does.
   Status SyncCold(const std::vector<std::string>& paths);
 
-  Status SyncEdits(const std::vector<std::string>& paths);  // The same, of files that are not new.
+  // The same for the edits of these files, or of any, if there have been edits since the last call.
+  Status SyncEdits(const std::vector<std::string>& paths, bool and_others);
 
   // For ColdTidy: the paths below which links have arrived. Empty if nothing has changed.
   std::optional<std::set<std::string>> TakeChanges();
@@ -90,7 +91,8 @@ class ColdDisk final : public Disk {
 
   Disk& main_;
   const std::unique_ptr<Volume> volume_;
-  std::atomic<bool> cold_is_unsynced_ = true;
+  std::atomic<bool> was_edited_ = false;
+  std::atomic<bool> cold_is_unsynced_ = true;  // By attributes, or by an earlier daemon.
 
   // In this order. Relink() holds the first alone, and whoever follows a link shares it.
   std::shared_mutex following_;

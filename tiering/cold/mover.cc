@@ -56,8 +56,8 @@ Status Mover::ForEachFile(const std::string& top, const Visit& visit) {
 Result<Transferred> Mover::Move(const TransferRequest& request) {
   const std::lock_guard one_at_a_time(transferring_);
   Result<Transferred> moved = Transfer(state_, flusher_, request);
-  if (!moved && !IsDiskFull(moved) && !FailedWith(moved, ECANCELED) &&
-      state_.cold->volume().Reach()) {
+  if (IsDiskFull(moved)) return Fail(moved.error().code, "move", request.path);
+  if (!moved && !FailedWith(moved, ECANCELED) && state_.cold->volume().Reach()) {
     const Lock lock(state_.mutex);
     state_.ReportWarning("cannot move " + Printable(request.path) + ": " + moved.error().Message());
     return Transferred{.obstacle = "it could not be copied; `tierfs status` says why"};
@@ -112,12 +112,13 @@ Result<MoveReport> Mover::MoveByHand(const std::string& path, bool to_cold) {
   return report;
 }
 
-Status Mover::FollowRename(const Settings& settings, const std::string& from,
+Status Mover::FollowRename(const Settings& settings, const std::optional<std::string>& from,
                            const std::string& to) {
   return ForEachFile(to, [&](const std::string& path) -> Status {
     if (IsWithin(path, layout::kOwn)) return {};
     const Tier tier = settings.For(path).tier;
-    const bool was_ruled_cold = settings.For(from + path.substr(to.size())).tier == Tier::kCold;
+    const bool was_ruled_cold =
+        !from || settings.For(*from + path.substr(to.size())).tier == Tier::kCold;
     if (tier == Tier::kCold || tier == Tier::kDisk || was_ruled_cold)
       TRY(Move({path, tier == Tier::kCold}));
     return {};
@@ -134,6 +135,9 @@ void Mover::CatchUp() {
   Status status;
   for (const auto& [from, to] : moved) {
     if (status) status = FollowRename(settings, from, to);
+    if (!FailedWith(status, ENOMEDIUM)) continue;
+    const Lock relock(state_.mutex);
+    state_.NoteMoved(from, to);
   }
   const Status tidied = tidy_.Run();
   Report(status ? tidied : status);

@@ -36,7 +36,8 @@ class Mover {
   Settings CopySettings();
   Status ForEachFile(const std::string& top, const Visit& visit);
   Result<Transferred> Move(const TransferRequest& request);
-  Status FollowRename(const Settings& settings, const std::string& from, const std::string& to);
+  Status FollowRename(const Settings& settings, const std::optional<std::string>& from,
+                      const std::string& to);
   Status Sweep(const Settings& settings, bool is_short);
   bool IsShort(double margin);
   void Report(const Status& status);

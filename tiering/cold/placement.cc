@@ -54,15 +54,18 @@ std::optional<std::string> SyncColdWrites(State& state, Lock& lock) {
     SyncSpill(state, lock, *node, std::shared_ptr(node->fallback));
   }
   std::vector<std::string> edited;
+  bool and_others = state.too_many_edited;
   for (const NodeId id : state.edited_on_disk) {
     const Node* node = state.tree.Find(id);
+    and_others = and_others || node == nullptr;
     if (node != nullptr && node->OnDisk() && IsElsewhere(node->disk.inode))
       edited.push_back(PathOnDisk(*node));
   }
-  const Status synced = WithoutLock(lock, [&] { return state.cold->SyncEdits(edited); });
+  const Status synced =
+      WithoutLock(lock, [&] { return state.cold->SyncEdits(edited, and_others); });
   if (synced) return std::nullopt;
-  return "the latest edits of " + Printable(edited.front()) +
-         (edited.size() > 1 ? " and other cold files" : "") +
+  return "the latest edits of cold files" +
+         (edited.empty() ? "" : ", such as " + Printable(edited.front()) + ',') +
          " may be lost: " + synced.error().Message();
 }
 
@@ -115,9 +118,12 @@ void NoteMisplaced(State& state, const Cut& cut) {
   for (const CutNode& taken : cut.nodes) {
     if (!taken.version || taken.version->size == 0) continue;
     const std::string path = PathOnDisk(*taken.node);
-    if (state.settings.For(path).tier ==
-        (IsElsewhere(taken.written.inode) ? Tier::kDisk : Tier::kCold))
+    const Tier tier = state.settings.For(path).tier;
+    if (tier == (IsElsewhere(taken.written.inode) ? Tier::kDisk : Tier::kCold))
       state.NoteMoved(path, path);
+    const Spill* spill = taken.version->spill.get();
+    if (tier == Tier::kAuto && spill != nullptr && spill->is_cold())
+      state.NoteMoved(std::nullopt, path);
   }
 }
 

@@ -9,6 +9,8 @@
 namespace tierfs {
 namespace {
 
+constexpr const char* kNewLink = "link-";
+
 size_t ClaimOn(const std::string& path) { return std::hash<std::string>()(path); }
 
 // Elsewhere in .tierfs, a link is only passing through.
@@ -18,10 +20,12 @@ bool IsLasting(const std::string& path) {
 }
 
 void RemoveEmptyFolders(Disk& cold, std::string_view path, SyncBatch& batch) {
-  do {
+  for (Status removed; removed || FailedWith(removed, ENOENT);) {
     path = FolderOf(path);
     batch.Add(path);
-  } while (!path.empty() && path != layout::kUnnamed && cold.RemoveFolder(std::string(path)));
+    if (path.empty() || path == layout::kUnnamed) return;
+    removed = cold.RemoveFolder(std::string(path));
+  }
 }
 
 }  // namespace
@@ -59,6 +63,10 @@ Status ColdTidy::Tidy(Disk& cold) {
 
 // Counts the claims, and clears away what an interrupted daemon left.
 Status ColdTidy::Survey(Disk& cold) {
+  TRY_VALUE(moving, main_.List(layout::kMoving));
+  for (const DirEntry& entry : moving) {
+    if (entry.name.starts_with(kNewLink)) TRY(disk_.Unlink(JoinPath(layout::kMoving, entry.name)));
+  }
   std::set<std::string> strays;
   TRY(Walk(cold, layout::kUnnamed, [&](const std::string& path, const DirEntry& /*entry*/) {
     if (!disk_.IsBeingCreated(path)) strays.insert(path);
@@ -129,7 +137,8 @@ Status ColdTidy::DeleteGone(Disk& cold) {
     if (const auto own = claims_.find(claim); own != claims_.end()) claims_.erase(own);
     if (claims_.contains(claim)) continue;
     const Status deleted = cold.Unlink(link->path);
-    if (!IsMissing(deleted) && !FailedWith(deleted, EISDIR)) TRY(deleted);
+    if (!IsMissing(deleted) && !FailedWith(deleted, EISDIR) && !FailedWith(deleted, ENAMETOOLONG))
+      TRY(deleted);
     RemoveEmptyFolders(cold, link->path, on_cold);
   }
   TRY(on_cold.Commit());
@@ -159,62 +168,75 @@ Result<bool> ColdTidy::Rename(Disk& cold, bool out_of_the_way) {
     const bool is_aside =
         IsWithin(old->link->target, JoinPath(disk_.volume().path(), layout::kUnnamed));
     if (old->stat.st_nlink > 1 || (out_of_the_way && is_aside)) continue;
-    const std::string new_link =
-        JoinPath(layout::kMoving, "link-" + std::to_string(old->stat.st_ino));
-    TRY_VALUE(ready, Prepare(cold, *old, to, new_link, on_cold, on_main));
-    if (ready) prepared.push_back({path, old->stat.st_ino, new_link});
+    Relinking next{path, old->stat.st_ino,
+                   JoinPath(layout::kMoving, kNewLink + std::to_string(old->stat.st_ino)),
+                   old->link->path, to};
+    TRY_VALUE(free, next.from == to                 ? true
+                    : claims_.contains(ClaimOn(to)) ? false
+                                                    : IsFree(cold, next));
+    TRY_VALUE(made, free ? MakeNewLink(*old->link, next, on_main) : false);
+    if (made) prepared.push_back(std::move(next));
+  }
+  // The new links come first. After a crash they are removed, and the new names with them.
+  TRY(on_main.Commit());
+  std::vector<Relinking> named;
+  for (Relinking& next : prepared) {
+    TRY_VALUE(given, next.from == next.to ? true : GiveNewName(cold, next, on_cold));
+    if (given) {
+      named.push_back(std::move(next));
+      continue;
+    }
+    // Whatever has that name must not be deleted with this link.
+    TRY_VALUE(link, main_.GetStat(next.new_link));
+    TRY(main_.Unlink(RecordPath(link.st_ino)));
+    TRY(main_.Unlink(next.new_link));
+    claims_.erase(ClaimOn(next.to));
+    on_main.Add(layout::kLinks);
+    RemoveEmptyFolders(cold, next.to, on_cold);
   }
   TRY(on_cold.Commit());
   TRY(on_main.Commit());
 
   bool any = false;
-  for (const auto& [path, link_inode, new_link] : prepared) {
-    TRY_VALUE(relinked, disk_.Relink(path, link_inode, new_link));
-    if (!relinked) TRY(disk_.Unlink(new_link));
-    on_main.AddFolderOf(path);
+  for (const Relinking& next : named) {
+    TRY_VALUE(relinked, disk_.Relink(next.path, next.link_inode, next.new_link));
+    if (!relinked) TRY(disk_.Unlink(next.new_link));
+    on_main.AddFolderOf(next.path);
     any = any || relinked;
   }
   TRY(on_main.Commit());
   return any;
 }
 
-// Gives the file the further name `to`, and makes a link to that. False if it cannot have it.
-Result<bool> ColdTidy::Prepare(Disk& cold, const Found& old, const std::string& to,
-                               const std::string& new_link, SyncBatch& on_cold,
-                               SyncBatch& on_main) {
-  ColdLink link = *old.link;
-  TRY_VALUE(file, StatIfPresent(cold, link.path));
-  if (to != link.path) {
-    TRY_VALUE(free, IsFree(cold, to, file));
-    if (!free) return false;
-    Status named = MakeFoldersLikeMain(cold, std::string(FolderOf(to)), on_cold);
-    if (named && file) named = cold.Link(link.path, to);
-    if (IsRefused(named) || IsMissing(named)) return false;
-    if (!FailedWith(named, EEXIST)) TRY(named);
-    on_cold.AddFolderOf(to);
-  }
-  link.path = to;
-  link.target = JoinPath(disk_.volume().path(), to);
-  TRY(RemoveTree(disk_, new_link));
-  const Result<Stat> made = MakeLink(main_, new_link, link, on_main);
-  if (FailedWith(made, ENAMETOOLONG) && to != old.link->path) {
-    TRY(RemoveTree(cold, to));
-    RemoveEmptyFolders(cold, to, on_cold);
-    return false;
-  }
+// False if the path is too long for a symlink.
+Result<bool> ColdTidy::MakeNewLink(ColdLink link, const Relinking& next, SyncBatch& batch) {
+  link.path = next.to;
+  link.target = JoinPath(disk_.volume().path(), next.to);
+  const Result<Stat> made = MakeLink(main_, next.new_link, link, batch);
+  if (FailedWith(made, ENAMETOOLONG)) return false;
   TRY(made);
-  claims_.insert(ClaimOn(to));
+  claims_.insert(ClaimOn(next.to));
   return true;
 }
 
-// Also if an interrupted call has already given the file that name.
-Result<bool> ColdTidy::IsFree(Disk& cold, const std::string& path,
-                              const std::optional<Stat>& file) {
-  if (claims_.contains(ClaimOn(path))) return false;
-  const Result<Stat> occupant = cold.GetStat(path);
+// A file that has been lost gets its new name too, so that its old one is free.
+Result<bool> ColdTidy::GiveNewName(Disk& cold, const Relinking& next, SyncBatch& batch) {
+  TRY_VALUE(file, StatIfPresent(cold, next.from));
+  Status named = MakeFoldersLikeMain(cold, std::string(FolderOf(next.to)), batch);
+  if (named && file) named = cold.Link(next.from, next.to);
+  batch.AddFolderOf(next.to);
+  if (IsRefused(named) || IsMissing(named)) return false;
+  if (!FailedWith(named, EEXIST)) TRY(named);
+  return named && file ? true : IsFree(cold, next);
+}
+
+// Also if it is one more name of the same file.
+Result<bool> ColdTidy::IsFree(Disk& cold, const Relinking& next) {
+  const Result<Stat> occupant = cold.GetStat(next.to);
   if (IsMissing(occupant) || IsRefused(occupant)) return FailedWith(occupant, ENOENT);
   TRY(occupant);
-  if (S_ISDIR(occupant->st_mode)) return cold.RemoveFolder(path).has_value();
+  if (S_ISDIR(occupant->st_mode)) return cold.RemoveFolder(next.to).has_value();
+  TRY_VALUE(file, StatIfPresent(cold, next.from));
   // A filesystem that ignores case finds the file's one name under both spellings.
   return file && file->st_ino == occupant->st_ino && occupant->st_nlink > 1;
 }

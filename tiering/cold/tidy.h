@@ -25,6 +25,8 @@ class ColdTidy {
     std::string path;
     uint64_t link_inode;
     std::string new_link;
+    std::string from;  // This and the next are on the cold disk.
+    std::string to;
   };
 
   Status Tidy(Disk& cold);
@@ -32,9 +34,9 @@ class ColdTidy {
   Status FindMisplaced(const std::string& top, const std::function<void(const std::string&)>& seen);
   Status DeleteGone(Disk& cold);
   Result<bool> Rename(Disk& cold, bool out_of_the_way);
-  Result<bool> Prepare(Disk& cold, const Found& old, const std::string& to,
-                       const std::string& new_link, SyncBatch& on_cold, SyncBatch& on_main);
-  Result<bool> IsFree(Disk& cold, const std::string& path, const std::optional<Stat>& file);
+  Result<bool> MakeNewLink(ColdLink link, const Relinking& next, SyncBatch& batch);
+  Result<bool> GiveNewName(Disk& cold, const Relinking& next, SyncBatch& batch);
+  Result<bool> IsFree(Disk& cold, const Relinking& next);
   Status MakeFoldersLikeMain(Disk& cold, const std::string& path, SyncBatch& batch);
 
   ColdDisk& disk_;

@@ -26,6 +26,7 @@ class FileTransfer {
     if (stat->st_nlink > 1) return Transferred{.obstacle = "it has several names"};
     if (state_.daemon_uid != 0 && stat->st_uid != state_.daemon_uid)
       return Transferred{.obstacle = "it belongs to another user"};
+    TRY(disk_.volume().Reach());
     before_ = *stat;
     if (IsWithin(path_, layout::kOwn)) return CopyAndSwap();
 

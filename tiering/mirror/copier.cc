@@ -50,7 +50,7 @@ Status Copier::Copy(const std::string& path, DiskFile& file, Difference& differe
   difference.staged.clear();
   TRY_VALUE(in_place, UpdateInPlace(path, file, difference, may_extend));
   if (!in_place) {
-    difference.staged = JoinPath(layout::kStage, "file-" + std::to_string(++last_number_));
+    difference.staged = NextStaged();
     TRY_VALUE(taken_over, TakeOverLeaving(file, source, difference.staged));
     if (!taken_over) {
       TRY_VALUE(space, mirror_.GetSpace());
@@ -107,6 +107,23 @@ Result<bool> Copier::TakeOverLeaving(DiskFile& file, const Facts& source,
     return true;
   }
   return false;
+}
+
+bool Copier::TakeOnTrust(const std::string& path, Difference& difference) {
+  Forget(path);
+  difference.staged.clear();
+  if (IsFile(difference.mirrored) && difference.source->HasSizeAndTimeOf(*difference.mirrored))
+    return true;
+  const auto key = SizeAndTime(*difference.source);
+  const std::string staged = NextStaged();
+  if (leaving_.count(key) != 1 || !mirror_.Link(leaving_.find(key)->second, staged)) return false;
+  leaving_.erase(key);
+  difference.staged = staged;
+  return true;
+}
+
+std::string Copier::NextStaged() {
+  return JoinPath(layout::kStage, "file-" + std::to_string(++last_number_));
 }
 
 Status Copier::Write(DiskFile& from, DiskFile& to, uint64_t begin, uint64_t end) {

@@ -18,6 +18,8 @@ class Copier {
   bool Recall(const std::string& path, Difference& difference) const;
   // Takes `file` as it stands now, and updates `difference` to that.
   Status Copy(const std::string& path, DiskFile& file, Difference& difference, bool may_extend);
+  // For a file that is out of reach: uses the one copy on the mirror that has its size and time.
+  bool TakeOnTrust(const std::string& path, Difference& difference);
   // Whether what Copy() has left on the mirror still equals the file.
   Result<bool> Verify(const std::string& path, DiskFile& file, const Difference& difference);
   void Forget(const std::string& path);
@@ -31,6 +33,7 @@ class Copier {
   Result<bool> UpdateInPlace(const std::string& path, DiskFile& file, const Difference& difference,
                              bool may_extend);
   Result<bool> TakeOverLeaving(DiskFile& file, const Facts& source, const std::string& staged);
+  std::string NextStaged();
   Status Write(DiskFile& from, DiskFile& to, uint64_t begin, uint64_t end);
 
   Disk& mirror_;

@@ -17,6 +17,12 @@ Result<bool> HasNoFiles(Disk& disk) {
   });
 }
 
+// Every update changes the stage.
+std::optional<Identity> Fingerprint(Disk& mirror) {
+  const Result<Stat> stage = mirror.GetStat(layout::kStage);
+  return stage ? std::optional(Identity::Of(*stage)) : std::nullopt;
+}
+
 Status Summarize(const std::vector<Left>& files) {
   if (files.empty()) return {};
   const auto& [path, reason] = files.front();
@@ -52,7 +58,9 @@ MirrorOutcome Mirror::CatchUp(const FlushRequest& request) {
   const uint64_t before = state_.counters.mirror_bytes;
   const std::lock_guard one_at_a_time(updating_);
   MirrorOutcome outcome;
-  const Status updated = Update(request, outcome);
+  const auto mirror = state_.mirror->Reach(true);
+  const Status updated = Update(mirror, request, outcome);
+  left_as_ = mirror ? Fingerprint(**mirror) : std::nullopt;
   outcome.bytes = state_.counters.mirror_bytes - before;
   const bool is_absent = FailedWith(updated, ENOMEDIUM);
   if (!updated) {
@@ -70,16 +78,14 @@ MirrorOutcome Mirror::CatchUp(const FlushRequest& request) {
   return outcome;
 }
 
-Status Mirror::Update(const FlushRequest& request, MirrorOutcome& outcome) {
+Status Mirror::Update(const Result<std::shared_ptr<Disk>>& mirror, const FlushRequest& request,
+                      MirrorOutcome& outcome) {
+  // What comes back may be another disk, or have lost what was last written to it.
+  const bool is_familiar = mirror && left_as_ && left_as_ == Fingerprint(**mirror);
   Lock lock(state_.mutex);
   MirrorFeed& feed = *state_.for_mirror;
   feed.due = false;
   const Instant began = state_.clock.Now();
-  lock.unlock();
-  const auto mirror = state_.mirror->Reach(true);
-  // What comes back may be a new disk, or have lost what was last written to it.
-  const bool is_familiar = mirror && (*mirror)->GetStat(layout::kStage);
-  lock.lock();
   feed.backlog.everything = feed.backlog.everything || !is_familiar;
   if (!is_familiar) feed.behind_since = std::min(feed.behind_since, began);
   const bool failing = feed.main_failing;
@@ -96,6 +102,7 @@ Status Mirror::Update(const FlushRequest& request, MirrorOutcome& outcome) {
   TRY(CheckNotWiping(**mirror));
   TRY(PrepareMirror(**mirror));
   if (follow) bypass_.Forget();
+  if (!is_familiar) at_stake_.reset();
   ahead_is_ours_ = ahead_is_ours_ && is_familiar;
   Status followed = follow ? FollowMain(**mirror, request.force, outcome) : Status();
   if (!bypass) return followed;

@@ -30,13 +30,15 @@ class Mirror {
 
  private:
   Status CheckNotWiping(Disk& mirror);
-  Status Update(const FlushRequest& request, MirrorOutcome& outcome);
+  Status Update(const Result<std::shared_ptr<Disk>>& mirror, const FlushRequest& request,
+                MirrorOutcome& outcome);
   Status FollowMain(Disk& mirror, bool force, MirrorOutcome& outcome);
   Instant BypassDue() const;
 
   State& state_;
-  std::mutex updating_;  // Comes before all other locks. Guards the next five.
+  std::mutex updating_;  // Comes before all other locks. Guards all up to the gap.
   Bypass bypass_;
+  std::optional<Identity> left_as_;
   bool began_empty_ = false;
   bool ahead_is_ours_ = false;  // What the bypass wrote is in RAM too, or has been superseded.
   // Once a round has been made: the paths that may still have what another mount left there.

@@ -68,11 +68,13 @@ class Round {
           size - std::min(size, IsFile(difference.source) ? difference.source->identity.size : 0);
     }
     const bool is_suspect = unexplained > scanner_.source_bytes();
-    const CommitRules rules{FormatStamp(state_.clock.Wall()),
-                            [&](const std::string& path, const Difference& difference) {
-                              return options_.may_be_newer(path) ||
-                                     (is_suspect && !difference.noted);
-                            }};
+    const CommitRules rules{
+        FormatStamp(state_.clock.Wall()),
+        [&](const std::string& path, const Difference& difference) {
+          return options_.may_be_newer(path) || (is_suspect && !difference.noted) ||
+                 (difference.mirrored && lacking_.contains({difference.mirrored->identity.size,
+                                                            difference.mirrored->mtime}));
+        }};
     TRY_VALUE(messages, CommitMirror(mirror_, differences_, batch_, rules));
     report_.messages = std::move(messages);
     return {};
@@ -149,6 +151,11 @@ class Round {
       if (!difference.source || copier_.Recall(path, difference)) continue;
       auto file = OpenAsScanned(path, *difference.source);
       if (file && !*file) continue;
+      if (!file && difference.source->identity.mtime == Identity::kChanging &&
+          copier_.TakeOnTrust(path, difference)) {
+        undone_.Add(path, Noted::kEdited);  // It is compared once it can be read.
+        continue;
+      }
       if (file && StartsWith(**file, kSqliteSignature)) {
         databases.insert(path);
         continue;
@@ -217,6 +224,8 @@ class Round {
             Printable(path) + " cannot be read, and the files saved with it must not go alone: " +
             error.Message() + " Remove it, or pass over it with `tierfs flush-now --force`");
       }
+      if (found != differences_.end() && found->second.source)
+        lacking_.emplace(found->second.source->identity.size, found->second.source->mtime);
       EraseTree(differences_, path);
       undone_.Add(path, Noted::kAttributes);
       report_.unreadable.push_back({path, error.Message()});
@@ -362,6 +371,7 @@ class Round {
   std::set<std::string> changed_;   // Since they were last looked at.
   std::set<std::string> restless_;  // All that have been among those.
   std::set<std::string> half_written_;
+  std::set<std::pair<uint64_t, FileTime>> lacking_;  // The sizes and times of unreadable files.
   bool lacks_database_ = false;  // A busy one is new to the mirror, and may have been renamed.
   MirrorBacklog undone_;
   RoundReport report_;

@@ -33,7 +33,8 @@ Node& Tree::Load(Node& folder, std::string_view name, const Stat& stat) {
     SetIdentity(*node, node->disk, node->unseen_links - 1);
   } else {
     node = &Create(Attributes::Of(stat));
-    node->number = stat.st_ino;
+    node->flushed = outlived_.contains(stat.st_ino) && !folder.foreign;
+    if (!node->flushed) node->number = stat.st_ino;
     if (const auto seen = remembered_.find(stat.st_ino);
         seen != remembered_.end() && !folder.foreign) {
       node->number = seen->second.number;
@@ -102,6 +103,7 @@ void Tree::SetIdentity(Node& node, const Identity& identity, uint32_t unseen_lin
   // Another file may get this inode next, and must not get this number with it.
   if (node.disk.inode != identity.inode) {
     remembered_.erase(node.disk.inode);
+    if (identity.inode != 0 && node.number == node.disk.inode) outlived_.insert(node.number);
     node.links_searched = false;
   }
   node.disk = identity;

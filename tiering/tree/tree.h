@@ -7,6 +7,7 @@
 #pragma once
 
 #include <unordered_map>
+#include <unordered_set>
 
 #include "tiering/tree/node.h"
 
@@ -73,6 +74,8 @@ class Tree {
   std::unordered_map<NodeId, std::unique_ptr<Node>> nodes_;
   std::unordered_map<uint64_t, Node*> with_unseen_links_;  // By inode on disk.
   std::unordered_map<uint64_t, Remembered> remembered_;    // By inode on disk.
+  // Inodes that the disk may give out again, and that are still the numbers of their first files.
+  std::unordered_set<uint64_t> outlived_;
   std::vector<NodeId> released_;
   std::vector<NodeId> awaiting_eviction_;
   NodeId last_id_ = 0;

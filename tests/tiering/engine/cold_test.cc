@@ -96,7 +96,7 @@ TEST_F(Cold, AnEditThatItLosesSparesWhatWasRemoved) {
   machine_.cold->SetHook(
       [](std::string_view call, const std::string&) { return call == "sync" ? EIO : 0; });
   EXPECT_TRUE(FlushNow().stranded);
-  EXPECT_TRUE(Mentions(status().errors, "all.ckpt may be lost"));
+  EXPECT_TRUE(Mentions(status().errors, "edits of cold files may be lost"));
   EXPECT_EQ(OnDiskAt(".tierfs/rescued"), Strings{"second"});
 }
 
