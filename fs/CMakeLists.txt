@@ -9,6 +9,7 @@ add_library(tierfs_common STATIC
   protocol/control_socket.cc
   protocol/mount_table.cc
   ram_limit.cc
+  subprocess.cc
   units.cc
   unmount.cc)
 target_link_libraries(tierfs_common

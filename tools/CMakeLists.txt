@@ -18,7 +18,6 @@ add_library(tierfs_cli STATIC
   cli/smart.cc
   cli/status_command.cc
   cli/status_text.cc
-  cli/subprocess.cc
   cli/terminal.cc
   cli/tier_commands.cc
   cli/wear_command.cc

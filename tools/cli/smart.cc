@@ -1,12 +1,13 @@
 #include "tools/cli/smart.h"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <nlohmann/json.hpp>
 
 #include "fs/protocol/control_socket.h"
+#include "fs/subprocess.h"
 #include "tiering/base/text.h"
-#include "tools/cli/subprocess.h"
 
 namespace tierfs {
 namespace {
@@ -30,12 +31,12 @@ std::string TextIn(const Json& object, const char* key) {
 }
 
 Result<Json> RunSmartctl(const std::string& node) {
-  Result<std::string> output;
+  Result<Captured> output;
   // A normal user's PATH often lacks the sbin folders.
   for (const char* program : {"smartctl", "/usr/sbin/smartctl", "/usr/local/sbin/smartctl"}) {
-    output = OutputOf(
+    output = Capture(
         {program, "--json", "--nocheck=standby", "--info", "--attributes", "--log=devstat", node},
-        kSmartctlLimit);
+        STDOUT_FILENO, kSmartctlLimit);
     if (!FailedWith(output, ENOENT) && !FailedWith(output, EACCES)) break;
   }
   if (FailedWith(output, ENOENT)) return Refuse("smartctl is not installed; install smartmontools");
@@ -43,7 +44,7 @@ Result<Json> RunSmartctl(const std::string& node) {
     return Refuse("smartctl did not answer within " + FormatDuration(kSmartctlLimit));
   TRY(output);
   // Its exit status also reports the drive's health, so only the output tells whether it worked.
-  Json report = Json::parse(*output, nullptr, false);
+  Json report = Json::parse(output->output, nullptr, false);
   if (!report.is_object()) return Refuse("smartctl printed no JSON, which needs version 7.0");
   return report;
 }

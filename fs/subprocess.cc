@@ -1,0 +1,92 @@
+#include "fs/subprocess.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <csignal>
+#include <thread>
+
+#include "tiering/base/fd.h"
+#include "tiering/base/text.h"
+
+namespace tierfs {
+namespace {
+
+Result<std::string> ReadUntilEnd(const Fd& pipe, const std::string& program, Instant deadline) {
+  constexpr size_t kLongestOutput = 4 * kMiB;
+  std::string output;
+  std::array<char, 4096> part{};
+  while (output.size() <= kLongestOutput) {
+    const timespec left =
+        ToTimespec(std::max(Duration(0), deadline - std::chrono::steady_clock::now()).count());
+    pollfd readable{pipe.get(), POLLIN};
+    const int ready = ppoll(&readable, 1, &left, nullptr);
+    if (ready == 0) return Fail(ETIMEDOUT, "run", program);
+    const ssize_t count = ready < 0 ? -1 : read(pipe.get(), part.data(), part.size());
+    if (count == 0) return output;
+    if (count > 0) output.append(part.data(), count);
+    if (count < 0 && errno != EINTR) return FailErrno("read the output of", program);
+  }
+  return Fail(EMSGSIZE, "read the output of", program);
+}
+
+// Whether it exited with 0. One that has closed its output may still go on, until the deadline.
+bool Reap(pid_t child, Instant deadline) {
+  int status = 0;
+  while (waitpid(child, &status, WNOHANG) == 0) {
+    if (std::chrono::steady_clock::now() >= deadline) {
+      // Waiting could hang: a program that waits for a failing drive outlasts even SIGKILL.
+      kill(child, SIGKILL);
+      return false;
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  return status == 0;
+}
+
+}  // namespace
+
+Result<pid_t> Spawn(std::vector<std::string> words, const posix_spawn_file_actions_t* actions) {
+  std::vector<char*> arguments(words.size() + 1);
+  for (size_t i = 0; i < words.size(); ++i) arguments[i] = words[i].data();
+  sigset_t none;
+  sigemptyset(&none);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setsigmask(&attributes, &none);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+  pid_t child = 0;
+  const int failure =
+      posix_spawnp(&child, words[0].c_str(), actions, &attributes, arguments.data(), environ);
+  posix_spawnattr_destroy(&attributes);
+  if (failure != 0) return Fail(failure, "run", words[0]);
+  return child;
+}
+
+Result<Captured> Capture(const std::vector<std::string>& words, int stream,
+                         std::optional<Duration> limit) {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return FailErrno("run", words[0]);
+  const Fd output(ends[0]);
+  Fd input(ends[1]);
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, input.get(), stream);
+  for (const int other : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (other != stream) posix_spawn_file_actions_addopen(&actions, other, "/dev/null", O_RDWR, 0);
+  }
+  const Result<pid_t> child = Spawn(words, &actions);
+  posix_spawn_file_actions_destroy(&actions);
+  input = Fd();
+  if (!child) return Fail(child.error());
+
+  const Instant deadline = limit ? std::chrono::steady_clock::now() + *limit : Instant::max();
+  Result<std::string> text = ReadUntilEnd(output, words[0], deadline);
+  const bool succeeded = Reap(*child, text ? deadline : Instant::min());
+  if (!text) return Fail(text.error());
+  return Captured{std::move(*text), succeeded};
+}
+
+}  // namespace tierfs

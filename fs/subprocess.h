@@ -1,0 +1,29 @@
+// Runs other programs. No shell reads the words, and no signal is blocked in the program.
+#pragma once
+
+#include <spawn.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tiering/base/clock.h"
+#include "tiering/base/error.h"
+
+namespace tierfs {
+
+// Fails with ENOENT if there is no such program.
+Result<pid_t> Spawn(std::vector<std::string> words,
+                    const posix_spawn_file_actions_t* actions = nullptr);
+
+struct Captured {
+  std::string output;
+  bool succeeded = false;
+};
+
+// What the program wrote to `stream`, which is stdout or stderr; its other streams are /dev/null.
+// Fails with ETIMEDOUT, having killed it, after `limit`.
+Result<Captured> Capture(const std::vector<std::string>& words, int stream,
+                         std::optional<Duration> limit = std::nullopt);
+
+}  // namespace tierfs
