@@ -115,9 +115,12 @@ void RamFolder::Remove() {
   rmdir(path_.c_str());
 }
 
+std::string EarlierRamPath(Disk& disk) {
+  return ReadMarker(disk).value_or(StoredMarker{}).marker.value_or(Marker{}).ram_path;
+}
+
 uint64_t BytesLeftInRam(Disk& disk) {
-  const std::optional<Marker> marker = ReadMarker(disk).value_or(StoredMarker{}).marker;
-  const Fd folder(marker ? open(marker->ram_path.c_str(), O_RDONLY | O_CLOEXEC | O_DIRECTORY) : -1);
+  const Fd folder(open(EarlierRamPath(disk).c_str(), O_RDONLY | O_CLOEXEC | O_DIRECTORY));
   if (!folder) return 0;
   const auto bytes_of = [&](const std::string& name) -> uint64_t {
     Stat stat{};

@@ -37,6 +37,8 @@ Result<Workspace> OpenWorkspace(Disk& disk, const std::string& ram_parent);
 // Writes nothing to the disk, and gives the mount a RAM tier of its own.
 Result<Workspace> OpenWorkspaceReadOnly(Disk& disk, const std::string& ram_parent);
 
+// Where the last daemon had its RAM tier, which may be gone. Empty if that is not known.
+std::string EarlierRamPath(Disk& disk);
 // How much of its tmpfs the RAM tier that an earlier daemon left takes up.
 uint64_t BytesLeftInRam(Disk& disk);
 
