@@ -1,5 +1,4 @@
 include(CMakePackageConfigHelpers)
-include(GNUInstallDirs)
 
 # It compiles the protocol's sources itself, so that it needs no shared fmt wherever it is copied.
 add_library(libtierfs SHARED

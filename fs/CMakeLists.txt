@@ -4,8 +4,10 @@ add_library(tierfs_common STATIC
   config_options.cc
   history_requests.cc
   holders.cc
+  mount_namespace.cc
   option_table.cc
   options.cc
+  private_tmpfs.cc
   protocol/control_socket.cc
   protocol/mount_table.cc
   ram_limit.cc
@@ -21,12 +23,15 @@ add_library(tierfs_daemon STATIC
   control_server.cc
   daemon.cc
   direct_requests.cc
+  ending.cc
   file_operations.cc
   name_operations.cc
   operations.cc
   replies.cc
+  runs.cc
   session.cc
   tier_requests.cc
+  umount_hooks.cc
   workers.cc)
 target_compile_definitions(tierfs_daemon PRIVATE FUSE_USE_VERSION=35)
-target_link_libraries(tierfs_daemon PUBLIC tierfs_common PRIVATE PkgConfig::fuse3)
+target_link_libraries(tierfs_daemon PUBLIC tierfs_common PRIVATE PkgConfig::fuse3 PkgConfig::mount)

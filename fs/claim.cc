@@ -55,9 +55,11 @@ Status CheckOtherMounts(const MountPaths& paths, const Notify& notify) {
       return CheckOtherMounts(paths, notify);
     }
     if (clashes) {
-      return Refuse(
-          fmt::format("{} is already mounted{}; `tierfs status` shows it", Printable(mount.source),
-                      mount.point == mount.source ? "" : " on " + Printable(mount.point)));
+      return Fail(
+          Error{.operation = std::string(mount.point == paths.point ? kMountTwice : ""),
+                .explanation = fmt::format(
+                    "{} is already mounted{}; `tierfs status` shows it", Printable(mount.source),
+                    mount.point == mount.source ? "" : " on " + Printable(mount.point))});
     }
     if (mount.IsTierfs() &&
         (IsWithin(paths.source, mount.point) || IsWithin(paths.source, mount.source) ||

@@ -15,6 +15,9 @@ struct MountPaths {
   std::string point;
 };
 
+// The operation of the error that says that the directory is mounted there already.
+constexpr std::string_view kMountTwice = "mount twice";
+
 using Notify = std::function<void(const std::string&)>;
 
 // Clears a dead mount, waits for a daemon that is still flushing, and returns the source

@@ -20,8 +20,9 @@ constexpr timeval kPatience{.tv_sec = 5};
 
 }  // namespace
 
-ControlServer::ControlServer(Engine& engine, const Session& session, Fd listener)
+ControlServer::ControlServer(Engine& engine, const Session& session, Runs& runs, Fd listener)
     : engine_(engine),
+      runs_(runs),
       mount_(session.mount()),
       listener_(std::move(listener)),
       session_(&session),
@@ -75,7 +76,10 @@ void ControlServer::Accept() {
 void ControlServer::Serve(Connection& connection) {
   const Result<Json> request = connection.Receive(kLongestRequest);
   try {
-    if (request && IsDirectRequest(*request)) return ServeDirect(connection, *request);
+    if (request && IsDirectRequest(*request))
+      return ServeLasting(connection, [&] { ServeDirectRequests(engine_, connection, *request); });
+    if (request && request->value("command", "") == "run")
+      return ServeLasting(connection, [&] { runs_.Serve(connection); });
     std::ignore = connection.Send(request ? Answer(connection, *request)
                                           : Failure(request.error().Message()));
   } catch (const Json::exception& wrong_type) {
@@ -84,7 +88,7 @@ void ControlServer::Serve(Connection& connection) {
 }
 
 // These connections last, so they have no time limit, and leave room for `tierfs`.
-void ControlServer::ServeDirect(Connection& connection, const Json& request) {
+void ControlServer::ServeLasting(Connection& connection, const std::function<void()>& serve) {
   Lock lock(lasting_mutex_);
   if (!lasting_ || lasting_->size() >= kMostLasting) {
     lock.unlock();
@@ -95,7 +99,7 @@ void ControlServer::ServeDirect(Connection& connection, const Json& request) {
   WithoutLock(lock, [&] {
     const timeval for_ever{};
     setsockopt(connection.fd(), SOL_SOCKET, SO_RCVTIMEO, &for_ever, sizeof(for_ever));
-    ServeDirectRequests(engine_, connection, request);
+    serve();
   });
   if (lasting_) lasting_->erase(connection.fd());
 }
@@ -124,8 +128,10 @@ Json ControlServer::Answer(Connection& connection, const Json& request) {
     std::optional<ConfigText> config;
     if (request.contains("config"))
       config = {.name = request.at("config").at("name"), .text = request.at("config").at("text")};
-    const Status changed = engine_.ChangePolicy(
-        [&](Settings& settings) { return ApplyPolicyOptions(options, config, settings); });
+    const Status changed = engine_.ChangePolicy([&](Settings& settings) {
+      return KeepingTmpdirRule(settings,
+                               [&] { return ApplyPolicyOptions(options, config, settings); });
+    });
     if (!changed) return Failure(changed.error().Message());
     for (const std::string& option : options) LogInfo("set " + Printable(option));
     return StatusOf(engine_, mount_);

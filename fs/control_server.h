@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "fs/protocol/control_socket.h"
+#include "fs/runs.h"
 #include "fs/session.h"
 #include "tiering/engine.h"
 
@@ -13,12 +14,12 @@ namespace tierfs {
 
 class ControlServer {
  public:
-  ControlServer(Engine& engine, const Session& session, Fd listener);
+  ControlServer(Engine& engine, const Session& session, Runs& runs, Fd listener);
   // Waits for the requests that are being served. Call AnnounceEnd() first.
   ~ControlServer();
 
   // Stops listening, since the kernel may give the mount's device number to another mount, and
-  // stops using the session. Requests that are under way go on, but libtierfs is hung up on.
+  // stops using the session. Requests that are under way go on, but the lasting ones are cut.
   void LeaveSession();
   // Tells those who wait for the end how the last flush went.
   void AnnounceEnd(const Result<FlushReport>& outcome);
@@ -28,11 +29,12 @@ class ControlServer {
 
   void Accept();
   void Serve(Connection& connection);
-  void ServeDirect(Connection& connection, const Json& request);
+  void ServeLasting(Connection& connection, const std::function<void()>& serve);
   Json Answer(Connection& connection, const Json& request);
   Json Follow(Connection& connection, const Outcome& outcome);
 
   Engine& engine_;
+  Runs& runs_;
   const Mount mount_;
   Fd listener_;
   std::mutex session_mutex_;  // Guards session_.

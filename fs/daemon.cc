@@ -2,17 +2,18 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <poll.h>
 #include <sys/resource.h>
-#include <sys/signalfd.h>
 #include <sys/wait.h>
 
 #include <csignal>
 
 #include "fs/control_server.h"
+#include "fs/ending.h"
 #include "fs/holders.h"
+#include "fs/private_tmpfs.h"
 #include "fs/ram_limit.h"
 #include "fs/session.h"
+#include "fs/umount_hooks.h"
 #include "fs/workers.h"
 #include "tiering/base/log.h"
 #include "tiering/disk/posix_disk.h"
@@ -21,15 +22,6 @@ namespace tierfs {
 namespace {
 
 void Tell(const std::string& message) { fmt::print(stderr, "mount.tierfs: {}\n", message); }
-
-// Threads that start later inherit the mask, so the signals arrive only here.
-Fd CatchStopSignals() {
-  sigset_t signals;
-  sigemptyset(&signals);
-  for (const int signal : {SIGTERM, SIGINT, SIGHUP}) sigaddset(&signals, signal);
-  sigprocmask(SIG_BLOCK, &signals, nullptr);
-  return Fd(signalfd(-1, &signals, SFD_CLOEXEC));
-}
 
 Status StartLog(const MountOptions& options) {
   if (options.foreground) LogToStderr();
@@ -46,34 +38,20 @@ void Detach(Fd ready) {
   std::ignore = write(ready.get(), "", 1);
 }
 
-// True if the kernel ended the session, false if a signal asks for that.
-bool AwaitEnd(Engine& engine, const Session& session, const Workers& workers, const Fd& signals) {
-  const Fd mount_table(open(kMountInfo, O_RDONLY | O_CLOEXEC));
-  std::array<pollfd, 3> events = {
-      {{workers.ended_fd(), POLLIN}, {signals.get(), POLLIN}, {mount_table.get(), POLLPRI}}};
-  for (;;) {
-    poll(events.data(), events.size(), -1);
-    if (events[0].revents != 0) return true;
-    if (events[1].revents != 0) return false;
-    if (session.IsAttached()) continue;
-    // After `umount -l` the session lasts as long as a file is open, and nobody can ask for a
-    // flush.
-    events[2].fd = -1;
-    if (poll(events.data(), 2, 100) == 0) std::ignore = engine.flusher().FlushNow(false);
-  }
-}
-
 Result<FlushReport> Serve(Engine& engine, std::unique_ptr<Session> session, Fd listener,
-                          const Fd& signals, Fd ready) {
+                          const MountOptions& options, const Fd& signals, Fd ready) {
+  std::optional<UtabEntry> utab;
+  if (options.in_utab) utab.emplace(session->mount());
+  Runs runs(engine, options.for_run);
   auto workers = std::make_unique<Workers>(session->get());
-  ControlServer control(engine, *session, std::move(listener));
+  ControlServer control(engine, *session, runs, std::move(listener));
   std::thread schedule([&] { engine.RunSchedule(); });
   const std::jthread mover([&] { engine.tiers().RunMover(); });
   const std::jthread mirror([&] { engine.tiers().RunMirror(); });
   LogInfo("serving " + Printable(session->mount().point));
   if (ready) Detach(std::move(ready));
 
-  const bool unmounted = AwaitEnd(engine, *session, *workers, signals);
+  const bool unmounted = AwaitEnd(engine, *session, *workers, runs, signals);
   if (unmounted) {
     control.LeaveSession();
     workers.reset();
@@ -90,6 +68,7 @@ Result<FlushReport> Serve(Engine& engine, std::unique_ptr<Session> session, Fd l
   control.LeaveSession();
   workers.reset();
   session.reset();
+  utab.reset();
   control.AnnounceEnd(outcome);
   return outcome;
 }
@@ -112,23 +91,33 @@ Status LogEnd(const Engine& engine, const Result<FlushReport>& outcome) {
   return {};
 }
 
-Status Run(const MountPaths& paths, MountOptions& options, Fd ready) {
-  TRY_VALUE(room, MeasureRamRoom(options.ramdir));
-  TRY_VALUE(directory, ClaimDirectory(paths, options, Tell));
-  const Fd signals = CatchStopSignals();
-  if (ready) setsid();
-  TRY(StartLog(options));
-  const std::string holders =
-      options.settings.read_only ? "" : DescribeHolders(paths.source, ready ? getppid() : 0);
-  TRY_VALUE(disk, PosixDisk::Create(std::move(directory)));
-  room.tmpfs_free += BytesLeftInRam(*disk);
+// Sets `ramdir` and the limit of the RAM tier.
+Status PlaceRamTier(Disk& disk, RamRoom room, MountOptions& options) {
+  const std::string earlier = EarlierRamPath(disk);
+  const uint64_t left_in_ram = BytesLeftInRam(disk);
+  room.tmpfs_free += left_in_ram;
+  if (options.ramdir.empty() && geteuid() == 0 && !options.settings.read_only) {
+    // In a container, root may have no right to mount one.
+    options.ramdir = ProvidePrivateTmpfs(earlier).value_or("");
+    // What is left somewhere else stays there.
+    if (!options.ramdir.empty() && (left_in_ram == 0 || IsWithin(earlier, options.ramdir)))
+      room.tmpfs_free = 2 * room.total;
+  }
+  if (options.ramdir.empty()) options.ramdir = Resolve(kSharedRamdir);
   const RamLimit limit = ChooseRamLimit(options.ram, room);
   if (!limit.note.empty()) Tell(limit.note);
   options.settings.ram = limit.bytes;
+  // While the journal is rewritten, there are two.
+  const uint64_t size = limit.bytes + options.settings.JournalShare();
+  TRY(GrowPrivateTmpfs(options.ramdir, size));
+  return left_in_ram > 0 ? GrowPrivateTmpfs(std::string(FolderOf(earlier)), size) : Status();
+}
 
+Status MountAndServe(const MountPaths& paths, const MountOptions& options, Disk& disk,
+                     const std::string& holders, const Fd& signals, Fd ready) {
   umask(0);  // The kernel has applied the caller's.
   SystemClock clock;
-  TRY_VALUE(engine, Engine::Open(options.settings, *disk, clock, options.ramdir));
+  TRY_VALUE(engine, Engine::Open(options.settings, disk, clock, options.ramdir));
   auto session = Session::Mount(*engine, paths, options);
   Result<Fd> listener = session ? Listen((*session)->mount()) : Fail(session.error());
   if (!listener) {
@@ -150,16 +139,35 @@ Status Run(const MountPaths& paths, MountOptions& options, Fd ready) {
     if (status.dirty_files > 0)
       Tell(fmt::format("recovered {} from the RAM tier", FormatSize(status.dirty_bytes)));
   }
-  return LogEnd(*engine, Serve(*engine, std::move(*session), std::move(*listener), signals,
+  return LogEnd(*engine, Serve(*engine, std::move(*session), std::move(*listener), options, signals,
                                std::move(ready)));
+}
+
+Status Run(const MountPaths& paths, MountOptions& options, Fd ready) {
+  TRY_VALUE(room, MeasureRamRoom(options.ramdir.empty() ? kSharedRamdir : options.ramdir));
+  TRY_VALUE(directory, ClaimDirectory(paths, options, Tell));
+  const Fd signals = CatchStopSignals();
+  if (ready) setsid();
+  TRY(StartLog(options));
+  // The shell that waits for `tierfs run` writes nothing meanwhile.
+  const std::vector<pid_t> waiting = Ancestors(options.for_run ? SIZE_MAX : ready ? 1 : 0);
+  const std::string holders =
+      options.settings.read_only ? "" : DescribeHolders(paths.source, waiting);
+  TRY_VALUE(disk, PosixDisk::Create(std::move(directory)));
+  const std::string earlier_ramdir(FolderOf(EarlierRamPath(*disk)));
+  Status ran = PlaceRamTier(*disk, room, options);
+  if (ran) ran = MountAndServe(paths, options, *disk, holders, signals, std::move(ready));
+  ReleasePrivateTmpfs(options.ramdir);
+  ReleasePrivateTmpfs(earlier_ramdir);
+  return ran;
 }
 
 }  // namespace
 
 ExitCode RunDaemon(const std::string& source, const std::string& point, MountOptions options) {
   const MountPaths paths{Resolve(source), Resolve(point)};
-  options.ramdir = Resolve(options.ramdir);
-  for (std::string* path : {&options.log, &options.settings.cold, &options.settings.mirror}) {
+  for (std::string* path :
+       {&options.ramdir, &options.log, &options.settings.cold, &options.settings.mirror}) {
     if (!path->empty()) *path = Resolve(*path);
   }
   // The mirror keeps open the files that it has yet to copy.
@@ -178,7 +186,7 @@ ExitCode RunDaemon(const std::string& source, const std::string& point, MountOpt
     const pid_t child = pipe2(ends.data(), O_CLOEXEC) == 0 ? fork() : -1;
     if (child < 0) {
       Tell(Error{errno, "start the daemon"}.Message());
-      return kExitMountFailed;
+      return kExitSystemError;
     }
     const Fd waiting(ends[0]);
     ready = Fd(ends[1]);
@@ -191,7 +199,9 @@ ExitCode RunDaemon(const std::string& source, const std::string& point, MountOpt
     }
   }
   const Status ran = Run(paths, options, std::move(ready));
-  if (!ran) Tell(ran.error().Message());
+  // Of two runs that start together, the second joins the first one's mount.
+  if (!ran && !(options.for_run && ran.error().operation == kMountTwice))
+    Tell(ran.error().Message());
   return ran ? kExitOk : kExitMountFailed;
 }
 

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <sstream>
 
@@ -49,13 +50,13 @@ std::string HowItHolds(const fs::path& process, const std::string& folder) {
 
 }  // namespace
 
-std::string DescribeHolders(const std::string& folder, pid_t except) {
+std::string DescribeHolders(const std::string& folder, const std::vector<pid_t>& except) {
   std::string lines;
   int count = 0;
   for (const fs::path& process : Children("/proc")) {
     const std::string pid = process.filename();
     if (pid.find_first_not_of("0123456789") != std::string::npos ||
-        pid == std::to_string(getpid()) || pid == std::to_string(except))
+        pid == std::to_string(getpid()) || std::ranges::count(except, std::stoi(pid)) > 0)
       continue;
     const std::string how = HowItHolds(process, folder);
     if (how.empty()) continue;
@@ -64,6 +65,19 @@ std::string DescribeHolders(const std::string& folder, pid_t except) {
     lines += fmt::format("\n  {} (pid {}) {}", Printable(Trim(name)), pid, how);
   }
   return lines;
+}
+
+std::vector<pid_t> Ancestors(size_t most) {
+  constexpr std::string_view kKey = "\nPPid:";
+  std::vector<pid_t> ancestors;
+  for (pid_t pid = getppid(); pid > 0 && ancestors.size() < most;) {
+    ancestors.push_back(pid);
+    const std::string status =
+        ReadWholeFile(AT_FDCWD, fmt::format("/proc/{}/status", pid)).value_or("");
+    const size_t key = status.find(kKey);
+    pid = key == std::string::npos ? 0 : std::atoi(&status[key + kKey.size()]);
+  }
+  return ancestors;
 }
 
 }  // namespace tierfs

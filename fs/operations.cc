@@ -1,19 +1,35 @@
 #include "fs/operations.h"
 
 #include "fs/request.h"
+#include "fs/umount_hooks.h"
 
 namespace tierfs {
 namespace {
 
+#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 17)
+bool Want(fuse_conn_info* connection, uint32_t flag) {
+  return fuse_set_feature_flag(connection, flag);
+}
+void Decline(fuse_conn_info* connection, uint32_t flag) {
+  fuse_unset_feature_flag(connection, flag);
+}
+#else
+bool Want(fuse_conn_info* connection, uint32_t flag) {
+  connection->want |= connection->capable & flag;
+  return (connection->want & flag) != 0;
+}
+void Decline(fuse_conn_info* connection, uint32_t flag) { connection->want &= ~flag; }
+#endif
+
 void Init([[maybe_unused]] void* served, fuse_conn_info* connection) {
-  // An O_TRUNC open is what starts a save.
-  connection->want |= connection->capable & (FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_CACHE_SYMLINKS);
+  Want(connection, FUSE_CAP_ATOMIC_O_TRUNC);  // An O_TRUNC open is what starts a save.
+  Want(connection, FUSE_CAP_CACHE_SYMLINKS);
   // The kernel is to clear set-id bits, and requests are to arrive in memory.
-  connection->want &= ~(FUSE_CAP_HANDLE_KILLPRIV | FUSE_CAP_SPLICE_READ);
+  Decline(connection, FUSE_CAP_HANDLE_KILLPRIV);
+  Decline(connection, FUSE_CAP_SPLICE_READ);
 #ifdef FUSE_CAP_DIRECT_IO_ALLOW_MMAP
-  connection->want |= connection->capable & FUSE_CAP_DIRECT_IO_ALLOW_MMAP;
   static_cast<Served*>(served)->maps_direct_handles =
-      (connection->want & FUSE_CAP_DIRECT_IO_ALLOW_MMAP) != 0;
+      Want(connection, FUSE_CAP_DIRECT_IO_ALLOW_MMAP);
 #endif
   connection->max_write = kMiB;
   connection->max_background = 64;  // RELEASE queues behind it.
@@ -21,6 +37,8 @@ void Init([[maybe_unused]] void* served, fuse_conn_info* connection) {
 }
 
 void StatFs(fuse_req_t request, fuse_ino_t /*node*/) {
+  const fuse_ctx* caller = fuse_req_ctx(request);
+  if (IsRootsUmount(caller->uid, caller->pid)) std::ignore = EngineOf(request).FlushNow(false);
   Reply(request, EngineOf(request).GetSpace(),
         [&](const Space& space) { fuse_reply_statfs(request, &space); });
 }

@@ -105,7 +105,7 @@ constexpr std::array kOptions = {
     Option{"idle", "TIME", "flush when nothing was saved for this long (10m; or never)",
            SetDuration<&Settings::idle>, true},
     Option{"ram", "SIZE", "limit of the RAM tier: 2G, 512MiB, 25% (a quarter of RAM)", SetRam},
-    Option{"ramdir", "DIR", "tmpfs folder in which to keep the RAM tier (/dev/shm)",
+    Option{"ramdir", "DIR", "tmpfs folder in which to keep the RAM tier (in /dev/shm)",
            SetPath<&MountOptions::ramdir>},
     Option{"fsync", "ram|disk", "where fsync puts a saved file (ram)", SetFsync, true},
     Option{"keep", "COUNT", "replaced versions of each file to keep on disk (1)", SetKeep, true},
@@ -131,23 +131,12 @@ constexpr std::array kOptions = {
 constexpr std::array<std::string_view, 6> kKernelFlags = {"dev",    "nodev", "suid",
                                                           "nosuid", "exec",  "noexec"};
 // Words of mount(8) and fstab that ask nothing of tierfs.
-constexpr std::array<std::string_view, 17> kIgnored = {"defaults",
-                                                       "auto",
-                                                       "noauto",
-                                                       "user",
-                                                       "users",
-                                                       "nouser",
-                                                       "owner",
-                                                       "nofail",
-                                                       "_netdev",
-                                                       "async",
-                                                       "atime",
-                                                       "noatime",
-                                                       "relatime",
-                                                       "nodiratime",
-                                                       "lazytime",
-                                                       "comment",
-                                                       "default_permissions"};
+constexpr auto kIgnored = std::to_array<std::string_view>(
+    {"defaults", "auto",       "noauto",   "user",       "users",
+     "nouser",   "owner",      "group",    "nofail",     "_netdev",
+     "async",    "atime",      "noatime",  "relatime",   "norelatime",
+     "diratime", "nodiratime", "lazytime", "nolazytime", "silent",
+     "loud",     "comment",    "helper",   "uhelper",    "default_permissions"});
 
 size_t EditDistance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
@@ -184,7 +173,8 @@ Result<OptionTraits> FindOption(const std::string& name) {
                         .is_policy = option->is_policy};
   }
   if (std::ranges::count(kKernelFlags, name) > 0) return OptionTraits{.is_flag = true};
-  if (std::ranges::count(kIgnored, name) > 0 || name.starts_with("x-")) return OptionTraits{};
+  if (std::ranges::count(kIgnored, name) > 0 || name.starts_with("x-") || name == "remount")
+    return OptionTraits{};
   std::vector<std::string_view> names(kOptions.size());
   std::ranges::transform(kOptions, names.begin(), &Option::name);
   const std::optional<std::string_view> nearest = NearestName(name, names);
@@ -194,6 +184,7 @@ Result<OptionTraits> FindOption(const std::string& name) {
 }
 
 Status ApplyOption(OptionTarget& target, const std::string& name, std::string_view value) {
+  if (name == "remount") return Refuse("tierfs cannot remount; `tierfs set` changes the policy");
   if (std::ranges::count(kKernelFlags, name) > 0 && value == "true")
     target.options.kernel_flags.push_back(name);
   const auto* option = std::ranges::find(kOptions, name, &Option::name);

@@ -105,6 +105,22 @@ Result<MountOptions> ParseMountOptions(const std::vector<std::string>& lists, ui
   return options;
 }
 
+std::vector<std::string> DropUnknownOptions(std::vector<std::string>& lists) {
+  std::vector<std::string> unknown;
+  for (std::string& list : lists) {
+    for (const std::string& item : Split(std::exchange(list, ""))) {
+      const std::string name = Lowercase(Trim(item.substr(0, item.find('='))));
+      if (!name.empty() && !FindOption(name)) {
+        unknown.push_back(name);
+        continue;
+      }
+      list += ',';
+      for (const char letter : item) list += letter == ',' ? "\\," : std::string(1, letter);
+    }
+  }
+  return unknown;
+}
+
 Result<PolicyChange> PreparePolicyChange(const std::vector<std::string>& lists) {
   TRY_VALUE(typed, ParseLists(lists, true));
   TRY_VALUE(text, ReadNamedConfig(typed, 0));

@@ -13,17 +13,21 @@ namespace tierfs {
 struct MountOptions {
   Settings settings;            // Its `ram` is chosen at mount time, from the next.
   std::optional<uint64_t> ram;  // What the user asked for.
-  std::string ramdir = "/dev/shm";
+  std::string ramdir;           // If empty, the daemon chooses.
   std::string log;
   std::string config;
   bool foreground = false;
   bool allow_other = false;
   std::vector<std::string> kernel_flags;  // Such as noexec.
+  bool in_utab = true;                    // False with mount's -n.
+  bool for_run = false;                   // The mount ends with the last `tierfs run` on it.
 };
 
 // Each list is comma-separated, and `\,` is a comma inside a value. A later option wins, and
 // all win over the config file. The paths in the result are not resolved, and may be relative.
 Result<MountOptions> ParseMountOptions(const std::vector<std::string>& lists, uint64_t total_ram);
+// For mount's -s. Takes the unknown options out of the lists, and returns their names.
+std::vector<std::string> DropUnknownOptions(std::vector<std::string>& lists);
 
 struct PolicyChange {
   std::optional<ConfigText> config;

@@ -20,6 +20,9 @@ using Json = nlohmann::ordered_json;
 constexpr size_t kLongestRequest = 64 << 10;
 constexpr size_t kLongestReply = 64 << 20;
 
+// At the top of the mount. After a `run` request, what is in it is scratch.
+constexpr const char* kTmpdirsFolder = ".tierfs-tmp";
+
 class Connection {
  public:
   static constexpr size_t kMostFiles = 2;

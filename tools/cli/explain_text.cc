@@ -23,9 +23,10 @@ void AddRuleRows(const Json& rules, Rows& rows) {
   if (rules.empty()) rows.push_back({"Rule", "none; the mount's options apply"});
   const char* label = rules.size() == 1 ? "Rule" : "Rules";
   for (const Json& rule : rules) {
-    rows.push_back(
-        {std::exchange(label, ""), fmt::format("line {}: {}", rule.at("line").get<uint32_t>(),
-                                               rule.at("match").get<std::string>())});
+    const uint32_t line = rule.at("line");
+    const std::string origin = line == 0 ? "tierfs run" : fmt::format("line {}", line);
+    rows.push_back({std::exchange(label, ""),
+                    fmt::format("{}: {}", origin, rule.at("match").get<std::string>())});
   }
   if (rules.size() > 1) rows.push_back({"", "For each key, the last one that has it decides."});
 }

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "fs/history_requests.h"
+#include "fs/private_tmpfs.h"
 #include "tiering/disk/posix_disk.h"
 #include "tiering/engine.h"
 #include "tools/cli/client.h"
@@ -29,12 +30,13 @@ Result<Json> AnswerUnmounted(const std::string& path, Json request) {
   umask(0);
   SystemClock clock;
   TRY_VALUE(disk, PosixDisk::Create(std::move(directory)));
-  TRY_VALUE(engine, Engine::Open(settings, *disk, clock, "/dev/shm"));
+  TRY_VALUE(engine, Engine::Open(settings, *disk, clock, kSharedRamdir));
   for (const std::string& error : engine->GetStatus().errors)
     fmt::print(stderr, "tierfs: {}\n", error);
   request["path"] = PathToJson(Below(path, top));
   Result<Json> reply = AnswerHistory(engine->history(), request, [](NodeId) {});
   TRY_VALUE(report, engine->End(true));
+  ReleasePrivateTmpfs(std::string(FolderOf(engine->ram_path())));
   for (const auto& [held, reason] : report.held_back)
     fmt::print(stderr, "tierfs: held back {}: {}\n", Printable(held), reason);
   return reply;

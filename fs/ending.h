@@ -1,0 +1,17 @@
+// Waits for the end of a mount.
+#pragma once
+
+#include "fs/runs.h"
+#include "fs/session.h"
+#include "fs/workers.h"
+
+namespace tierfs {
+
+// Threads that start later inherit the mask, so the signals arrive only at this descriptor.
+Fd CatchStopSignals();
+
+// True if the kernel ended the session, false if a signal asks for that.
+bool AwaitEnd(Engine& engine, const Session& session, const Workers& workers, const Runs& runs,
+              const Fd& signals);
+
+}  // namespace tierfs
