@@ -9,24 +9,36 @@ add_library(tierfs_cli STATIC
   cli/endurance.cc
   cli/explain_text.cc
   cli/flush_commands.cc
+  cli/flush_report.cc
   cli/history_commands.cc
   cli/lifetime.cc
   cli/live_view.cc
   cli/prometheus.cc
   cli/rows.cc
+  cli/run_command.cc
+  cli/run_mount.cc
+  cli/run_tmpdir.cc
   cli/set_command.cc
   cli/smart.cc
   cli/status_command.cc
   cli/status_text.cc
   cli/terminal.cc
   cli/tier_commands.cc
+  cli/unmounting.cc
   cli/wear_command.cc
   cli/wear_text.cc)
 target_link_libraries(tierfs_cli PUBLIC tierfs_common)
 # Most of the time goes into the JSON header, so one unity file is quicker than two.
 set_target_properties(tierfs_cli PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 
-add_executable(tierfs tierfs_main.cc)
-target_link_libraries(tierfs PRIVATE tierfs_cli CLI11::CLI11)
+add_library(tierfs_doctor STATIC doctor/doctor.cc doctor/gpus.cc doctor/machine.cc doctor/trial.cc)
+target_link_libraries(tierfs_doctor PRIVATE tierfs_cli PkgConfig::uring ${CMAKE_DL_LIBS})
+# It opens libtierfs only where there is a GPU, so `tierfs` also works when copied by itself.
+file(RELATIVE_PATH libdir_from_bindir ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+target_compile_definitions(tierfs_doctor PRIVATE TIERFS_LIBDIR_FROM_BINDIR="${libdir_from_bindir}")
+
+add_executable(tierfs tierfs_main.cc umount_helper.cc)
+target_link_libraries(tierfs PRIVATE tierfs_cli tierfs_doctor CLI11::CLI11)
 
 add_subdirectory(bench)
+add_subdirectory(packaging)

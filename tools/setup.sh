@@ -6,7 +6,7 @@ JOBS=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
 
 BUILD_PACKAGES=(
   g++ cmake make pkg-config fuse3 libfuse3-dev liburing-dev libspdlog-dev libfmt-dev libcli11-dev
-  nlohmann-json3-dev libdeflate-dev libxxhash-dev libexpected-dev python3
+  nlohmann-json3-dev libdeflate-dev libxxhash-dev libexpected-dev libmount-dev scdoc python3
 )
 # Ubuntu 22.04 has no toml++, so there CMake fetches it.
 if grep -qsx UBUNTU_CODENAME=jammy /etc/os-release; then
@@ -16,7 +16,7 @@ else
 fi
 TEST_PACKAGES=(
   libgtest-dev clang-format clang-tidy git rsync sqlite3 attr e2fsprogs xfsprogs
-  python3-venv
+  python3-venv bash-completion dpkg-dev file
 )
 BENCHMARK_PACKAGES=(e2fsprogs mergerfs rclone)
 # Each of these has wheels for Python 3.10 to 3.12.

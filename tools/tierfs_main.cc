@@ -1,9 +1,12 @@
 // tierfs COMMAND [PATH]
 #include <CLI/CLI.hpp>
+#include <span>
 
 #include "fs/units.h"
+#include "tiering/base/text.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/endurance.h"
+#include "tools/umount_helper.h"
 
 namespace {
 
@@ -23,6 +26,9 @@ tierfs::Result<tierfs::Duration> ParseInterval(const std::string& text) {
 }  // namespace
 
 int main(int argc, char** argv) try {
+  if (argc > 0 && tierfs::NameOf(argv[0]).starts_with("umount."))
+    return tierfs::UmountHelperMain(argc, argv);
+
   constexpr int kExitFailed = 1;
   constexpr int kExitUsage = 2;
   const std::string path_help =
@@ -117,12 +123,34 @@ int main(int argc, char** argv) try {
       ->check(CLI::PositiveNumber);
   restore->callback([&] { outcome = tierfs::Restore(path, number); });
 
+  // CLI11 would split or unquote some of COMMAND's words, so it never sees them.
+  const std::span<char*> typed(argv, argc);
+  const bool is_run = argc > 1 && std::string_view(argv[1]) == "run";
+  const auto dashes = is_run ? std::ranges::find(typed, std::string_view("--")) : typed.end();
+  int exit_status = 0;
+  CLI::App* run = app.add_subcommand("run", "Mount, run a command, flush, and unmount");
+  run->add_option("DIR", path, "The directory to mount in place")->required();
+  run->add_option("-o", words, "Mount options, as for mount.tierfs")
+      ->allow_extra_args(false)
+      ->type_name("OPTIONS");
+  run->footer("The command comes last, as in: tierfs run workspace -- python train.py");
+  run->allow_extras();
+  run->callback([&] {
+    if (typed.end() - dashes < 2 || run->remaining_size() > 0)
+      throw CLI::ValidationError("write it as: tierfs run DIR [-o OPTIONS] -- COMMAND");
+    exit_status = tierfs::RunOnMount(path, words, {dashes + 1, typed.end()});
+  });
+
+  CLI::App* doctor = app.add_subcommand("doctor", "Check this machine, and try a real mount");
+  doctor->add_option("DIR", path, "A folder on the disk to try; by default the current one");
+  doctor->callback([&] { outcome = tierfs::Doctor(path); });
+
   try {
-    app.parse(argc, argv);
+    app.parse(static_cast<int>(dashes - typed.begin()), argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kExitUsage;
   }
-  if (outcome) return 0;
+  if (outcome) return exit_status;
   std::fprintf(stderr, "tierfs: %s\n", outcome.error().Message().c_str());
   return kExitFailed;
 } catch (const std::exception& failure) {

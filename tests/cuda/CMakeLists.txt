@@ -1,5 +1,6 @@
 # In a folder of its own, so that no other program finds it in place of the driver.
-add_library(fake_cuda SHARED fake/controls.cc fake/crc_block.cc fake/functions.cc fake/machine.cc)
+add_library(fake_cuda SHARED
+  fake/controls.cc fake/crc_block.cc fake/functions.cc fake/machine.cc fake/program.cc)
 set_target_properties(fake_cuda PROPERTIES
   OUTPUT_NAME cuda
   SOVERSION 1

@@ -77,6 +77,8 @@ std::string Below(const std::string& path, std::string_view top) {
   return path.substr(std::min(path.size(), top == "/" ? 1 : top.size() + 1));
 }
 
+std::string ProgramFolder() { return std::string(FolderOf(Resolve("/proc/self/exe"))); }
+
 Result<Connection> Ask(const Mount& mount, const Json& request) {
   Result<Connection> connection = Connection::To(mount);
   if (!connection && IsDead(mount)) {

@@ -13,6 +13,9 @@ Result<std::string> FindWorkspace(const std::string& path);
 // A resolved path, relative to a folder that holds it.
 std::string Below(const std::string& path, std::string_view top);
 
+// Where this program is installed.
+std::string ProgramFolder();
+
 // Sends a request; the daemon's replies follow on the connection.
 Result<Connection> Ask(const Mount& mount, const Json& request);
 // The next reply that is not a progress report, which it shows if stderr is a terminal. An error

@@ -23,6 +23,12 @@ Status Explain(const std::string& path, bool as_json);
 Status Demote(const std::vector<std::string>& paths);
 Status Promote(const std::vector<std::string>& paths);
 
+// Returns the exit status, having printed any error.
+int RunOnMount(const std::string& folder, const std::vector<std::string>& option_lists,
+               const std::vector<std::string>& command);
+// An empty `folder` is the current one.
+Status Doctor(const std::string& folder);
+
 // These work whether or not the directory is mounted.
 Status ListVersions(const std::string& path, bool as_json);
 Status Restore(const std::string& path, int number);

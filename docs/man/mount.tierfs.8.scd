@@ -1,0 +1,141 @@
+mount.tierfs(8)
+
+# NAME
+
+mount.tierfs - mount a directory so that rewrites are absorbed in RAM
+
+# SYNOPSIS
+
+*mount.tierfs* [_SOURCE_] _DIR_ [*-sfnv*] [*-N* _NAMESPACE_] [*-o* _OPTIONS_]
+
+*mount -t tierfs* _SOURCE_ _DIR_ [*-o* _OPTIONS_]
+
+# DESCRIPTION
+
+tierfs keeps saves in RAM, and flushes only the latest complete version of each file to the disk.
+A power cut loses the saves since the last flush. Every orderly end flushes.
+
+With one path, or the same path twice, it mounts in place, over the directory's own files. It
+returns once the mount serves. A normal user can run it.
+
+A process that is already inside the directory goes on writing beneath the mount. *mount.tierfs*
+names each one. After *mount.tierfs .*, type *cd "$PWD"*.
+
+# FLAGS
+
+*-o* _OPTIONS_
+	Mount options, separated by commas. A later one wins.
+
+*-s*
+	Pass over unknown options after *-o*, and name them.
+
+*-f*
+	Check the options and that the paths are folders, and do not mount.
+
+*-n*
+	Do not add the mount to /run/mount/utab. See *UNMOUNTING*.
+
+*-v*
+	Say what is mounted where.
+
+*-N* _NAMESPACE_
+	Mount in the mount namespace of this pid, or of this file. Paths are looked up there.
+
+*-t* _TYPE_
+	Ignored. *mount*(8) may pass it.
+
+*-h*, *--help*, *--version*
+	Print that, and exit.
+
+# MOUNT OPTIONS
+
+*flush=*_TIME_
+	The age of the oldest unflushed change at which a flush is due, or never. The default is 30m.
+
+*idle=*_TIME_
+	Flush when nothing was saved for this long, or never. It also applies with flush=never. The
+	default is 10m.
+
+*ram=*_SIZE_
+	The limit of the RAM tier, from 4 MiB: 2G, 512MiB, 25%. The default is a quarter of RAM. It is
+	lowered to fit the cgroup and the tmpfs.
+
+*ramdir=*_DIR_
+	A tmpfs folder in which tierfs makes its private one. The default is /dev/shm, and for root a
+	tmpfs of its own that is mounted there, and that Linux 6.4 and later never swap.
+
+*fsync=*_ram|disk_
+	With disk, an fsync of a save flushes. The default is ram.
+
+*keep=*_COUNT_
+	Replaced versions of each file to keep on disk, up to 1,000. The default is 1.
+
+*budget=*_SIZE_
+	The most that flushes may write in any 24 hours, from 1 MiB. The default is off.
+
+*cold=*_DIR_
+	The folder of the cold tier, on a hard disk or the network. The default is off.
+
+*demote=*_TIME_
+	Move a file that is unused for this long to the cold tier. The default is never.
+
+*mirror=*_DIR_
+	The folder of a second copy of everything. The default is off.
+
+*config=*_FILE_
+	A TOML file of these options, and of rules by path. commands.md has its syntax.
+
+*log=*_FILE_
+	Log to this file, outside the directory, and not to syslog.
+
+*foreground*
+	Stay in the foreground, and log to stderr.
+
+*allow_other*
+	Let other users in, as the modes allow. Only the mount's owner and root can control it. A normal
+	user needs user_allow_other in /etc/fuse.conf.
+
+*ro*, *rw*
+	A read-only mount recovers nothing, and writes nothing to the directory. The default is rw.
+
+Letter case does not matter, and G, GB and GiB are all 2^30. A duration needs its unit (500ms, 90s,
+1h30m, 2d), and is at least 100 ms. Write a comma in a path as \\,. A leading ~/ is $HOME, which
+sudo may change. The usual words of *mount*(8), such as noexec, nofail and x-\*, are accepted.
+remount is not: *tierfs set* changes the policy.
+
+# UNMOUNTING
+
+*umount* _DIR_ does what *tierfs unmount* does, through the helper /sbin/umount.fuse.tierfs. It
+returns when the last flush is done. It fails with 32, and leaves the mount, if a flush fails or
+the mount is busy.
+
+For root's *umount* of an absolute path, *umount*(8) runs the helper only if the mount is in
+/run/mount/utab, where root's mounts add themselves. With any other mount, that *umount* still waits
+for a flush, but does not learn whether it worked, and the daemon exits a moment later.
+
+*umount -l*, *-f* and *-i*, and *fusermount3 -u*, do not wait: the daemon flushes after they return.
+SIGTERM, SIGINT and SIGHUP make it flush and unmount.
+
+# EXIT STATUS
+
+0 once it serves; 1 for bad usage or a bad option; 2 for a system error; 32 if it cannot mount. With
+foreground, 32 also says that the last flush failed.
+
+# EXAMPLES
+
+A line of /etc/fstab:
+
+```
+/data/train  /data/train  tierfs  allow_other,flush=1h,nofail,x-systemd.mount-timeout=30min  0  0
+```
+
+A user's systemd unit:
+
+```
+systemctl --user enable --now "tierfs@$(systemd-escape --path ~/work)"
+```
+
+# SEE ALSO
+
+*tierfs*(1), *mount*(8), and the manual in share/doc/tierfs/docs: install.md for systemd, Docker
+and WSL2, policy.md for rules and tiers, recovery.md for what to do after a failure.

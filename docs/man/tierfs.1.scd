@@ -1,0 +1,107 @@
+tierfs(1)
+
+# NAME
+
+tierfs - run a job on a tierfs mount, and control one
+
+# SYNOPSIS
+
+*tierfs* [*-h*|*--help*] [*--version*] _COMMAND_ ...
+
+# DESCRIPTION
+
+_PATH_ is anything inside a mount. Left out, it is the current directory's mount, or else the only
+one. Only the mount's owner and root may control it. Each command takes *--help*.
+
+In all output, a backslash in a name is doubled, and control characters and bytes that are not UTF-8
+appear as \\xNN. commands.md lists the keys of *--json*.
+
+# COMMANDS
+
+*run* _DIR_ [*-o* _OPTIONS_] -- _COMMAND_...
+	Mounts _DIR_ in place, runs _COMMAND_, flushes, and unmounts. See *RUNNING A JOB*.
+
+*status* [*--json*] [*--watch* [*--interval* _TIME_]] [*--prometheus*] [_PATH_]
+	What was written, what reached the disk, what is at risk, and the next flush. wear.md describes
+	the live view and the metrics.
+
+*flush-now* [*--force*] [_PATH_]
+	Returns 0 once all that was finished before the call is durable. It names what it left or held
+	back. With --force it leaves only open saves, and removes before it adds. It waits for the mirror
+	too, and fails if either disk does.
+
+*unmount* _DIR_
+	Flushes, unmounts, and waits for the daemon. It refuses if the flush fails, and says who holds a
+	busy mount. A failing mirror is only a warning. If only the mirror took the saves, it unmounts
+	and exits with 1.
+
+*set* [_PATH_] _OPTION_=_VALUE_...
+	Changes flush, idle, fsync, keep, budget or demote until the unmount, all or none, and prints
+	them. config=_FILE_ replaces the rules, and sets those of these options that the file has; it
+	names the other keys on stderr.
+
+*explain* [*--json*] _PATH_
+	Where a file is, which rules match it, and when it will be flushed. _PATH_ need not exist.
+
+*demote* _PATH_...
+	Moves files or folders of a mount to the cold tier. It names each file that it left, and then
+	exits with 1.
+
+*promote* _PATH_...
+	Moves them back, in the same way.
+
+*versions* [*--json*] _PATH_
+	Lists the earlier complete versions of a file, or of a folder's saves, mounted or not.
+
+*restore* [*--version* _N_] _PATH_
+	Brings one back, by default the latest. See recovery.md.
+
+*wear* [*--json*] [*--tbw* _SIZE_] [_PATH_]
+	Lifetime writes and the drive's own count, mounted or not. Given the drive's rating, its years
+	left. See wear.md.
+
+*doctor* [_DIR_]
+	Checks FUSE, the umount helper, the tmpfs, the cgroup's limit, swap, logout, io_uring and SMART.
+	Then it mounts a new folder in _DIR_, saves, reads back, saves from each GPU, flushes, and
+	compares the disk's copy. If _DIR_ is mounted, that folder is made beside it. Each line says ok,
+	absent, warning or FAILED, with the fix. Only FAILED makes it exit with 1.
+
+# RUNNING A JOB
+
+*tierfs run* can be started from inside _DIR_. It names what was held back, and prints nothing on
+stdout. No shell reads _COMMAND_.
+
+TMPDIR
+	_COMMAND_ gets a folder in _DIR_/.tierfs-tmp. It is in RAM, is never flushed, and is removed
+	afterwards. A file renamed out of it is an ordinary save. If its path is longer than 60 bytes,
+	TMPDIR names it through /proc, so that Unix sockets fit; that name ends with *tierfs run*. On a
+	read-only mount, TMPDIR stays as it is.
+
+Signals
+	HUP, INT, QUIT, TERM, USR1, USR2 and ALRM are passed on, unless the terminal has sent them to
+	_COMMAND_ too. If the daemon is signalled as well, as Slurm and systemd do, it flushes at once
+	and serves until _COMMAND_ ends, so that a last save works.
+
+A directory that is mounted already
+	It keeps its options. It is flushed and stays mounted, unless another *tierfs run* mounted it:
+	then the last run to end unmounts it.
+
+Children that outlive the command
+	They get 2 s. After that, *tierfs run* flushes, names them and exits. The daemon flushes and
+	unmounts once nothing holds the mount, as it does if *tierfs run* is killed. A child holds it by
+	a descriptor that it inherits, by an open file, or by its working directory.
+
+A flush that fails
+	The directory stays mounted, and the flush is retried. Mend the cause, then *tierfs unmount*.
+
+# EXIT STATUS
+
+0; 1 for a failure; 2 for bad usage.
+
+*tierfs run* gives _COMMAND_'s, or 128 plus the signal that ended it. It gives 125 if it cannot
+mount, or if _COMMAND_ gave 0 and the flush failed; 126 if _COMMAND_ cannot be run; 127 if it is not
+found.
+
+# SEE ALSO
+
+*mount.tierfs*(8), and the manual in share/doc/tierfs/docs, which has the pages named here.

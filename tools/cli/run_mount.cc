@@ -1,0 +1,93 @@
+#include "tools/cli/run_mount.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/wait.h>
+
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "fs/subprocess.h"
+#include "fs/unmount.h"
+#include "tiering/base/text.h"
+#include "tools/cli/client.h"
+#include "tools/cli/flush_report.h"
+#include "tools/cli/unmounting.h"
+
+namespace tierfs {
+namespace {
+
+// If it fails, mount.tierfs says why.
+Status MountForRun(const std::string& source, const std::string& point,
+                   const std::vector<std::string>& option_lists) {
+  const std::string beside = JoinPath(ProgramFolder(), "mount.tierfs");
+  std::vector<std::string> words = {access(beside.c_str(), X_OK) == 0 ? beside : "mount.tierfs",
+                                    source, point, "--for-run"};
+  for (const std::string& list : option_lists) words.insert(words.end(), {"-o", list});
+  TRY_VALUE(child, Spawn(std::move(words)));
+  int status = 0;
+  waitpid(child, &status, 0);
+  if (status != 0) return Refuse("cannot mount " + Printable(point));
+  return {};
+}
+
+}  // namespace
+
+Result<RunMount> RunMount::Enter(const Mount& mount) {
+  TRY_VALUE(hold, OpenAt(AT_FDCWD, mount.point, O_PATH));
+  TRY_VALUE(connection, Ask(mount, {{"command", "run"}}));
+  TRY_VALUE(reply, AwaitReply(connection));
+  if (reply.contains("refused")) return Refuse(reply.at("refused"));
+  // It may have been unmounted before it was held.
+  TRY_VALUE(held, FindMount(mount.point));
+  if (held.device != mount.device) return Fail(ESTALE, "use", mount.point);
+  return RunMount(mount, std::move(hold), std::move(connection), reply.at("read_only"));
+}
+
+// Another run may be mounting or unmounting the same folder right now.
+Result<RunMount> RunMount::Join(const std::string& folder,
+                                const std::vector<std::string>& option_lists) {
+  constexpr int kAttempts = 20;
+  const std::string path = Resolve(folder);
+  bool used_options = false;
+  for (int attempt = 1;; ++attempt) {
+    Result<Mount> mount = FindMount(path);
+    if (!mount || IsDead(*mount)) {
+      const Status mounted = mount ? MountForRun(mount->source, mount->point, option_lists)
+                                   : MountForRun(path, path, option_lists);
+      used_options = mounted.has_value();
+      mount = FindMount(path);
+      if (!mount || IsDead(*mount)) TRY(mounted);
+    }
+    Result<RunMount> joined = mount.and_then(Enter);
+    if (joined && !used_options && !option_lists.empty()) {
+      fmt::print(stderr, "tierfs: {} is mounted already, and keeps its options\n",
+                 Printable(mount->point));
+    }
+    if (joined || attempt == kAttempts) return joined;
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  }
+}
+
+Status RunMount::Leave() {
+  const Result<Json> flushed = FlushBeforeUnmount(mount_);
+  hold_ = Fd();
+  const bool stranded = flushed && flushed->at("stranded");
+  std::ignore = connection_.Send({{"command", "leave"}, {"flushed", flushed && !stranded}});
+  const bool is_last = AwaitReply(connection_).value_or(Json::object()).value("unmount", false);
+  if (!flushed) return Fail(flushed.error());
+
+  const Status unmounted = is_last ? UnmountFlushed(mount_, *flushed) : Status();
+  if (is_last && !FailedWith(unmounted, EBUSY)) return unmounted;
+  PrintUnflushed(*flushed);
+  if (is_last) {
+    fmt::print(stderr, "tierfs: {}\nIt will be flushed and unmounted when it is free.\n",
+               unmounted.error().Message());
+  }
+  if (stranded || !ErrorIn(*flushed, "main_error").empty())
+    return Refuse("not every save is on the disk, and " + Printable(mount_.point) +
+                  " stays mounted");
+  return {};
+}
+
+}  // namespace tierfs

@@ -1,0 +1,89 @@
+#include "tools/cli/unmounting.h"
+
+#include <fmt/core.h>
+#include <poll.h>
+#include <sys/syscall.h>
+
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "fs/holders.h"
+#include "fs/unmount.h"
+#include "tiering/base/text.h"
+#include "tools/cli/client.h"
+#include "tools/cli/flush_report.h"
+
+namespace tierfs {
+namespace {
+
+Status CheckMainDisk(const Json& report) {
+  if (ErrorIn(report, "main_error").empty()) return {};
+  return Refuse("unmounted, but the latest saves reached only the mirror, not the main disk");
+}
+
+// A program that has just exited or closed its files can hold the mount for a moment longer.
+Status UnmountOrExplain(const Mount& mount) {
+  Status unmounted = Unmount(mount.point, false);
+  for (int attempt = 0; attempt < 5 && FailedWith(unmounted, EBUSY); ++attempt) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    unmounted = Unmount(mount.point, false);
+  }
+  if (!FailedWith(unmounted, EBUSY)) return unmounted;
+  const std::string holders = DescribeHolders(mount.point);
+  return Fail(Error{.code = EBUSY,
+                    .explanation = fmt::format(
+                        "{} is busy, and stays mounted; all that was finished is flushed{}",
+                        Printable(mount.point),
+                        holders.empty() ? ". Another user's process or another mount holds it."
+                                        : ". It is held by:" + holders)});
+}
+
+// A daemon stops listening as soon as the kernel ends its session.
+bool GoesOnServing(const Mount& mount, pid_t daemon) {
+  for (auto pause = std::chrono::milliseconds(1); pause < std::chrono::seconds(3); pause *= 2) {
+    const Result<Connection> connection = Connection::To(mount);
+    if (!connection || connection->Peer().pid != daemon) return false;
+    std::this_thread::sleep_for(pause);
+  }
+  return true;
+}
+
+}  // namespace
+
+Result<Json> FlushBeforeUnmount(const Mount& mount) {
+  Result<Json> flushed = Call(mount, {{"command", "flush"}});
+  if (!flushed)
+    return Refuse(
+        fmt::format("{}\n{} stays mounted.", flushed.error().Message(), Printable(mount.point)));
+  PrintConflicts(*flushed);
+  PrintDiskErrors(*flushed, Json::object());
+  return flushed;
+}
+
+Status UnmountFlushed(const Mount& mount, const Json& flushed) {
+  TRY_VALUE(connection, Ask(mount, {{"command", "await_end"}}));
+  TRY(AwaitReply(connection));
+  const Fd daemon(static_cast<int>(syscall(SYS_pidfd_open, connection.Peer().pid, 0)));
+  TRY(UnmountOrExplain(mount));
+  if (GoesOnServing(mount, connection.Peer().pid)) {
+    fmt::print(stderr,
+               "tierfs: flushed and unmounted here, but the daemon goes on serving a copy of the "
+               "mount elsewhere, such as a bind mount or a container\n");
+    return CheckMainDisk(flushed);
+  }
+
+  const Result<Json> report = AwaitReply(connection);
+  if (!report) {
+    return Refuse(report.error().Message() +
+                  "\nWhat was not flushed is still in RAM: mount the directory again, before a "
+                  "reboot, to recover it.");
+  }
+  PrintFiles(report->at("left"), "left");
+  PrintFiles(report->at("held_back"), "held back");
+  PrintConflicts(*report);
+  PrintDiskErrors(*report, flushed);
+  if (pollfd exited{daemon.get(), POLLIN}; daemon) poll(&exited, 1, -1);
+  return CheckMainDisk(*report);
+}
+
+}  // namespace tierfs
