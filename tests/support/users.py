@@ -57,7 +57,7 @@ class Sandbox:
         self._keeper = self._cleanup.enter_context(keeper)
         assert keeper.stdout.readline(), "unshare failed"
         # Our copies of the machine's tierfs mounts would keep their daemons from ending.
-        self.shell(ROOT, "umount --all --lazy --types fuse.tierfs", check=False)
+        self.shell(ROOT, "umount -in --all --lazy --types fuse.tierfs", check=False)
         self.shell(
             ROOT,
             "mount -t tmpfs none dev; mknod -m 666 dev/fuse c 10 229;"
@@ -80,6 +80,10 @@ class Sandbox:
     def mount(self, user, options="", folder="workspace"):
         """Returns the new mount's status."""
         self.shell(user, f'mount.tierfs {folder} -o "$OPTIONS,{options}"')
+        return self.adopt(user, folder)
+
+    def adopt(self, user, folder):
+        """Has a mount's daemon killed at the end, and returns its status."""
         status = json.loads(self.shell(user, f"tierfs status --json {folder}").stdout)
         self._cleanup.callback(_kill, os.pidfd_open(status["pid"]))
         return status

@@ -22,14 +22,14 @@ Status CheckMainDisk(const Json& report) {
 }
 
 // A program that has just exited or closed its files can hold the mount for a moment longer.
-Status UnmountOrExplain(const Mount& mount) {
+Status UnmountOrExplain(const Mount& mount, pid_t daemon) {
   Status unmounted = Unmount(mount.point, false);
   for (int attempt = 0; attempt < 5 && FailedWith(unmounted, EBUSY); ++attempt) {
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
     unmounted = Unmount(mount.point, false);
   }
   if (!FailedWith(unmounted, EBUSY)) return unmounted;
-  const std::string holders = DescribeHolders(mount.point);
+  const std::string holders = DescribeHolders(mount.point, {daemon});
   return Fail(Error{.code = EBUSY,
                     .explanation = fmt::format(
                         "{} is busy, and stays mounted; all that was finished is flushed{}",
@@ -64,7 +64,7 @@ Status UnmountFlushed(const Mount& mount, const Json& flushed) {
   TRY_VALUE(connection, Ask(mount, {{"command", "await_end"}}));
   TRY(AwaitReply(connection));
   const Fd daemon(static_cast<int>(syscall(SYS_pidfd_open, connection.Peer().pid, 0)));
-  TRY(UnmountOrExplain(mount));
+  TRY(UnmountOrExplain(mount, connection.Peer().pid));
   if (GoesOnServing(mount, connection.Peer().pid)) {
     fmt::print(stderr,
                "tierfs: flushed and unmounted here, but the daemon goes on serving a copy of the "

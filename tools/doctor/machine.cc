@@ -93,8 +93,7 @@ Finding CheckDrive(const Drive& drive) {
   const SmartReading smart = ReadSmart(drive.node);
   const std::string name = Printable(drive.node);
   if (!smart.written) {
-    return {Finding::kAbsent, "SMART", name + ": " + smart.written.error().Message(),
-            "none is needed; `tierfs wear` then shows the kernel's count"};
+    return {Finding::kAbsent, "SMART", name + ": " + smart.written.error().Message()};
   }
   std::string text = fmt::format("{}: {} written", name, FormatSize(smart.written->bytes));
   if (smart.percentage_used) text += fmt::format(", {}% of its life used", *smart.percentage_used);

@@ -1,7 +1,7 @@
 install(TARGETS mount.tierfs tierfs)
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} RENAME copyright)
-install(FILES ${PROJECT_SOURCE_DIR}/README.md TYPE DOC)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs TYPE DOC PATTERN man EXCLUDE)
+install(FILES ${PROJECT_SOURCE_DIR}/LICENSE ${PROJECT_SOURCE_DIR}/README.md TYPE DOC)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs TYPE DOC)
 
 set(data ${CMAKE_INSTALL_DATADIR})
 install(FILES completions/tierfs.bash DESTINATION ${data}/bash-completion/completions RENAME tierfs)

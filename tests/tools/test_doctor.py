@@ -1,0 +1,68 @@
+"""tierfs doctor, with a fake driver in place of the GPUs."""
+
+import contextlib
+import os
+import re
+
+import pytest
+
+from tests.support.mounts import BIN, run
+from tests.support.users import ALICE, BOB, ROOT, Sandbox
+
+FAKE_DRIVER = BIN.parent / "tests/cuda/fake"
+
+
+@pytest.fixture
+def sandbox(make_mount, ramdir):
+    with contextlib.closing(Sandbox(ramdir)) as made:
+        yield made
+
+
+def verdicts(done):
+    found = re.findall(r"^(ok|absent|warning|FAILED) +(GPU \d|\S+)", done.stdout, re.M)
+    return {subject: verdict for verdict, subject in found}
+
+
+def doctor(folder, **scene):
+    if not (FAKE_DRIVER / "libcuda.so.1").exists():
+        pytest.skip("the fake driver is not built")
+    environment = os.environ | {"LD_LIBRARY_PATH": str(FAKE_DRIVER)} | scene
+    return run("tierfs", "doctor", folder, env=environment, check=False)
+
+
+def test_it_passes_for_a_normal_user_and_leaves_nothing(sandbox):
+    found = verdicts(sandbox.shell(ALICE, "cd workspace; tierfs doctor"))
+    assert found.keys() >= {"FUSE", "tmpfs", "cgroup", "swap", "io_uring", "SMART", "CUDA"}
+    assert [found[step] for step in ("mount", "save", "flush")] == ["ok"] * 3
+    assert list(sandbox.workspace.iterdir()) == []
+
+
+def test_each_fault_comes_with_its_fix(sandbox):
+    sandbox.shell(ROOT, "chmod 600 dev/fuse; mount -t tmpfs -o size=64m none /dev/shm")
+    done = sandbox.shell(BOB, "tierfs doctor workspace", check=False)
+    assert done.returncode == 1
+    assert verdicts(done).items() >= {"FUSE": "FAILED", "tmpfs": "warning"}.items()
+    for fix in ("chmod 666 /dev/fuse", "--shm-size", "a folder in which you can write"):
+        assert fix in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("scene", "expected", "status"),
+    [
+        ({}, {"CUDA": "absent"}, 0),
+        ({"FAKE_GPUS": "2"}, {"GPU 0": "ok", "GPU 1": "ok"}, 0),
+        ({"FAKE_GPUS": "2", "FAKE_CORRUPTION": "1"}, {"GPU 0": "FAILED", "GPU 1": "ok"}, 1),
+        ({"FAKE_GPUS": "1", "FAKE_FULL_GPUS": "1"}, {"GPU 0": "warning"}, 0),
+    ],
+)
+def test_each_gpu_gets_a_verdict(workspace, scene, expected, status):
+    done = doctor(workspace.path, **scene)
+    assert verdicts(done).items() >= (expected | {"flush": "ok"}).items(), done.stdout
+    assert done.returncode == status
+    assert list(workspace.path.iterdir()) == []
+
+
+def test_it_does_not_flush_a_mount_that_it_is_asked_about(mount):
+    (mount.path / "model").write_text("1")
+    assert verdicts(doctor(mount.path)).items() >= {"daemon": "ok", "flush": "ok"}.items()
+    assert not (mount.disk / "model").exists()

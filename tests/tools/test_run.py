@@ -1,0 +1,182 @@
+"""tierfs run: mount, run, flush, unmount."""
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.mounts import BIN, TIMEOUT, is_mounted, run, wait_until
+from tests.support.users import ALICE, Sandbox
+
+ENVIRONMENT = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}"}
+
+
+def command(workspace, script, options=""):
+    options = f"flush=never,idle=never,ram=64M,ramdir={workspace.ramdir},{options}"
+    return [BIN / "tierfs", "run", workspace.path, "-o", options, "--", "sh", "-ec", script]
+
+
+def run_script(workspace, script, options=""):
+    """It starts inside the directory."""
+    words = command(workspace, script, options)
+    return run(*words, cwd=workspace.path, env=ENVIRONMENT, check=False)
+
+
+@contextlib.contextmanager
+def started(workspace, script):
+    """Yields once the script has printed a line. Its `read` waits until stdin is closed."""
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    words = command(workspace, script)
+    with subprocess.Popen(words, cwd=workspace.path, env=ENVIRONMENT, text=True, **pipes) as job:
+        try:
+            assert select.select([job.stdout], [], [], TIMEOUT)[0]
+            assert job.stdout.readline()
+            workspace.watch_daemon()
+            yield job
+        finally:
+            job.kill()
+
+
+def assert_ended_with(workspace, **files):
+    assert not is_mounted(workspace.path)
+    assert list(workspace.ramdir.iterdir()) == []
+    found = {p.name: p.read_text() for p in workspace.path.iterdir() if p.name != ".tierfs"}
+    assert found == files
+
+
+def test_started_inside_it_saves_to_ram_and_flushes_at_the_end(workspace):
+    done = run_script(workspace, f"echo 1 > model; test ! -e {workspace.disk}/model; echo out")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "out\n", "")
+    assert_ended_with(workspace, model="1\n")
+
+
+@pytest.mark.parametrize(("end", "status"), [("exit 7", 7), ("kill -KILL $$", 137)])
+def test_a_failed_command_gives_its_status_and_is_flushed(workspace, end, status):
+    assert run_script(workspace, f"echo 1 > model; {end}").returncode == status
+    assert_ended_with(workspace, model="1\n")
+
+
+def test_words_reach_the_command_as_they_are(workspace):
+    words = ["", "a b", "$HOME;x", "[1,2]", "-o", "--", "--help", "status", "'q'", "++"]
+    done = run(*command(workspace, 'printf "%s\\n" "$@"'), "sh", *words)
+    assert done.stdout.splitlines() == words
+
+
+def test_its_own_failures_have_their_own_status(workspace, tmp_path):
+    head = command(workspace, "")[:-3]
+    assert run(*head, "no-such-program", check=False).returncode == 127
+    assert run(*head, tmp_path, check=False).returncode == 126
+    assert run(*head, check=False).returncode == 2
+    assert run(*head[:-1], "true", check=False).returncode == 2
+    refused = run_script(workspace, "touch ran", "flsuh=1s")
+    assert refused.returncode == 125
+    assert "did you mean 'flush'" in refused.stderr
+    assert_ended_with(workspace)
+
+
+def test_tmpdir_is_never_flushed_whatever_the_rules_say(workspace, tmp_path):
+    (tmp_path / "rules.toml").write_text('[[rule]]\nmatch = "*"\ntier = "disk"\n')
+    done = run_script(
+        workspace,
+        f"""echo a > "$TMPDIR/a"; tierfs set config={tmp_path}/rules.toml
+        echo b > "$TMPDIR/b"; sync "$TMPDIR/b"; tierfs flush-now
+        test ! -e {workspace.disk}/.tierfs-tmp; mv "$TMPDIR/a" model""",
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    assert_ended_with(workspace, model="a\n")
+
+
+def test_sockets_fit_in_the_tmpdir_of_a_long_path(tmp_path, make_mount):
+    (tmp_path / ("long" * 30)).mkdir()
+    workspace = make_mount(tmp_path / ("long" * 30))
+    program = (
+        "import multiprocessing.connection as c, os;"
+        "l = c.Listener(); c.Client(l.address);"
+        "print(os.stat(l.address).st_dev == os.stat('.').st_dev)"
+    )
+    done = run_script(workspace, f'{sys.executable} -c "{program}"')
+    assert (done.stdout, done.stderr) == ("True\n", "")
+    assert_ended_with(workspace)
+
+
+def test_it_says_what_was_held_back(workspace):
+    (workspace.path / "state.json").write_text("{}")
+    done = run_script(workspace, "printf '{\"step' > state.json")
+    assert done.stderr.count("held back state.json") == 1
+    assert_ended_with(workspace, **{"state.json": "{}"})
+
+
+def test_a_signal_to_the_whole_job_lets_the_command_save_once_more(workspace):
+    script = "trap 'echo 2 > model; exit 3' TERM; echo 1 > model; echo; read line"
+    with started(workspace, script) as job:
+        workspace.signal(signal.SIGTERM)
+        wait_until((workspace.disk / "model").exists, "the daemon has flushed")
+        job.terminate()
+        assert job.wait(TIMEOUT) == 3
+    assert_ended_with(workspace, model="2\n")
+
+
+def test_a_mounted_directory_is_flushed_and_stays_mounted(mount):
+    done = run_script(mount, 'echo 1 > model; echo 2 > "$TMPDIR/x"')
+    assert done.returncode == 0
+    assert "mounted already" in done.stderr
+    assert (mount.disk / "model").read_text() == "1\n"
+    assert is_mounted(mount.path)
+    assert os.listdir(mount.path) == ["model"]
+
+
+def test_the_last_of_two_runs_unmounts(workspace):
+    with (
+        started(workspace, "echo; read line; echo 1 > a") as first,
+        started(workspace, 'echo 2 > "$TMPDIR/b"; echo; read line; mv "$TMPDIR/b" b') as second,
+    ):
+        assert first.communicate("\n", TIMEOUT)[1] == ""
+        assert (workspace.disk / "a").exists()
+        second.communicate("\n", TIMEOUT)
+        assert (first.returncode, second.returncode) == (0, 0)
+    assert_ended_with(workspace, a="1\n", b="2\n")
+
+
+def test_the_mount_waits_for_a_child_that_outlives_the_command(workspace):
+    child = 'read line <&3; echo 2 > "$OLDPWD/late"'
+    with started(workspace, f"echo 1 > model; cd /; exec 3<&0; echo; read go; ({child}) &") as job:
+        print(file=job.stdin, flush=True)
+        assert job.wait(TIMEOUT) == 0
+        assert (workspace.disk / "model").exists()
+        assert is_mounted(workspace.path)
+        told = job.communicate("\n", TIMEOUT)[1]
+        assert "  sh (pid" in told and "mount.tierfs (pid" not in told
+        workspace.wait_for_exit()
+    assert_ended_with(workspace, model="1\n", late="2\n")
+
+
+def test_the_mount_ends_by_itself_after_a_killed_run(workspace):
+    with started(workspace, 'echo 1 > model; echo 2 > "$TMPDIR/x"; echo; read line'):
+        pass
+    workspace.wait_for_exit()
+    assert_ended_with(workspace, model="1\n")
+
+
+def test_a_killed_daemon_fails_the_run_and_its_tmpdir_stays_scratch(workspace):
+    with started(workspace, 'echo 1 > model; echo 2 > "$TMPDIR/x"; echo; read line') as job:
+        workspace.kill()
+        assert "has died" in job.communicate("\n", TIMEOUT)[1]
+        assert job.returncode == 125
+    workspace.mount()
+    workspace.unmount()
+    assert_ended_with(workspace, model="1\n")
+
+
+def test_a_failed_flush_fails_the_run_and_keeps_the_mount(make_mount, ramdir):
+    with contextlib.closing(Sandbox(ramdir)) as sandbox:
+        sandbox.shell(0, f"mount -t tmpfs -o size=1m,uid={ALICE} none workspace")
+        save = "head -c 2M /dev/urandom > workspace/model"
+        script = f"tierfs run workspace -o \"$OPTIONS\" -- sh -c '{save}'"
+        done = sandbox.shell(ALICE, script, check=False)
+        assert sandbox.adopt(ALICE, "workspace")["dirty_bytes"] == 2 << 20
+    assert done.returncode == 125
+    assert "stays mounted" in done.stderr
