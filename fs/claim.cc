@@ -6,6 +6,7 @@
 
 #include <thread>
 
+#include "fs/private_tmpfs.h"
 #include "fs/unmount.h"
 
 namespace tierfs {
@@ -82,7 +83,8 @@ Status CheckOtherMounts(const MountPaths& paths, const Notify& notify) {
 Result<Fd> ClaimDirectory(const MountPaths& paths, const MountOptions& options,
                           const Notify& notify) {
   TRY(CheckFuse());
-  TRY(CheckOutside("the ramdir", options.ramdir, paths));
+  TRY(CheckOutside("the ramdir", options.ramdir.empty() ? Resolve(kSharedRamdir) : options.ramdir,
+                   paths));
   TRY(CheckOutside("the log", options.log, paths));
   TRY(CheckApart(options.settings, paths));
   if (paths.point != paths.source && IsWithin(paths.point, paths.source)) {

@@ -69,7 +69,8 @@ appear as \\xNN. commands.md lists the keys of *--json*.
 # RUNNING A JOB
 
 *tierfs run* can be started from inside _DIR_. It names what was held back, and prints nothing on
-stdout. No shell reads _COMMAND_.
+stdout. No shell reads _COMMAND_. A file to which your shell redirects *tierfs run* itself was
+opened before the mount, and is written straight to disk.
 
 TMPDIR
 	_COMMAND_ gets a folder in _DIR_/.tierfs-tmp. It is in RAM, is never flushed, and is removed

@@ -5,6 +5,9 @@
 #include <liburing.h>
 #include <pwd.h>
 #include <sys/sysinfo.h>
+#include <sys/utsname.h>
+
+#include <cstring>
 
 #include "fs/private_tmpfs.h"
 #include "fs/ram_limit.h"
@@ -62,9 +65,12 @@ Finding CheckCgroup(const RamRoom& room) {
 Finding CheckSwap() {
   struct sysinfo machine {};
   if (sysinfo(&machine) != 0 || machine.totalswap == 0) return {Finding::kOk, "swap", "none"};
+  const std::string size = FormatSize(uint64_t{machine.totalswap} * machine.mem_unit);
+  utsname kernel{};
+  if (geteuid() == 0 && uname(&kernel) == 0 && strverscmp(kernel.release, "6.4") >= 0)
+    return {Finding::kOk, "swap", size + ", which root's RAM tier does not use"};
   return {Finding::kWarning, "swap",
-          FormatSize(uint64_t{machine.totalswap} * machine.mem_unit) +
-              "; under pressure, a RAM tier on an ordinary tmpfs is written there",
+          size + "; under pressure, a RAM tier on an ordinary tmpfs is written there",
           "on Linux 6.4 or later, mount as root, or set ramdir= to a tmpfs with noswap"};
 }
 
