@@ -65,12 +65,12 @@ Result<Found> ColdDisk::Find(const std::string& path) {
 }
 
 Stat ColdDisk::Describe(const Found& found, const Result<Stat>& cold) const {
-  Stat stat = found.stat;
-  if (cold && S_ISREG(cold->st_mode)) {
-    stat = *cold;
-  } else {
-    const Metadata& known = found.link->metadata;
+  const bool is_there = cold && S_ISREG(cold->st_mode);
+  Stat stat = is_there ? *cold : found.stat;
+  const Metadata& known = found.link->metadata;
+  if (!is_there || found.link->is_owed)
     std::tie(stat.st_mode, stat.st_uid, stat.st_gid) = std::tie(known.mode, known.uid, known.gid);
+  if (!is_there) {
     stat.st_size = static_cast<off_t>(found.link->size);
     stat.st_blocks = (stat.st_size + 511) / 512;
     stat.st_atim = ToTimespec(known.atime);
@@ -147,16 +147,20 @@ Result<Stat> ColdDisk::SetMetadata(const std::string& path, const Metadata& meta
   return Describe(found, set);
 }
 
-Status ColdDisk::PayOwed(Disk& cold, uint64_t link_inode) {
-  const std::lock_guard recording(recording_);
-  TRY_VALUE(link, ReadRecord(main_, link_inode));
-  if (!link || !link->is_owed) return {};
-  const Result<Stat> stat = cold.SetMetadata(link->path, link->metadata);
-  if (IsMissing(stat)) return {};
-  TRY(stat);
-  TRY(cold.Sync(link->path));
-  Remember(*stat, *link);
-  return UpdateRecord(main_, link_inode, *link);
+void ColdDisk::Reconcile(Disk& cold, uint64_t link_inode) {
+  NoteFault([&]() -> Status {
+    const std::lock_guard recording(recording_);
+    TRY_VALUE(link, ReadRecord(main_, link_inode));
+    if (!link || link->volume != volume_->id()) return {};
+    TRY_VALUE(stat, link->is_owed ? cold.SetMetadata(link->path, link->metadata)
+                                  : cold.GetStat(link->path));
+    if (!link->is_owed && std::cmp_equal(link->size, stat.st_size) &&
+        link->metadata.mtime == MetadataOf(stat).mtime)
+      return {};
+    TRY(cold.Sync(link->path));
+    Remember(stat, *link);
+    return UpdateRecord(main_, link_inode, *link);
+  }());
 }
 
 Status ColdDisk::DropIfDamaged(uint64_t link_inode) {
@@ -167,7 +171,7 @@ Status ColdDisk::DropIfDamaged(uint64_t link_inode) {
 
 Result<std::shared_ptr<Disk>> ColdDisk::Reach(const Found& found) {
   TRY_VALUE(cold, volume_->Reach());
-  if (found.link->is_owed) TRY(PayOwed(*cold, found.stat.st_ino));
+  if (found.link->is_owed) Reconcile(*cold, found.stat.st_ino);
   return std::move(cold);
 }
 
@@ -219,12 +223,23 @@ Status ColdDisk::SyncCold(const std::vector<std::string>& paths) {
 
 Status ColdDisk::SyncEdits(const std::vector<std::string>& paths, bool and_others) {
   if (!was_edited_.exchange(false)) return {};
-  if (and_others) return volume_->Reach().and_then(&Disk::SyncAll);
+  cold_is_unsynced_ = true;
+  if (paths.empty() && !and_others) return {};
   const std::shared_lock following(following_);
+  std::vector<uint64_t> links;
+  if (and_others) {
+    TRY(volume_->Reach().and_then(&Disk::SyncAll));
+    links = ListRecords(main_).value_or(links);
+  }
   for (const std::string& path : paths) {
     const Result<Found> found = FindUnlocked(path);
-    if (found && found->link)
-      TRY(Reach(*found).and_then([&](const auto& cold) { return cold->Sync(found->link->path); }));
+    if (!found || !found->link) continue;
+    TRY(Reach(*found).and_then([&](const auto& cold) { return cold->Sync(found->link->path); }));
+    links.push_back(found->stat.st_ino);
+  }
+  // The mirror goes by the records while the cold disk is absent.
+  if (const auto cold = volume_->Reach()) {
+    for (const uint64_t link : links) Reconcile(**cold, link);
   }
   return {};
 }

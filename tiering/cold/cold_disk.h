@@ -38,10 +38,12 @@ class ColdDisk final : public Disk {
 
   // For ColdTidy: the paths below which links have arrived. Empty if nothing has changed.
   std::optional<std::set<std::string>> TakeChanges();
-  // Gives a file the attributes that were set while it was out of reach.
-  Status PayOwed(Disk& cold, uint64_t link_inode);
+  // Gives a file the attributes that were set while it was out of reach, and its record the size
+  // and
+  // time that edits have left. A failure is a fault.
+  void Reconcile(Disk& cold, uint64_t link_inode);
   Status DropIfDamaged(uint64_t link_inode);  // A record that a power cut has left unwritten.
-  // What Sync() or SyncAll() has passed over since the last call.
+  // What Reconcile(), Sync() or SyncAll() has passed over since the last call.
   std::optional<Error> TakeFault();
   bool IsBeingCreated(const std::string& cold_path) const;
   // Renames a new link to the same file over the one at `path`, unless that has changed.

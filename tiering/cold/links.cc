@@ -1,5 +1,7 @@
 #include "tiering/cold/links.h"
 
+#include <charconv>
+
 #include "tiering/disk/layout.h"
 #include "tiering/disk/stored.h"
 
@@ -12,6 +14,17 @@ constexpr FileFormat kLinkFormat{"tierfs link\n", 1, "the record of a cold file"
 
 std::string RecordPath(uint64_t link_inode) {
   return JoinPath(layout::kLinks, std::to_string(link_inode));
+}
+
+Result<std::vector<uint64_t>> ListRecords(Disk& main) {
+  TRY_VALUE(entries, main.List(layout::kLinks));
+  std::vector<uint64_t> inodes;
+  for (const DirEntry& entry : entries) {
+    uint64_t inode = 0;
+    std::from_chars(entry.name.data(), entry.name.data() + entry.name.size(), inode);
+    if (entry.name == std::to_string(inode)) inodes.push_back(inode);
+  }
+  return inodes;
 }
 
 Result<std::optional<ColdLink>> ReadRecord(Disk& main, uint64_t link_inode) {

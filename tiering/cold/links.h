@@ -31,6 +31,7 @@ struct Found {
 };
 
 std::string RecordPath(uint64_t link_inode);
+Result<std::vector<uint64_t>> ListRecords(Disk& main);  // By link inode.
 // Fails with EBADMSG if it is damaged.
 Result<std::optional<ColdLink>> ReadRecord(Disk& main, uint64_t link_inode);
 // Replaces the record of a link that is in use.

@@ -20,22 +20,25 @@ void SyncSpill(State& state, Lock& lock, const Node& node,
   Spill& spill = *copy.spill;
   const Format promised = PromisedFormat(node);
   std::optional<Finding> finding;
+  bool is_lost = false;
   const Status synced = WithoutLock(lock, [&]() -> Status {
     TRY(state.cold->volume().Reach());
     // Only the descriptor that wrote them hears of bytes that were lost, and only once.
     TRY_VALUE(file, spill.Open());
-    TRY(file->Sync());
-    TRY_VALUE(stat, state.disk.GetStat(spill.Path()));
-    if (!copy.edited && std::cmp_less(stat.st_size, copy.size)) return Fail(EIO);
+    const auto is_short = [&](const Result<Stat>& stat) {
+      return stat && !copy.edited && std::cmp_less(stat->st_size, copy.size);
+    };
+    // The disk may have come back without it, while the descriptor still shows the old one.
+    is_lost =
+        !file->Sync() || is_short(file->GetStat()) || is_short(state.disk.GetStat(spill.Path()));
+    if (is_lost) return Fail(EIO);
     if (!copy.checked && !copy.edited) finding = CheckVersion(copy, promised);  // It was recovered.
     return state.cold->SyncCold({spill.Path()});
   });
   if (synced && finding && !version->edited)
     std::tie(version->finding, version->checked) = std::tuple(*finding, true);
   if (spill.safety == Spill::kLost) return;
-  spill.safety = synced                          ? Spill::kSynced
-                 : FailedWith(synced, ENOMEDIUM) ? Spill::kUnknown
-                                                 : Spill::kLost;
+  spill.safety = synced ? Spill::kSynced : is_lost ? Spill::kLost : Spill::kOutOfReach;
 }
 
 // A file that is named for SQLite is empty before its first table.
@@ -69,11 +72,20 @@ std::optional<std::string> SyncColdWrites(State& state, Lock& lock) {
          " may be lost: " + synced.error().Message();
 }
 
-bool HasUnsafeSpill(const Node& node) {
+Spill::Safety SpillSafety(const Node& node) {
   const std::shared_ptr<Version> version =
       node.HasName() && node.IsFile() ? VersionToWrite(node) : nullptr;
-  return version && version->spill && version->spill->is_cold() &&
-         version->spill->safety != Spill::kSynced;
+  return version && version->spill && version->spill->is_cold() ? version->spill->safety
+                                                                : Spill::kSynced;
+}
+
+bool HasStrandedSpill(const State& state) {
+  return state.cold != nullptr &&
+         std::ranges::any_of(state.journal.Tracked(), [&](const Node* node) {
+           const Spill::Safety safety = SpillSafety(*node);
+           return (safety == Spill::kOutOfReach || safety == Spill::kLost) &&
+                  !IsScratch(state.settings, *node);
+         });
 }
 
 // A spill is linked into place on the disk that it is on.

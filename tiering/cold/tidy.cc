@@ -1,7 +1,6 @@
 #include "tiering/cold/tidy.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "tiering/base/text.h"
 #include "tiering/disk/layout.h"
@@ -80,17 +79,14 @@ Status ColdTidy::Survey(Disk& cold) {
   changed_.erase("");
 
   claims_.clear();
-  TRY_VALUE(entries, main_.List(layout::kLinks));
-  for (const DirEntry& entry : entries) {
-    uint64_t inode = 0;
-    std::from_chars(entry.name.data(), entry.name.data() + entry.name.size(), inode);
-    if (entry.name != std::to_string(inode)) continue;
+  TRY_VALUE(inodes, ListRecords(main_));
+  for (const uint64_t inode : inodes) {
     const auto record = ReadRecord(main_, inode);
     TRY(FailedWith(record, EBADMSG) ? disk_.DropIfDamaged(inode) : record.map([](const auto&) {}));
     if (!record || !*record || (*record)->volume != disk_.volume().id()) continue;
     const ColdLink& link = **record;
     strays.erase(link.path);
-    if (link.is_owed) TRY(disk_.PayOwed(cold, inode));
+    if (link.is_owed) disk_.Reconcile(cold, inode);
     // Someone has removed both the link and the file, so the name is free again.
     if (!targets.contains(ClaimOn(link.target)) && IsMissing(cold.GetStat(link.path))) {
       TRY(main_.Unlink(RecordPath(inode)));

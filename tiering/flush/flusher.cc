@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "tiering/base/log.h"
+#include "tiering/cold/placement.h"
 #include "tiering/disk/disk_util.h"
 #include "tiering/disk/layout.h"
 #include "tiering/flush/resting.h"
@@ -222,7 +223,11 @@ Status Flusher::CutAndPublish(Lock& lock, FlushRequest request, FlushReport& rep
   }
   WarnOfShrinking(cut);
   report.left = std::move(cut.left);
+  const bool stranded = request.kind != FlushRequest::kPublish && HasStrandedSpill(state_);
   TRY(Publish(lock, std::move(cut), report));
+  // The main disk may be at fault, and then the flush must fail, so that the mirror takes over.
+  if (stranded) TRY(WithoutLock(lock, [&] { return state_.disk.Sync(layout::kSpill); }));
+  report.stranded = report.stranded || stranded;
   if (request.kind != FlushRequest::kPublish) RestartIntervals(state_, request.interval, now);
   return {};
 }

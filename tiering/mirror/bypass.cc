@@ -1,6 +1,7 @@
 #include "tiering/mirror/bypass.h"
 
 #include "tiering/base/random.h"
+#include "tiering/cold/placement.h"
 #include "tiering/disk/layout.h"
 #include "tiering/mirror/scanner.h"
 #include "tiering/tree/checksums.h"
@@ -25,8 +26,10 @@ Difference Describe(const Node& node, const Version* version) {
 
 Bypass::Items Bypass::Collect(const FlushRequest& request, Decision::Kind moment,
                               bool& may_remove) {
-  const CutRules rules = RulesFor(state_, request, moment, false);
+  CutRules rules = RulesFor(state_, request, moment, false);
   may_remove = !rules.holding && rules.left_out.empty() && state_.orphaned.empty();
+  // A spill on the cold disk cannot be made safe without the main one, but it can be read.
+  std::erase_if(rules.left_out, [](const auto& left) { return HasUnsafeSpill(*left.first); });
   Items items;
   for (const Node* node : state_.journal.Tracked()) {
     if (node->names.empty() || rules.resting.contains(node)) continue;
@@ -39,7 +42,8 @@ Bypass::Items Bypass::Collect(const FlushRequest& request, Decision::Kind moment
       const Node* above = entry.folder;
       while (above != nullptr && !rules.left_out.contains(above)) above = Parent(*above);
       if (above != nullptr || rules.left_out.contains(node)) continue;
-      items[PathNow(entry)] = {Describe(*node, version.get()), version};
+      items[PathNow(entry)] = {Describe(*node, version.get()), version,
+                               SpillSafety(*node) == Spill::kLost};
       for (above = entry.folder;
            above != nullptr &&
            items.try_emplace(PathNow(*above), Item{Describe(*above, nullptr)}).second;)
@@ -68,11 +72,13 @@ Status Bypass::Stage(Disk& mirror, const std::string& path, Item& item,
   const Version& version = *item.version;
   const std::string staged = JoinPath(layout::kStage, "save-" + std::to_string(RandomNumber()));
   if (version.spill) {
-    const Status readable = version.spill->Open().and_then(
-        [](const auto& file) { return ReadPieces(*file, [](const Piece&) { return Status(); }); });
+    const Status readable =
+        item.is_lost ? Fail(EIO) : version.spill->Open().and_then([](const auto& file) {
+          return ReadPieces(*file, [](const Piece&) { return Status(); });
+        });
     if (!readable) {
       unreadable.push_back(
-          {path, "it had spilled to the main disk: " + readable.error().Message()});
+          {path, "it had spilled to a disk that has failed: " + readable.error().Message()});
       return {};
     }
   }

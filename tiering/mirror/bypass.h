@@ -23,6 +23,7 @@ class Bypass {
   struct Item {
     Difference difference;
     std::shared_ptr<Version> version;
+    bool is_lost = false;
   };
   struct Written {
     uint64_t serial = 0;

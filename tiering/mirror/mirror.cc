@@ -4,6 +4,7 @@
 
 #include "tiering/base/log.h"
 #include "tiering/disk/layout.h"
+#include "tiering/formats/sqlite.h"
 
 namespace tierfs {
 namespace {
@@ -130,7 +131,9 @@ Status Mirror::FollowMain(Disk& mirror, bool force, MirrorOutcome& outcome) {
   const bool is_foreign = was_mounted || (was_ahead && !ahead_is_ours_);
   const bool is_news = is_foreign && !at_stake_;
   const RoundOptions options{[&](const std::string& path) {
-                               return is_foreign && (!at_stake_ || at_stake_->contains(path));
+                               return is_foreign &&
+                                      (!at_stake_ || at_stake_->contains(path) ||
+                                       at_stake_->contains(std::string(DatabaseName(path))));
                              },
                              force};
   const Instant began = state_.clock.Now();

@@ -147,11 +147,14 @@ Result<Node*> MakeOnDisk(State& state, Lock& lock, Node& folder, std::string_vie
 
 Result<bool> RemoveOnDisk(State& state, Lock& lock, Entry& entry) {
   Node& node = *entry.now;
-  const std::shared_ptr<OpenFile> file = Tree::Attach(node);
+  std::shared_ptr<OpenFile> file = Tree::Attach(node);
   // Those who have it open must not look for it by its path meanwhile.
-  const auto io = WithoutLock(lock, [&] { return std::unique_lock(file->io); });
+  auto io = WithoutLock(lock, [&] { return std::unique_lock(file->io); });
   Result<bool> removed = RemoveUnused(state, lock, entry);
   state.tree.Detach(node);
+  io.unlock();
+  // Closing a removed file frees its blocks, which takes long.
+  if (removed.value_or(false)) WithoutLock(lock, [&] { file.reset(); });
   return removed;
 }
 

@@ -3,6 +3,7 @@
 #include "tiering/ops/on_disk.h"
 #include "tiering/rules/treatment.h"
 #include "tiering/tree/loader.h"
+#include "tiering/tree/vetting.h"
 
 namespace tierfs {
 namespace {
@@ -61,8 +62,10 @@ Result<bool> WriteThrough::Remove(Lock& lock, Node& folder, std::string_view nam
   for (auto next = entries.lower_bound(stem);
        next != entries.end() && next->first.starts_with(stem); ++next) {
     const Node* other = next->second.now;
-    if (other != nullptr && other->version_dirty && !IsScratch(state_.settings, *other))
-      successors.push_back({folder.id, next->first});
+    if (other == nullptr || !other->version_dirty || IsScratch(state_.settings, *other)) continue;
+    // Publishing would force a fragment through, so the removal waits for the cut instead.
+    if (IsSuspect(*other, *other->version)) return false;
+    successors.push_back({folder.id, next->first});
   }
   TRY(PublishNames(state_, flusher_, lock, std::move(successors), false));
   if (!CanGo(node) || !IsPublished(folder)) return false;

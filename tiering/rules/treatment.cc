@@ -21,8 +21,10 @@ bool IsRuled(const Settings& settings, const Node& node, Tier tier) {
 }
 
 bool IsScratch(const Settings& settings, const Node& node) {
-  // A folder that takes the place of a removed one must go, or that removal could not.
-  if (node.IsFolder() && !node.names.empty() && node.names.front().on_disk != nullptr) return false;
+  // What takes the place of a folder must go, or that could not leave. So must a folder.
+  for (const Entry& entry : node.names) {
+    if (entry.on_disk != nullptr && (node.IsFolder() || entry.on_disk->IsFolder())) return false;
+  }
   const bool in_ram = !node.OnDisk() || node.version_dirty || node.draft() != nullptr;
   return in_ram && IsRuled(settings, node, Tier::kRam);
 }

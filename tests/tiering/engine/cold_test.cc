@@ -58,6 +58,7 @@ TEST_F(Cold, ASpillThatTheColdDiskLostDisplacesNothing) {
   EXPECT_EQ(PathsOf(FlushNow().left), Strings{"a.ckpt"});
   machine_.cold->SetHook({});
   EXPECT_EQ(PathsOf(FlushNow().left), Strings{"a.ckpt"});
+  EXPECT_TRUE(FlushNow().stranded);
   EXPECT_EQ(OnCold("a.ckpt"), "first");
   EXPECT_EQ(OnDisk("notes"), "bytes");
 }
@@ -169,6 +170,34 @@ TEST_F(Cold, ASizeThatWasGuessedIsCorrectedBeforeAnyRead) {
   EXPECT_TRUE(FailedWith(mount_->Read("a.ckpt"), ESTALE));
   EXPECT_EQ(engine().attributes().Get(node).st_size, 13);
   EXPECT_EQ(InMount("a.ckpt"), "first, second");
+}
+
+TEST_F(Cold, ASpillOutlastsAFaultOfTheMainDisk) {
+  settings_.ram = Settings::kSmallestRam;
+  Remount();
+  const std::string bytes(6 * kMiB, 'x');
+  Save("a.ckpt", bytes);
+  FailCalls("sync", EIO);
+  EXPECT_FALSE(mount_->FlushNow(false));
+  disk_->SetHook({});
+  EXPECT_FALSE(FlushNow().stranded);
+  EXPECT_TRUE(OnCold("a.ckpt") == bytes);
+}
+
+TEST_F(Cold, AModeThatItRefusesLeavesTheFileReadable) {
+  SaveAndFlush("a.ckpt", "weights");
+  machine_.cold->SetHook(
+      [](std::string_view call, const std::string&) { return call == "setattr" ? EROFS : 0; });
+  Must(mount_->SetAttributes("a.ckpt", {.mode = 0400}));
+  Must(engine().End(true));
+  Remount();
+  EXPECT_EQ(InMount("a.ckpt"), "weights");
+  machine_.cold->SetHook({});
+  FlushNow();
+  Must(engine().End(true));
+  Remount();
+  FlushNow();
+  EXPECT_EQ(Must(machine_.cold->GetStat("a.ckpt")).st_mode, S_IFREG | 0400);
 }
 
 }  // namespace

@@ -162,5 +162,36 @@ TEST_F(Mirrored, OnceMountedItKeepsOnlyWhatTheFirstRoundReplaces) {
   EXPECT_EQ(AsideOnMirror(), Strings{"first"});
 }
 
+TEST_F(Mirrored, ASaveThatSpilledToTheColdDiskReachesItPastADeadDisk) {
+  settings_.ram = Settings::kSmallestRam;
+  Remount();
+  SaveAndFlush("a.cold", "first");
+  const std::string bytes(6 * kMiB, 'x');
+  Save("a.cold", bytes);
+  KillMainDisk();
+  EXPECT_TRUE(FlushNow().main_failure);
+  EXPECT_TRUE(OnMirror("a.cold") == bytes);
+}
+
+TEST_F(Mirrored, AnEditThatItMissedIsNotTakenOnTrust) {
+  SaveAndFlush("a.cold", "first");
+  Must(mount_->Append("a.cold", ", second"));
+  FlushMainOnly();
+  machine_.cold_present = false;
+  Remount();
+  EXPECT_TRUE(FlushNow().mirror_failure);
+}
+
+TEST_F(Mirrored, AnEditedColdFileIsRecognisedWhileOutOfReach) {
+  SaveAndFlush("a.cold", "first");
+  Must(mount_->Append("a.cold", ", second"));
+  FlushNow();
+  machine_.cold_present = false;
+  Remount();
+  Must(mount_->Rename("a.cold", "b.cold"));
+  SaveAndFlush("a.cold", "another");
+  EXPECT_EQ(OnMirror("b.cold"), "first, second");
+}
+
 }  // namespace
 }  // namespace tierfs

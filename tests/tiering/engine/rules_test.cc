@@ -158,5 +158,26 @@ TEST_F(Rules, WritingThroughFlushesNoCheckpoint) {
   EXPECT_EQ(OnDisk("model"), kAbsent);
 }
 
+TEST_F(Rules, ScratchOnTheOldNameOfAFolderDoesNotStopItsRename) {
+  SetRules({MakeRule("*.tmp", {.tier = Tier::kRam})});
+  Must(mount_->MakeFolder("a"));
+  SaveAndFlush("a/model", "weights");
+  Must(mount_->Rename("a", "a.tmp"));
+  FlushNow();
+  Must(mount_->Rename("a.tmp", "b"));
+  SaveAndFlush("a.tmp", "scratch");
+  EXPECT_EQ(OnDisk("b/model"), "weights");
+}
+
+TEST_F(Rules, RemovingAWrittenThroughFileForcesNoFragmentThrough) {
+  SetRules({MakeRule("/model", {.tier = Tier::kDisk})});
+  Save("model", "notes");
+  SaveAndFlush("model.zip", Checkpoint(1));
+  Save("model.zip", Fragment(2));
+  Must(mount_->Unlink("model"));
+  FlushNow();
+  EXPECT_EQ(OnDisk("model.zip"), Checkpoint(1));
+}
+
 }  // namespace
 }  // namespace tierfs
