@@ -18,23 +18,11 @@ constexpr size_t kMostThreads = 32;
 constexpr auto kSpin = 50us;
 constexpr auto kSlowRequest = 1ms;
 constexpr int kQuietTicks = 20;
+constexpr uint32_t kLargeRequest = 256 << 10;
 
 bool HasSeveralCores() {
   cpu_set_t cores;
   return sched_getaffinity(0, sizeof(cores), &cores) == 0 && CPU_COUNT(&cores) > 1;
-}
-
-bool IsSlowKind(const fuse_buf& buffer) {
-  const auto& header = *static_cast<const fuse_in_header*>(buffer.mem);
-  switch (header.opcode) {
-    case FUSE_READ:
-    case FUSE_FSYNC:
-    case FUSE_FSYNCDIR:
-    case FUSE_COPY_FILE_RANGE:
-      return true;
-    default:
-      return header.len > 256 * 1024;
-  }
 }
 
 }  // namespace
@@ -73,6 +61,21 @@ void Workers::Serve() {
   }
   free(buffer.mem);
   eventfd_write(ended_.get(), 1);
+}
+
+bool Workers::IsSlowKind(const fuse_buf& buffer) {
+  const auto& header = *static_cast<const fuse_in_header*>(buffer.mem);
+  switch (header.opcode) {
+    case FUSE_READ:
+    case FUSE_FSYNC:
+    case FUSE_FSYNCDIR:
+    case FUSE_COPY_FILE_RANGE:
+      return true;
+    default:
+      // One file's writes come one at a time, and are fastest on the core that took the last.
+      return header.len > kLargeRequest &&
+             last_large_node_.exchange(header.nodeid) != header.nodeid;
+  }
 }
 
 // `busy_times` says that the last request came soon after the one before.

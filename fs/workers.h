@@ -29,6 +29,7 @@ class Workers {
  private:
   void Serve();
   bool Receive(fuse_buf& buffer, bool& busy_times);
+  bool IsSlowKind(const fuse_buf& buffer);
   bool ListenAgain();
   void AddListener();
   void Watch();
@@ -38,6 +39,7 @@ class Workers {
   const bool may_spin_;
   std::atomic<int> listeners_ = 0;
   std::atomic<uint64_t> received_ = 0;
+  std::atomic<uint64_t> last_large_node_ = 0;
   std::atomic<bool> watcher_asleep_ = false;
   std::atomic<bool> stopping_ = false;
 

@@ -241,12 +241,15 @@ bool Files::ContinueSave(Handle& handle, const Mutation& write, const WriteOrigi
   const std::shared_ptr<OpenFile> open =
       handle.file;  // The handle can go once the writer is answered.
   const std::unique_lock io(open->io);
-  Lock lock(state_.mutex);
   Draft* draft = open->draft.get();
+  std::optional<Slot> further;
+  if (draft != nullptr)
+    further = draft->bytes->ram.PrepareAppend(*state_.pool, write.offset, write.bytes.size());
+  if (!further) return false;
+  Lock lock(state_.mutex);
   Node& node = *handle.node;
   if (!handle.in_draft || handle.closed || handle.last_writer != origin.owner || draft->candidate ||
-      draft->failed_at || state_.sealed || write.End() > state_.disk.traits().max_file_size ||
-      !draft->bytes->ram.FitsAtEnd(write.offset, write.bytes.size())) {
+      draft->failed_at || state_.sealed || write.End() > state_.disk.traits().max_file_size) {
     return false;
   }
   node.cache_is_stale = true;
@@ -257,8 +260,7 @@ bool Files::ContinueSave(Handle& handle, const Mutation& write, const WriteOrigi
   lock.unlock();
 
   acknowledge();
-  Retired none;
-  draft->bytes->ram.Write(*state_.pool, write.offset, write.bytes, none);
+  draft->bytes->ram.Append(write.bytes, std::move(*further));
   return true;
 }
 

@@ -1,6 +1,9 @@
 #include "tiering/ram/ram_bytes.h"
 
 #include <unistd.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 #include <algorithm>
 #include <cstring>
@@ -13,6 +16,27 @@ constexpr uint32_t kChunk = SlotPool::kChunkSize;
 std::string_view Zeros(size_t length) {
   static std::array<char, kChunk> zeros;  // Never written, so it takes no memory.
   return {zeros.data(), length};
+}
+
+// Nothing reads a save soon, and an ordinary store would first fetch each line that it overwrites.
+void CopyPastCache(char* to, std::string_view bytes) {
+#ifdef __SSE2__
+  constexpr size_t kFrom = 4 * kKiB;
+  constexpr size_t kLine = 64;
+  if (bytes.size() >= kFrom) {
+    const size_t head = -reinterpret_cast<uintptr_t>(to) % kLine;
+    const size_t end = head + (bytes.size() - head) / kLine * kLine;
+    std::memcpy(to, bytes.data(), head);
+    for (size_t at = head; at < end; at += sizeof(__m128i)) {
+      _mm_stream_si128(reinterpret_cast<__m128i*>(to + at),
+                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes.data() + at)));
+    }
+    _mm_sfence();
+    to += end;
+    bytes.remove_prefix(end);
+  }
+#endif
+  std::ranges::copy(bytes, to);
 }
 
 }  // namespace
@@ -37,11 +61,32 @@ std::span<const Extent> RamBytes::ExtentsIn(uint64_t begin, uint64_t end) const 
   return std::span(extents_).subspan(first, FirstFrom((end - 1) / kChunk + 1) - first);
 }
 
-bool RamBytes::FitsAtEnd(uint64_t offset, uint64_t length) const {
-  if (extents_.empty() || offset != size_) return false;
+std::optional<Slot> RamBytes::PrepareAppend(SlotPool& pool, uint64_t offset,
+                                            uint64_t length) const {
+  if (extents_.empty() || offset != size_) return std::nullopt;
   const Extent& last = extents_.back();
-  return last.offset() + last.length == offset && last.slot.used() == last.length &&
-         length <= last.slot.capacity() - last.length;
+  if (last.offset() + last.length != offset || last.slot.used() != last.length) return std::nullopt;
+  const uint32_t room = last.slot.capacity() - last.length;
+  if (length <= room) return Slot();
+  if (last.slot.capacity() < kChunk || length - room > kChunk) return std::nullopt;
+  Slot further = pool.Allocate(kChunk);
+  return further ? std::optional(std::move(further)) : std::nullopt;
+}
+
+void RamBytes::Append(std::string_view bytes, Slot further) {
+  size_ += bytes.size();
+  stored_ += bytes.size();
+  const auto fill_last = [&] {
+    Extent& last = extents_.back();
+    const std::string_view part = bytes.substr(0, last.slot.capacity() - last.length);
+    CopyPastCache(last.slot.data() + last.length, part);
+    last.slot.set_used(last.length += part.size());
+    bytes.remove_prefix(part.size());
+  };
+  fill_last();
+  if (!further) return;
+  extents_.push_back({std::move(further), extents_.back().index + 1, 0});
+  fill_last();
 }
 
 bool RamBytes::Write(SlotPool& pool, uint64_t offset, std::string_view bytes, Retired& retired) {

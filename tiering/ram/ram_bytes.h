@@ -35,8 +35,12 @@ class RamBytes {
   // The extents that hold any of the MiB from that of `begin` to that of `end - 1`.
   std::span<const Extent> ExtentsIn(uint64_t begin, uint64_t end) const;
 
-  // Whether the range ends the file and fits in its last slot, so that writing it cannot fail.
-  bool FitsAtEnd(uint64_t offset, uint64_t length) const;
+  // An append in two steps, of which the second cannot fail. The first gives the further slot that
+  // it needs, if any. It gives nothing if the pool has no room, or the range does not simply
+  // continue the last slot.
+  std::optional<Slot> PrepareAppend(SlotPool& pool, uint64_t offset, uint64_t length) const;
+  void Append(std::string_view bytes, Slot further);
+
   // These two return false if the pool has no room. Part of the change may then have been made,
   // and making it again is harmless.
   bool Write(SlotPool& pool, uint64_t offset, std::string_view bytes, Retired& retired);
