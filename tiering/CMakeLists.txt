@@ -43,16 +43,21 @@ add_library(tierfs_tiering STATIC
   flush/policy.cc
   flush/publication.cc
   flush/readiness.cc
+  flush/rescue.cc
   flush/resting.cc
   flush/set_aside.cc
   flush/stage.cc
+  flush/suspects.cc
   flush/unchanged.cc
   journal/journal.cc
   mirror/bypass.cc
   mirror/commit.cc
   mirror/copier.cc
+  mirror/database.cc
   mirror/mirror.cc
   mirror/notes.cc
+  mirror/pins.cc
+  mirror/removals.cc
   mirror/round.cc
   mirror/scanner.cc
   ops/attributes.cc

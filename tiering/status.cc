@@ -45,7 +45,7 @@ void AddVolumes(State& state, EngineStatus& status) {
     status.mirror_behind = state.clock.Now() - since;
 }
 
-void AddBudget(State& state, EngineStatus& status) {
+void AddBudget(State& state, Instant due, EngineStatus& status) {
   const Spendings& spent = state.ledger.spent;
   status.budget_spent_bytes = SpentInLastDay(spent, state.clock.Wall());
   const std::optional<uint64_t> budget = state.settings.budget;
@@ -53,9 +53,8 @@ void AddBudget(State& state, EngineStatus& status) {
   const uint64_t last = spent.empty() ? 0 : std::min(spent.back().bytes, *budget);
   const uint64_t bytes = BytesToWrite(state);
   status.budget_age = Spacing(*budget, bytes > 0 ? bytes : last);
-  status.waiting_for_budget =
-      DueWindow(state).due > ScheduledWindow(state.settings, state.activity).due &&
-      state.activity.over_budget_since != kNever;
+  status.waiting_for_budget = due > ScheduledWindow(state.settings, state.activity).due &&
+                              state.activity.over_budget_since != kNever;
   if (status.budget_age) return;
   status.errors.push_back(
       fmt::format("{} waits for a flush, which is more than the whole budget of {} a day. Only "
@@ -85,10 +84,11 @@ EngineStatus MakeStatus(State& state, const FlushProgress& progress) {
                       .held_back = ListHeldBack(state),
                       .errors = {state.errors.begin(), state.errors.end()},
                       .warnings = {state.warnings.begin(), state.warnings.end()}};
+  const Instant due = DueWindow(state).due;
   if (backlog.nodes > 0) {
     status.oldest_dirty =
         now - std::min({now, backlog.oldest, state.activity.oldest_change, progress.oldest_change});
-    const Instant due = DueWindow(state).due;
+
     if (due != kNever) status.next_flush = std::max(due, now) - now;
   }
   if (progress.last_finished) status.since_last_flush = now - *progress.last_finished;
@@ -105,7 +105,7 @@ EngineStatus MakeStatus(State& state, const FlushProgress& progress) {
   }
   status.lifetime = state.LedgerNow();
   status.busiest = Busiest(state);
-  AddBudget(state, status);
+  AddBudget(state, due, status);
   AddVolumes(state, status);
   return status;
 }

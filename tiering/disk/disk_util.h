@@ -44,6 +44,10 @@ Status ReplaceSmallFile(Disk& disk, const std::string& path, std::string_view by
 // Calls `take` for each run of data in `file`, at most a MiB at a time. Holes are passed over.
 Status ReadPieces(DiskFile& file, const std::function<Status(const Piece&)>& take,
                   uint64_t begin = 0, uint64_t end = UINT64_MAX);
+// Fails if any of it cannot be read.
+inline Status ReadThrough(DiskFile& file) {
+  return ReadPieces(file, [](const Piece&) { return Status(); });
+}
 // Copies that range into a file that ends at `begin`, and makes it end at `end`.
 Status CopyBytes(DiskFile& from, DiskFile& to, uint64_t begin, uint64_t end,
                  const std::function<Status(uint64_t count)>& on_written);

@@ -4,6 +4,7 @@
 #include "tiering/disk/disk_util.h"
 #include "tiering/disk/layout.h"
 #include "tiering/flush/kept.h"
+#include "tiering/flush/rescue.h"
 
 namespace tierfs {
 namespace {
@@ -71,11 +72,8 @@ class Applier {
   Status Strand(const Move& move, const Error& cause) {
     std::string path = move.from;
     if (IsWithin(path, layout::kOwn)) {
-      const std::string folder = JoinPath(layout::kRescued, intent_.stamp);
-      TRY(MakeFolders(disk_, folder, batch_));
-      path = JoinPath(folder, std::string(NameOf(move.from)));
-      TRY(disk_.Rename(move.from, path));
-      batch_.Add(folder);
+      TRY_VALUE(rescued, MoveToRescued(disk_, intent_.stamp, path, NameOf(path), batch_));
+      path = std::move(rescued);
     }
     applied_.stranded[move.node] = path;
     applied_.conflicts.push_back(Error{cause.code, "put in place", move.to}.Message() + "; it is " +
@@ -120,15 +118,11 @@ class Applier {
   }
 
   Status Rescue(const std::string& path) {
-    const std::string top = JoinPath(layout::kRescued, intent_.stamp);
-    const std::string rescued =
-        JoinPath(top, IsWithin(path, layout::kOwn) ? path.substr(layout::kOwn.size() + 1) : path);
-    TRY(MakeFolders(disk_, std::string(FolderOf(rescued)), batch_));
-    TRY(batch_.Commit());
-    TRY(disk_.Rename(path, rescued));
-    batch_.AddFolderOf(rescued);
+    const size_t own = IsWithin(path, layout::kOwn) ? layout::kOwn.size() + 1 : 0;
+    TRY(MoveToRescued(disk_, intent_.stamp, path, path.substr(own), batch_));
     if (!std::exchange(rescued_any_, true))
-      Report("removed files that nothing complete replaces are still in " + top);
+      Report("removed files that nothing complete replaces are still in " +
+             RescuedFolder(intent_.stamp));
     return {};
   }
 
@@ -164,23 +158,6 @@ class Applier {
 Status ApplyIntent(Disk& disk, const Intent& intent, Precedence precedence, OnRefusal on_refusal,
                    Applied& applied) {
   return Applier(disk, intent, precedence, on_refusal, applied).Run();
-}
-
-Status RescueContents(Disk& disk, const std::string& folder, const std::string& stamp,
-                      std::vector<std::string>& messages) {
-  TRY_VALUE(entries, disk.List(folder));
-  if (entries.empty()) return {};
-  SyncBatch batch(disk);
-  const std::string rescued = JoinPath(JoinPath(layout::kRescued, stamp), NameOf(folder));
-  TRY(MakeFolders(disk, rescued, batch));
-  TRY(batch.Commit());
-  for (const DirEntry& entry : entries) {
-    TRY(disk.Rename(JoinPath(folder, entry.name), JoinPath(rescued, entry.name)));
-  }
-  batch.Add(rescued);
-  batch.Add(folder);
-  messages.push_back("files for which a flush found no place are in " + rescued);
-  return batch.Commit();
 }
 
 std::string ConflictName(std::string_view name, std::string_view stamp, size_t longest) {

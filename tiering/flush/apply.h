@@ -27,10 +27,6 @@ struct Applied {
 Status ApplyIntent(Disk& disk, const Intent& intent, Precedence precedence, OnRefusal on_refusal,
                    Applied& applied);
 
-// Moves whatever is in `folder`, one of tierfs's own, to .tierfs/rescued, and says so.
-Status RescueContents(Disk& disk, const std::string& folder, const std::string& stamp,
-                      std::vector<std::string>& messages);
-
 // The name under which the loser of a conflict is kept.
 std::string ConflictName(std::string_view name, std::string_view stamp, size_t longest);
 

@@ -10,9 +10,7 @@
 #include "tiering/disk/layout.h"
 #include "tiering/flush/resting.h"
 #include "tiering/flush/unchanged.h"
-#include "tiering/rules/treatment.h"
 #include "tiering/tree/checksums.h"
-#include "tiering/tree/vetting.h"
 
 namespace tierfs {
 namespace {
@@ -21,23 +19,6 @@ namespace {
 constexpr int kMostRefusals = 10;
 // A cut is taken again without what was corrupt: a version, then perhaps its fallback.
 constexpr int kMostCuts = 4;
-
-constexpr int kCorrupt = ENOTRECOVERABLE;  // No call on a file gives this errno.
-
-// Fails with kCorrupt if any direct save in the cut is, and the next cut then leaves those out.
-Status CheckCrcs(State& state, Lock& lock, const Cut& cut) {
-  // The names are those at the cut: a later save may take them away.
-  std::vector<std::pair<Version*, std::string>> saves;
-  for (const CutNode& taken : cut.nodes) {
-    if (taken.version && taken.version->crc)
-      saves.emplace_back(taken.version.get(), PathNow(*taken.node));
-  }
-  bool all_match = true;
-  for (const auto& [version, path] : saves)
-    all_match = CheckCrc(state, lock, *version, path) && all_match;
-  if (all_match) return {};
-  return Fail(Error{.code = kCorrupt, .explanation = "one save after another is corrupt"});
-}
 
 std::string Explain(const Error& error, uint64_t bytes) {
   const bool full = IsDiskFull(Status(Fail(error)));
@@ -48,17 +29,6 @@ std::string Explain(const Error& error, uint64_t bytes) {
 }
 
 }  // namespace
-
-std::vector<Left> ListHeldBack(const State& state) {
-  std::vector<Left> held;
-  for (const Node* node : state.journal.Tracked()) {
-    if (!node->IsFile() || !node->HasName() || held.size() == Cut::kMostLeft) continue;
-    const char* reason = HoldReason(*node);
-    if (reason != nullptr && !IsScratch(state.settings, *node))
-      held.push_back({PathNow(*node), reason});
-  }
-  return held;
-}
 
 Flusher::~Flusher() {
   const Lock lock(state_.mutex);
@@ -221,7 +191,7 @@ Status Flusher::CutAndPublish(Lock& lock, FlushRequest request, FlushReport& rep
         "saving did not pause for a flush, so files that were saved together may "
         "have reached the disk apart");
   }
-  WarnOfShrinking(cut);
+  WarnOfShrinking(state_, cut);
   report.left = std::move(cut.left);
   const bool stranded = request.kind != FlushRequest::kPublish && HasStrandedSpill(state_);
   TRY(Publish(lock, std::move(cut), report));
@@ -240,19 +210,6 @@ void Flusher::Reschedule(const Cut& cut) {
   activity.pressure_since = kNever;
   // What was left may be due already, and must not start one flush after another.
   activity.not_before = cut.left_any ? now + state_.settings.ShortestGrace() / 2 : now;
-}
-
-// An .npz or HDF5 file that lacks half its arrays can pass every check.
-void Flusher::WarnOfShrinking(const Cut& cut) {
-  for (const CutNode& taken : cut.nodes) {
-    if (!taken.version || taken.version->finding.verdict != Verdict::kComplete) continue;
-    for (const Node* old : Predecessors(*taken.node)) {
-      if (old->disk.size < kMiB || taken.version->size >= old->disk.size / 2) continue;
-      state_.ReportWarning(fmt::format("{} has shrunk from {} to {}",
-                                       Printable(PathNow(*taken.node)), FormatSize(old->disk.size),
-                                       FormatSize(taken.version->size)));
-    }
-  }
 }
 
 Status Flusher::Publish(Lock& lock, Cut cut, FlushReport& report) {

@@ -3,6 +3,7 @@
 
 #include "tiering/flush/publication.h"
 #include "tiering/flush/readiness.h"
+#include "tiering/flush/suspects.h"
 
 namespace tierfs {
 
@@ -12,8 +13,8 @@ struct FlushReport {
   std::vector<Left> left;
   std::vector<Left> held_back;
   std::vector<std::string> conflicts;
-  bool stranded =
-      false;  // A file is on disk, but not under its name; or the cold disk has lost edits.
+  // A file is on disk, but not under its name; or the cold disk has failed a save or an edit.
+  bool stranded = false;
 
   // With a mirror, for `flush-now` and the last flush.
   std::optional<uint64_t> mirrored_bytes;
@@ -29,9 +30,6 @@ struct FlushProgress {
   std::optional<Instant> last_finished;
   std::optional<std::string> failure;  // Of the last flush.
 };
-
-// Needs State::mutex.
-std::vector<Left> ListHeldBack(const State& state);
 
 // Call it with no lock held, unless it takes one.
 class Flusher {
@@ -62,7 +60,7 @@ class Flusher {
   Status StageAndCommit(Lock& lock);
   Status Finish(Lock& lock, FlushReport& report);
   Status CleanStage();
-  void WarnOfShrinking(const Cut& cut);
+
   void Reschedule(const Cut& cut);
   void TidyKept(Lock& lock, const Plan& plan);
   void StoreLedger(Lock& lock, bool is_last);

@@ -176,13 +176,16 @@ void Publication::PinOpenFiles(Lock& lock) {
 
 // Identities and times are taken only now, when no edit on disk can change them any more.
 void Publication::FillIdentities() {
+  const auto refresh_time = [](const Node& node, bool& set_times, FileTime& mtime) {
+    if (!node.IsFile()) return;
+    set_times = set_times && !node.version_dirty && node.draft() == nullptr;
+    mtime = node.attr.mtime;
+  };
   std::unordered_map<NodeId, Identity> new_folders;
   for (CutNode& taken : cut_.nodes) {
     const Node& node = *taken.node;
     if (taken.is_new && node.IsFolder()) new_folders[node.id] = taken.written;
-    if (taken.is_new || !node.IsFile()) continue;
-    taken.set_times = taken.set_times && !node.version_dirty && node.draft() == nullptr;
-    taken.mtime = node.attr.mtime;
+    if (!taken.is_new) refresh_time(node, taken.set_times, taken.mtime);
   }
   const auto fill = [&](Expected& expected) {
     if (expected.node == 0) return;
@@ -200,11 +203,8 @@ void Publication::FillIdentities() {
   for (Removal& removal : intent.removals) fill(removal.expected);
   for (Update& update : intent.updates) {
     fill(update.expected);
-    const Node& node = state_.tree.Get(update.expected.node);
-    if (!node.IsFile()) continue;
-    update.metadata.set_times =
-        update.metadata.set_times && !node.version_dirty && node.draft() == nullptr;
-    update.metadata.mtime = node.attr.mtime;
+    refresh_time(state_.tree.Get(update.expected.node), update.metadata.set_times,
+                 update.metadata.mtime);
   }
 }
 

@@ -73,9 +73,9 @@ Status Bypass::Stage(Disk& mirror, const std::string& path, Item& item,
   const std::string staged = JoinPath(layout::kStage, "save-" + std::to_string(RandomNumber()));
   if (version.spill) {
     const Status readable =
-        item.is_lost ? Fail(EIO) : version.spill->Open().and_then([](const auto& file) {
-          return ReadPieces(*file, [](const Piece&) { return Status(); });
-        });
+        item.is_lost
+            ? Fail(EIO)
+            : version.spill->Open().and_then([](const auto& file) { return ReadThrough(*file); });
     if (!readable) {
       unreadable.push_back(
           {path, "it had spilled to a disk that has failed: " + readable.error().Message()});

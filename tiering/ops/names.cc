@@ -195,6 +195,15 @@ void Names::Remove(Change& change, Node& folder, std::string_view name) {
   MarkReused(&folder);
 }
 
+std::shared_ptr<Version> Names::Displace(Change& change, Node& folder, std::string_view name,
+                                         Node& successor) {
+  Node& old = *Tree::Child(folder, name);
+  std::shared_ptr<Version> last = LastComplete(old);
+  successor.written_bytes += std::exchange(old.written_bytes, 0);
+  Remove(change, folder, name);
+  return old.HasName() ? nullptr : last;
+}
+
 Status Names::Unlink(NodeId folder_id, std::string_view name) {
   Lock lock(state_.mutex);
   Node& folder = state_.tree.Get(folder_id);
@@ -292,14 +301,12 @@ Status Names::CommitOffer(Lock& lock, std::string_view offered_as, Node& to,
     state_.NoteSave();
     ++state_.counters.saves;
     state_.CountWritten(*node, version->size);
-    if (target != nullptr) node->written_bytes += std::exchange(target->written_bytes, 0);
     std::shared_ptr<Version> displaced =
-        target != nullptr ? LastComplete(*target) : TakeUnlinked(to, to_name);
-    if (target != nullptr) Remove(change, to, to_name);
+        target != nullptr ? Displace(change, to, to_name, *node) : TakeUnlinked(to, to_name);
     Bind(change, to, to_name, node);
     version->mtime = node->attr.mtime;
     InstallVersion(change, *node, std::move(version));
-    if (target == nullptr || !target->HasName()) FallBackOn(change, *node, std::move(displaced));
+    FallBackOn(change, *node, std::move(displaced));
     // The kernel forgets the target a moment later, but the next save may want its slot at once.
     if (target != nullptr && !target->HasName() && target->unseen_links == 0 && !target->open) {
       target->superseded = target->version_dirty;
@@ -318,14 +325,10 @@ void Names::RenameInTree(Node& from, std::string_view from_name, Node& to, std::
   Change change(state_);
   state_.NoteSave();
   const bool replaces = target != nullptr && flags != RENAME_EXCHANGE;
-  const std::shared_ptr<Version> displaced = replaces ? LastComplete(*target) : nullptr;
-  if (replaces) {
-    source.written_bytes += std::exchange(target->written_bytes, 0);
-    Remove(change, to, to_name);
-  }
+  std::shared_ptr<Version> displaced = replaces ? Displace(change, to, to_name, source) : nullptr;
   Bind(change, from, from_name, replaces ? nullptr : target);
   Bind(change, to, to_name, &source);
-  if (replaces && !target->HasName()) FallBackOn(change, source, displaced);
+  FallBackOn(change, source, std::move(displaced));
 }
 
 Status Names::Rename(NodeId from_folder, std::string_view from_name, NodeId to_folder,

@@ -62,6 +62,9 @@ class Names {
   std::shared_ptr<Version> TakeUnlinked(const Node& folder, std::string_view name);
   void Bind(Change& change, Node& folder, std::string_view name, Node* node);
   void Remove(Change& change, Node& folder, std::string_view name);
+  // Removes the name for a rename over it. Gives the complete version that is then left nameless.
+  std::shared_ptr<Version> Displace(Change& change, Node& folder, std::string_view name,
+                                    Node& successor);
 
   State& state_;
   Flusher& flusher_;

@@ -7,6 +7,7 @@
 #include "tiering/base/log.h"
 #include "tiering/disk/layout.h"
 #include "tiering/flush/apply.h"
+#include "tiering/flush/rescue.h"
 #include "tiering/flush/set_aside.h"
 #include "tiering/recovery/journal_reader.h"
 #include "tiering/recovery/reconcile.h"
@@ -168,7 +169,7 @@ class Recovery {
 
   // With records missing, no version can be trusted to replace anything.
   Status Rescue() {
-    const std::string top = JoinPath(layout::kRescued, stamp_);
+    const std::string top = RescuedFolder(stamp_);
     SyncBatch batch(state_.disk);
     size_t count = 0;
     for (const auto& [id, versions] : versions_) {
@@ -248,7 +249,6 @@ class Recovery {
 
   // The lost save may have been the replacement of what was removed before it.
   Status RescueRemoved(const std::vector<Node*>& nodes) {
-    const std::string top = JoinPath(layout::kRescued, stamp_);
     SyncBatch batch(state_.disk);
     bool any = false;
     for (const Node* node : nodes) {
@@ -256,17 +256,20 @@ class Recovery {
           node->places.front().now != nullptr)
         continue;
       const std::string path = PathOnDisk(*node);
-      const std::string rescued = JoinPath(top, path);
+
       // A full disk must still mount. The removal then happens as it would have without tierfs.
-      Status kept = MakeFolders(state_.disk, std::string(FolderOf(rescued)), batch);
-      if (kept)
-        kept = state_.CanLink(*node) ? state_.disk.Link(path, rescued)
-                                     : state_.disk.Rename(path, rescued);
+      const Status kept = PlaceInRescued(state_.disk, stamp_, path, batch)
+                              .and_then([&](const std::string& rescued) {
+                                return state_.CanLink(*node) ? state_.disk.Link(path, rescued)
+                                                             : state_.disk.Rename(path, rescued);
+                              });
       if (!IsDiskFull(kept) && !IsRefused(kept)) TRY(kept);
-      batch.AddFolderOf(rescued);
+
       any = any || kept;
     }
-    if (any) state_.ReportWarning("files that were removed before a lost save are still in " + top);
+    if (any)
+      state_.ReportWarning("files that were removed before a lost save are still in " +
+                           RescuedFolder(stamp_));
     return batch.Commit();
   }
 

@@ -11,6 +11,7 @@
 #include "tiering/disk/disk_util.h"
 #include "tiering/disk/layout.h"
 #include "tiering/flush/apply.h"
+#include "tiering/flush/rescue.h"
 #include "tiering/journal/journal.h"
 #include "tiering/ram/direct_slots.h"
 

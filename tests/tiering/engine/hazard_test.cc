@@ -193,5 +193,20 @@ TEST_F(Hazard, APauseOfAMomentIsUsedBeforeAShorterOne) {
   EXPECT_EQ(status().warnings, Strings{});
 }
 
+TEST_F(Hazard, ARenameThatFindsTheDiskFullGetsTheReserve) {
+  SaveAndFlush("model", "first");
+  Save("model", "second");
+  WriteBare(layout::kReserve, "blocks");
+  bool is_full = true;
+  disk_->SetHook([&](std::string_view call, const std::string& path) {
+    is_full = is_full && !(call == "unlink" && path == layout::kReserve);
+    return is_full && call == "rename" && path == "model" ? ENOSPC : 0;
+  });
+  FlushNow();
+  disk_->SetHook({});
+  EXPECT_EQ(OnDisk(layout::kReserve), kAbsent);
+  EXPECT_TRUE(IsDurable("model", "second"));
+}
+
 }  // namespace
 }  // namespace tierfs
