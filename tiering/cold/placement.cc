@@ -13,6 +13,14 @@ bool IsDatabase(const Version& version) {
   return !start.empty() && start.front() == kSqliteSignature;
 }
 
+void JournalLoss(State& state, const Node& node, const Spill& spill) {
+  if (node.version_dirty && node.version->spill.get() == &spill)
+    state.journal.RecordEdit(node, 0, 0);
+  if (node.fallback && node.fallback->spill.get() == &spill)
+    state.journal.Record(node, records::Role::kFallback, node.fallback.get());
+  state.journal.Commit();
+}
+
 void SyncSpill(State& state, Lock& lock, const Node& node,
                const std::shared_ptr<Version>& version) {
   if (!version || !version->spill || !version->spill->is_cold()) return;
@@ -37,8 +45,9 @@ void SyncSpill(State& state, Lock& lock, const Node& node,
   });
   if (synced && finding && !version->edited)
     std::tie(version->finding, version->checked) = std::tuple(*finding, true);
-  if (spill.safety == Spill::kLost) return;
-  spill.safety = synced ? Spill::kSynced : is_lost ? Spill::kLost : Spill::kOutOfReach;
+  if (spill.safety != Spill::kLost)
+    spill.safety = synced ? Spill::kSynced : is_lost ? Spill::kLost : Spill::kUnreached;
+  if (spill.safety == Spill::kLost) JournalLoss(state, node, spill);
 }
 
 // A file that is named for SQLite is empty before its first table.
@@ -83,7 +92,7 @@ bool HasStrandedSpill(const State& state) {
   return state.cold != nullptr &&
          std::ranges::any_of(state.journal.Tracked(), [&](const Node* node) {
            const Spill::Safety safety = SpillSafety(*node);
-           return (safety == Spill::kOutOfReach || safety == Spill::kLost) &&
+           return (safety == Spill::kUnreached || safety == Spill::kLost) &&
                   !IsScratch(state.settings, *node);
          });
 }

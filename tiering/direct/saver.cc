@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 
-
 #include "tiering/base/random.h"
 #include "tiering/change.h"
 #include "tiering/tree/vetting.h"

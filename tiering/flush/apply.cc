@@ -72,7 +72,7 @@ class Applier {
   Status Strand(const Move& move, const Error& cause) {
     std::string path = move.from;
     if (IsWithin(path, layout::kOwn)) {
-      TRY_VALUE(rescued, MoveToRescued(disk_, intent_.stamp, path, NameOf(path), batch_));
+      TRY_VALUE(rescued, rescuer_.Move(path, NameOf(path)));
       path = std::move(rescued);
     }
     applied_.stranded[move.node] = path;
@@ -119,10 +119,9 @@ class Applier {
 
   Status Rescue(const std::string& path) {
     const size_t own = IsWithin(path, layout::kOwn) ? layout::kOwn.size() + 1 : 0;
-    TRY(MoveToRescued(disk_, intent_.stamp, path, path.substr(own), batch_));
+    TRY(rescuer_.Move(path, path.substr(own)));
     if (!std::exchange(rescued_any_, true))
-      Report("removed files that nothing complete replaces are still in " +
-             RescuedFolder(intent_.stamp));
+      Report("removed files that nothing complete replaces are still in " + rescuer_.top());
     return {};
   }
 
@@ -149,6 +148,7 @@ class Applier {
   const OnRefusal on_refusal_;
   Applied& applied_;
   SyncBatch batch_;
+  Rescuer rescuer_{disk_, intent_.stamp, batch_};
   std::string last_kept_folder_;
   bool rescued_any_ = false;
 };

@@ -146,6 +146,8 @@ Status Publication::RefreshSpills(Lock& lock) {
   for (CutNode& taken : cut_.nodes) {
     if (!taken.version || !LinksSpill(state_.disk, *taken.version)) continue;
     TRY_VALUE(stat, state_.disk.GetStat(taken.version->spill->Path()));
+    if (stat.st_dev == kOutOfReach)
+      return Fail(Error{.code = ENOMEDIUM, .explanation = "the cold disk left during the flush"});
     taken.written = Identity::Of(stat);
     taken.blocks = stat.st_blocks;
   }

@@ -7,19 +7,20 @@ namespace tierfs {
 
 std::string RescuedFolder(const std::string& stamp) { return JoinPath(layout::kRescued, stamp); }
 
-Result<std::string> PlaceInRescued(Disk& disk, const std::string& stamp, std::string_view name,
-                                   SyncBatch& batch) {
-  std::string path = JoinPath(RescuedFolder(stamp), name);
-  TRY(MakeFolders(disk, std::string(FolderOf(path)), batch));
-  TRY(batch.Commit());
-  batch.AddFolderOf(path);
+Result<std::string> Rescuer::Place(std::string_view name) {
+  std::string path = JoinPath(top_, name);
+  if (const std::string folder(FolderOf(path)); !durable_folders_.contains(folder)) {
+    TRY(MakeFolders(disk_, folder, batch_));
+    TRY(batch_.Commit());
+    durable_folders_.insert(folder);
+  }
+  batch_.AddFolderOf(path);
   return path;
 }
 
-Result<std::string> MoveToRescued(Disk& disk, const std::string& stamp, const std::string& from,
-                                  std::string_view name, SyncBatch& batch) {
-  TRY_VALUE(path, PlaceInRescued(disk, stamp, name, batch));
-  TRY(disk.Rename(from, path));
+Result<std::string> Rescuer::Move(const std::string& from, std::string_view name) {
+  TRY_VALUE(path, Place(name));
+  TRY(disk_.Rename(from, path));
   return std::move(path);
 }
 
@@ -28,13 +29,12 @@ Status RescueContents(Disk& disk, const std::string& folder, const std::string& 
   TRY_VALUE(entries, disk.List(folder));
   if (entries.empty()) return {};
   SyncBatch batch(disk);
-  for (const DirEntry& entry : entries) {
-    TRY(MoveToRescued(disk, stamp, JoinPath(folder, entry.name),
-                      JoinPath(NameOf(folder), entry.name), batch));
-  }
+  Rescuer rescuer(disk, stamp, batch);
+  for (const DirEntry& entry : entries)
+    TRY(rescuer.Move(JoinPath(folder, entry.name), JoinPath(NameOf(folder), entry.name)));
   batch.Add(folder);
   messages.push_back("files for which a flush found no place are in " +
-                     JoinPath(RescuedFolder(stamp), NameOf(folder)));
+                     JoinPath(rescuer.top(), NameOf(folder)));
   return batch.Commit();
 }
 

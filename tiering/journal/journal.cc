@@ -47,6 +47,7 @@ records::VersionState StateOf(const Node& node, Role role, const Version& versio
   }
   state.crc = version.crc;
   state.corrupt = version.corrupt;
+  state.spill_is_lost = version.spill && version.spill->safety == Spill::kLost;
   return state;
 }
 
@@ -55,6 +56,7 @@ void PutVersion(std::string& out, const records::VersionState& state) {
   if (state.crc || state.corrupt) {
     Put(out, records::Checksum{state.id, state.role, state.crc, state.corrupt});
   }
+  if (state.spill_is_lost) Put(out, records::LostSpill{state.id, state.role});
 }
 
 }  // namespace

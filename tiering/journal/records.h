@@ -7,10 +7,10 @@
 
 namespace tierfs::records {
 
-// Version 1 is the same, without direct slots, Checksum and DirectSave.
+// Version 1 is the same, without direct slots, Checksum, DirectSave and LostSpill.
 constexpr FileFormat kJournalFormat{"tierfs journal\n", 2, "the RAM tier's journal"};
 
-enum class Tag : uint8_t { kNode, kVersion, kOutcome, kPhase, kChecksum, kDirectSave };
+enum class Tag : uint8_t { kNode, kVersion, kOutcome, kPhase, kChecksum, kDirectSave, kLostSpill };
 
 struct Name {
   NodeId folder = 0;
@@ -76,9 +76,10 @@ struct VersionState {
   uint64_t first_index = 0;
   uint64_t end_index = UINT64_MAX;
   std::vector<ExtentState> extents;
-  // Not among its fields: the reader takes these from a Checksum.
+  // Not among its fields: the reader takes these from a Checksum or a LostSpill.
   std::optional<uint32_t> crc;
   bool corrupt = false;
+  bool spill_is_lost = false;
 
   static auto Fields(auto& self) {
     return std::tie(self.id, self.role, self.present, self.serial, self.revision, self.size,
@@ -97,6 +98,17 @@ struct Checksum {
   bool corrupt = false;
 
   static auto Fields(auto& self) { return std::tie(self.id, self.role, self.crc, self.corrupt); }
+};
+
+// Follows each VersionState of a version whose spill has failed to sync. The kernel tells only
+// once.
+struct LostSpill {
+  static constexpr Tag kTag = Tag::kLostSpill;
+
+  NodeId id = 0;
+  Role role = Role::kCurrent;
+
+  static auto Fields(auto& self) { return std::tie(self.id, self.role); }
 };
 
 // Whether a direct save is under way or was lost, and so may be the successor of a removed file.

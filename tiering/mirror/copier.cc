@@ -116,12 +116,8 @@ bool Copier::TakeOnTrust(const std::string& path, Difference& difference) {
     return true;
   const auto key = SizeAndTime(*difference.source);
   const std::string staged = NextStaged();
-  if (difference.source->identity.size == 0) {
-    if (!mirror_.Open(staged, OpenMode::kCreate)) return false;
-  } else {
-    if (leaving_.count(key) != 1 || !mirror_.Link(leaving_.find(key)->second, staged)) return false;
-    leaving_.erase(key);
-  }
+  if (leaving_.count(key) != 1 || !mirror_.Link(leaving_.find(key)->second, staged)) return false;
+  leaving_.erase(key);
   difference.staged = staged;
   return true;
 }

@@ -64,7 +64,7 @@ Result<bool> WriteThrough::Remove(Lock& lock, Node& folder, std::string_view nam
     const Node* other = next->second.now;
     if (other == nullptr || !other->version_dirty || IsScratch(state_.settings, *other)) continue;
     // Publishing would force a fragment through, so the removal waits for the cut instead.
-    if (IsSuspect(*other, *other->version)) return false;
+    if (HoldReason(*other) != nullptr) return false;
     successors.push_back({folder.id, next->first});
   }
   TRY(PublishNames(state_, flusher_, lock, std::move(successors), false));

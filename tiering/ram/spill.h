@@ -29,7 +29,7 @@ class Spill {
   Result<std::shared_ptr<DiskFile>> Open() const;
 
   // Of its bytes on the cold disk, as the last flush found. State::mutex guards it.
-  enum Safety { kUnchecked, kSynced, kOutOfReach, kLost } safety = kUnchecked;
+  enum Safety { kUnchecked, kSynced, kUnreached, kLost } safety = kUnchecked;
 
  private:
   SpillFolder& folder_;

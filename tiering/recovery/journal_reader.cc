@@ -80,6 +80,12 @@ class Reader {
         known.corrupt = checksum.corrupt;
         return true;
       }
+      case Tag::kLostSpill: {
+        const auto lost = decoder.Take<records::LostSpill>();
+        if (lost.role > Role::kCandidate) return false;
+        contents_.nodes[lost.id][lost.role].spill_is_lost = true;
+        return true;
+      }
       case Tag::kDirectSave:
         contents_.direct_save_unfinished = decoder.Take<records::DirectSave>().unfinished;
         return true;

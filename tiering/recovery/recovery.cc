@@ -108,6 +108,7 @@ class Recovery {
                                                      .corrupt = stored.corrupt});
     if (stored.spill != 0) {
       version->spill = state_.spills.Adopt(stored.spill);
+      if (stored.spill_is_lost) version->spill->safety = Spill::kLost;
       TRY_VALUE(stat, StatIfPresent(state_.disk, version->spill->Path()));
       if (stat && stat->st_dev == kOutOfReach) return version;
       if (!stat || (!stored.edited && static_cast<uint64_t>(stat->st_size) != stored.size))
@@ -250,6 +251,7 @@ class Recovery {
   // The lost save may have been the replacement of what was removed before it.
   Status RescueRemoved(const std::vector<Node*>& nodes) {
     SyncBatch batch(state_.disk);
+    Rescuer rescuer(state_.disk, stamp_, batch);
     bool any = false;
     for (const Node* node : nodes) {
       if (!node->IsFile() || node->HasName() || !node->OnDisk() ||
@@ -258,18 +260,17 @@ class Recovery {
       const std::string path = PathOnDisk(*node);
 
       // A full disk must still mount. The removal then happens as it would have without tierfs.
-      const Status kept = PlaceInRescued(state_.disk, stamp_, path, batch)
-                              .and_then([&](const std::string& rescued) {
-                                return state_.CanLink(*node) ? state_.disk.Link(path, rescued)
-                                                             : state_.disk.Rename(path, rescued);
-                              });
+      const Status kept = rescuer.Place(path).and_then([&](const std::string& rescued) {
+        return state_.CanLink(*node) ? state_.disk.Link(path, rescued)
+                                     : state_.disk.Rename(path, rescued);
+      });
       if (!IsDiskFull(kept) && !IsRefused(kept)) TRY(kept);
 
       any = any || kept;
     }
     if (any)
       state_.ReportWarning("files that were removed before a lost save are still in " +
-                           RescuedFolder(stamp_));
+                           rescuer.top());
     return batch.Commit();
   }
 

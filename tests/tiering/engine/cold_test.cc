@@ -58,7 +58,7 @@ TEST_F(Cold, ASpillThatTheColdDiskLostDisplacesNothing) {
   EXPECT_EQ(PathsOf(FlushNow().left), Strings{"a.ckpt"});
   machine_.cold->SetHook({});
   EXPECT_EQ(PathsOf(FlushNow().left), Strings{"a.ckpt"});
-  EXPECT_TRUE(FlushNow().stranded);
+  for (int restarts = 0; restarts < 3; ++restarts, Remount()) EXPECT_TRUE(FlushNow().stranded);
   EXPECT_EQ(OnCold("a.ckpt"), "first");
   EXPECT_EQ(OnDisk("notes"), "bytes");
 }
@@ -198,6 +198,23 @@ TEST_F(Cold, AModeThatItRefusesLeavesTheFileReadable) {
   Remount();
   FlushNow();
   EXPECT_EQ(Must(machine_.cold->GetStat("a.ckpt")).st_mode, S_IFREG | 0400);
+}
+
+TEST_F(Cold, ASpillIsNotPublishedWithAGuessedSize) {
+  settings_.ram = Settings::kSmallestRam;
+  Remount();
+  SaveAndFlush("a.ckpt", "first");
+  const std::string bytes(6 * kMiB, 'x');
+  Save("a.ckpt", bytes);
+  disk_->SetHook([&](std::string_view, const std::string& path) {
+    if (path.starts_with(layout::kStage + '/')) machine_.cold_present = false;
+    return 0;
+  });
+  EXPECT_FALSE(mount_->FlushNow(false));
+  disk_->SetHook({});
+  machine_.cold_present = true;
+  FlushNow();
+  EXPECT_TRUE(OnCold("a.ckpt") == bytes);
 }
 
 }  // namespace

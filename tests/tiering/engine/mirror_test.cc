@@ -193,5 +193,16 @@ TEST_F(Mirrored, AnEditedColdFileIsRecognisedWhileOutOfReach) {
   EXPECT_EQ(OnMirror("b.cold"), "first, second");
 }
 
+TEST_F(Mirrored, AStaleRecordOfAnEmptyFileDoesNotEmptyItsCopy) {
+  SaveAndFlush("a.cold", "");
+  Must(mount_->Append("a.cold", "lines"));
+  Remount();
+  FlushNow();
+  machine_.cold_present = false;
+  Remount();
+  FlushNow();
+  EXPECT_EQ(OnMirror("a.cold"), "lines");
+}
+
 }  // namespace
 }  // namespace tierfs

@@ -179,5 +179,13 @@ TEST_F(Rules, RemovingAWrittenThroughFileForcesNoFragmentThrough) {
   EXPECT_EQ(OnDisk("model.zip"), Checkpoint(1));
 }
 
+TEST_F(Rules, AnEmptyNamesakeDoesNotDelayAWrittenThroughRemoval) {
+  SetRules({MakeRule("/job", {.tier = Tier::kDisk})});
+  Save("job", "task");
+  Save("job.done", "");
+  Must(mount_->Unlink("job"));
+  EXPECT_EQ(OnDisk("job"), kAbsent);
+}
+
 }  // namespace
 }  // namespace tierfs

@@ -63,7 +63,7 @@ std::vector<std::string> SimMachine::Orphans() const {
 std::vector<std::string> SimMachine::Misplaced() const {
   std::vector<std::string> paths;
   for (const auto& [path, target] : ColdLinksOn(*main)) {
-    if (path != target) paths.push_back(path + " -> " + target);
+    if (path != target) paths.push_back(std::string(path).append(" -> ").append(target));
   }
   return paths;
 }
