@@ -94,13 +94,13 @@ void Write(fuse_req_t request, fuse_ino_t /*node*/, const char* bytes, size_t si
   const bool syncs = (flags & O_DSYNC) != 0;
   if (!syncs && files.ContinueSave(HandleOf(info), write, origin, acknowledge)) return;
   Status written = files.Mutate(HandleOf(info), write, origin);
-  if (written && syncs) written = files.Sync(HandleOf(info));
+  if (written && syncs) written = files.Sync(HandleOf(info), (flags & O_SYNC) != O_SYNC);
   if (!written) return Reply(request, written);
   acknowledge();
 }
 
-void Sync(fuse_req_t request, fuse_ino_t /*node*/, int /*data_only*/, fuse_file_info* info) {
-  Reply(request, EngineOf(request).files().Sync(HandleOf(info)));
+void Sync(fuse_req_t request, fuse_ino_t /*node*/, int data_only, fuse_file_info* info) {
+  Reply(request, EngineOf(request).files().Sync(HandleOf(info), data_only != 0));
 }
 
 void Allocate(fuse_req_t request, fuse_ino_t /*node*/, int mode, off_t offset, off_t length,

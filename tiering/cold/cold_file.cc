@@ -28,6 +28,7 @@ class ColdFile final : public DiskFile {
     return stat;
   }
   Status Sync() override { return file_->Sync(); }
+  Status SyncData() override { return file_->SyncData(); }
 
  private:
   Status Changed(Status status) {

@@ -125,6 +125,8 @@ class DiskFile {
   virtual Result<uint64_t> Seek(uint64_t offset, int whence) = 0;  // SEEK_DATA or SEEK_HOLE.
   virtual Result<Stat> GetStat() = 0;
   virtual Status Sync() = 0;
+  virtual Status
+  SyncData() = 0;  // As fdatasync, which spares the disk a commit for the time alone.
 };
 
 enum class OpenMode { kRead, kReadWrite, kCreate };  // kCreate: exclusive, mode 0600, read-write.

@@ -37,6 +37,7 @@ class PosixFile final : public DiskFile {
     return stat;
   }
   Status Sync() override { return Check(fsync(fd_.get()), "sync"); }
+  Status SyncData() override { return Check(fdatasync(fd_.get()), "sync"); }
 
  private:
   Status Check(int64_t outcome, const char* operation) const {

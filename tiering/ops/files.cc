@@ -312,7 +312,7 @@ Status Files::SyncSave(Handle& handle) {
   return {};
 }
 
-Status Files::Sync(Handle& handle) {
+Status Files::Sync(Handle& handle, bool data_only) {
   Node& node = *handle.node;
   Lock lock(state_.mutex);
   const auto is_saved = [&] {
@@ -335,7 +335,7 @@ Status Files::Sync(Handle& handle) {
   const Lease lease(state_, node);
   return WithoutLock(lock, [&]() -> Status {
     TRY_VALUE(file, lease.Open(OpenMode::kRead));
-    return file->Sync();
+    return data_only ? file->SyncData() : file->Sync();
   });
 }
 

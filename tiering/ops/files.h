@@ -49,7 +49,7 @@ class Files {
   Result<uint64_t> Copy(Handle& from, uint64_t from_offset, Handle& to, uint64_t to_offset,
                         uint64_t length);
 
-  Status Sync(Handle& handle);
+  Status Sync(Handle& handle, bool data_only = false);
   Status SyncFolder(NodeId id);
 
  private:

@@ -80,6 +80,7 @@ class SimDisk::File final : public DiskFile {
     const std::lock_guard lock(disk_.mutex_);  // fstat needs no I/O, so it cannot fail.
     return disk_.StatOf(inode_);
   }
+  Status SyncData() override { return Sync(); }
   Status Sync() override {
     auto lock = disk_.Begin("sync", path_);
     if (lock) {
