@@ -24,7 +24,7 @@ from tests.trainers.progress import STEPS_PER_SAVE
 
 FIRST_SEED = int(os.environ.get("TIERFS_SEED", 0))
 SEEDS = range(FIRST_SEED, FIRST_SEED + int(os.environ.get("TIERFS_SEEDS", 1)))
-AIMS = ["a flush", "its renames", "just after flush-now", "any time"]
+AIMS = ["a flush", "its renames", "just after flush-now", "a save"]
 POLICY = "flush=1s"
 # Leaves a pause between two saves, by which tierfs tells that a set is whole.
 SECONDS_PER_STEP = 0.15
@@ -68,7 +68,7 @@ class Flusher:
         self._thread.join()
 
 
-def await_instant(aim, chance, watch, flusher):
+def await_instant(aim, chance, watch, flusher, trainer):
     follow_until([watch], lambda: False, chance.uniform(0, 2.5))
     if aim == "a flush":
         target = watch.steps + chance.randint(1, 4)
@@ -79,6 +79,10 @@ def await_instant(aim, chance, watch, flusher):
         time.sleep(chance.uniform(0, 0.002))
     elif aim == "just after flush-now":
         wait_until(flusher.flush_now, "flush-now has succeeded")
+    elif aim == "a save":
+        step = max(trainer.reports("saved")) + 2 * STEPS_PER_SAVE
+        wait_until(lambda: trainer.check() or step in trainer.reports("trained"), "a save is due")
+        time.sleep(SECONDS_PER_STEP + chance.uniform(0, 0.02))
 
 
 def check_events(folder, promised):
@@ -144,7 +148,7 @@ class Run:
             cut_power = stack.enter_context(self._disk.power_switch(chance.random() < 0.5))
             watch = stack.enter_context(contextlib.closing(FlushWatch(mount.disk)))
             flusher = stack.enter_context(contextlib.closing(Flusher(mount, chance)))
-            await_instant(aim, chance, watch, flusher)
+            await_instant(aim, chance, watch, flusher, trainer)
             for job in (trainer, study, board):
                 job.check()
             struck = time.monotonic()
