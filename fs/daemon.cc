@@ -5,8 +5,6 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
-#include <csignal>
-
 #include "fs/control_server.h"
 #include "fs/ending.h"
 #include "fs/holders.h"
@@ -28,6 +26,13 @@ Status StartLog(const MountOptions& options) {
   if (!options.log.empty()) return LogToFile(options.log);
   if (!options.foreground) LogToSyslog();
   return {};
+}
+
+// Else a file would get the number of a closed one, and take messages, or be replaced by Detach().
+void OpenClosedStandardStreams() {
+  for (const int standard : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(standard, F_GETFD) < 0) std::ignore = open("/dev/null", O_RDWR);
+  }
 }
 
 // Lets the waiting parent exit, and lets go of its terminal or pipes.
@@ -96,7 +101,7 @@ Status PlaceRamTier(Disk& disk, RamRoom room, MountOptions& options) {
   const std::string earlier = EarlierRamPath(disk);
   const uint64_t left_in_ram = BytesLeftInRam(disk);
   room.tmpfs_free += left_in_ram;
-  if (options.ramdir.empty() && geteuid() == 0 && !options.settings.read_only) {
+  if (options.ramdir.empty() && !options.settings.read_only && PrefersPrivateTmpfs()) {
     // In a container, root may have no right to mount one.
     options.ramdir = ProvidePrivateTmpfs(earlier).value_or("");
     // What is left somewhere else stays there.
@@ -165,6 +170,7 @@ Status Run(const MountPaths& paths, MountOptions& options, Fd ready) {
 }  // namespace
 
 ExitCode RunDaemon(const std::string& source, const std::string& point, MountOptions options) {
+  OpenClosedStandardStreams();
   const MountPaths paths{Resolve(source), Resolve(point)};
   for (std::string* path :
        {&options.ramdir, &options.log, &options.settings.cold, &options.settings.mirror}) {
@@ -176,8 +182,7 @@ ExitCode RunDaemon(const std::string& source, const std::string& point, MountOpt
     setrlimit(RLIMIT_NOFILE, &files);
   }
   std::ignore = chdir("/");
-  signal(SIGPIPE, SIG_IGN);
-  signal(SIGXFSZ, SIG_IGN);
+  IgnoreOtherSignals();
 
   Fd ready;
   if (!options.foreground) {

@@ -22,9 +22,13 @@ void UnmountUnlessBusy(const Mount& mount) {
 Fd CatchStopSignals() {
   sigset_t signals;
   sigemptyset(&signals);
-  for (const int signal : {SIGTERM, SIGINT, SIGHUP}) sigaddset(&signals, signal);
+  for (const int signal : {SIGTERM, SIGINT, SIGHUP, SIGQUIT}) sigaddset(&signals, signal);
   sigprocmask(SIG_BLOCK, &signals, nullptr);
   return Fd(signalfd(-1, &signals, SFD_CLOEXEC));
+}
+
+void IgnoreOtherSignals() {
+  for (const int number : {SIGPIPE, SIGXFSZ, SIGUSR1, SIGUSR2, SIGALRM}) signal(number, SIG_IGN);
 }
 
 bool AwaitEnd(Engine& engine, const Session& session, const Workers& workers, const Runs& runs,

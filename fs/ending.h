@@ -9,6 +9,8 @@ namespace tierfs {
 
 // Threads that start later inherit the mask, so the signals arrive only at this descriptor.
 Fd CatchStopSignals();
+// Those that a failed write raises, and those with which a scheduler asks a whole job to save.
+void IgnoreOtherSignals();
 
 // True if the kernel ended the session, false if a signal asks for that.
 bool AwaitEnd(Engine& engine, const Session& session, const Workers& workers, const Runs& runs,

@@ -36,6 +36,14 @@ Status MountTmpfs(const std::string& folder) {
 
 }  // namespace
 
+bool PrefersPrivateTmpfs() {
+  using std::filesystem::equivalent;
+  std::error_code hidden;  // Then nothing speaks against it.
+  return geteuid() == 0 &&
+         (equivalent("/proc/self/ns/mnt", "/proc/1/ns/mnt", hidden) ||
+          !equivalent(kSharedRamdir, "/proc/1/root" + Resolve(kSharedRamdir), hidden));
+}
+
 Result<std::string> ProvidePrivateTmpfs(const std::string& earlier_ram_path) {
   const std::string prefix = fmt::format("{}/{}-", Resolve(kSharedRamdir), kTmpfsSource);
   const std::string earlier(FolderOf(earlier_ram_path));

@@ -69,6 +69,7 @@ int main(int argc, char** argv) try {
   if (!options) return Complain(options.error(), tierfs::kExitUsage);
   options->in_utab = !no_table;
   options->for_run = for_run;
+  if (for_run) options->foreground = false;  // The run waits for this process to exit.
 
   if (verbose) {
     fmt::print("mount.tierfs: {} {} on {}\n", fake ? "would mount" : "mounting",

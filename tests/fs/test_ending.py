@@ -12,7 +12,7 @@ from tests.support.users import require_root
 from tests.support.writers import MIB, noise
 
 WEIGHTS = noise(2 * MIB)
-STOP_SIGNALS = [signal.SIGTERM, signal.SIGINT, signal.SIGHUP]
+STOP_SIGNALS = [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT]
 
 
 @contextlib.contextmanager
@@ -45,6 +45,15 @@ def test_tierfs_unmount_returns_only_when_all_is_done(mount):
     save(mount)
     assert mount.unmount().stderr == ""
     assert_ended_cleanly(mount)
+
+
+def test_it_can_be_started_with_its_standard_streams_closed(workspace):
+    words = [BIN / "mount.tierfs", workspace.path, "-o", f"ramdir={workspace.ramdir}"]
+    run("sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh", *words)
+    workspace.watch_daemon()
+    save(workspace)
+    workspace.unmount()
+    assert_ended_cleanly(workspace)
 
 
 @pytest.mark.parametrize("command", ["fusermount3 -u", "fusermount3 -uz", "umount", "umount -l"])

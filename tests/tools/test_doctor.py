@@ -46,6 +46,13 @@ def test_each_fault_comes_with_its_fix(sandbox):
         assert fix in done.stdout
 
 
+def test_a_failed_flush_leaves_no_mount_behind(sandbox):
+    sandbox.shell(ROOT, f"mount -t tmpfs -o size=1m,uid={ALICE} none workspace")
+    done = sandbox.shell(ALICE, "tierfs doctor workspace", check=False)
+    assert (done.returncode, verdicts(done)["flush"]) == (1, "FAILED")
+    assert sandbox.shell(ALICE, "ls -A workspace").stdout == ""
+
+
 @pytest.mark.parametrize(
     ("scene", "expected", "status"),
     [

@@ -161,6 +161,14 @@ def test_roots_tmpfs_is_private_outlives_a_killed_daemon_and_goes_at_the_end(sys
     system.assert_ended()
 
 
+def test_roots_saves_outlive_a_sandbox_that_is_killed(system):
+    kill = "kill -KILL $(tierfs status --json workspace | grep -oP '\"pid\": *\\K\\d+')"
+    (system.home / "job").write_text(f"mount.tierfs workspace; {SAVE}; {kill}")
+    script = "unshare --mount sh -e job; mount.tierfs workspace; umount workspace"
+    system.shell(ROOT, f"unshare --pid --kill-child --mount-proc sh -ec '{script}'")
+    system.assert_ended()
+
+
 def test_root_mounts_a_full_disk_again(system):
     system.shell(ROOT, "mount -t tmpfs -o size=1m none workspace; mount.tierfs workspace")
     system.shell(ROOT, "tierfs unmount workspace; cat /dev/zero > workspace/filler || true")

@@ -120,6 +120,23 @@ def test_a_signal_to_the_whole_job_lets_the_command_save_once_more(workspace):
     assert_ended_with(workspace, model="2\n")
 
 
+@pytest.mark.parametrize("name", ["HUP", "INT", "QUIT", "USR1", "USR2", "ALRM"])
+def test_the_daemon_outlasts_every_other_signal_that_is_passed_on(workspace, name):
+    number = signal.Signals[f"SIG{name}"]
+    if signal.getsignal(number) == signal.SIG_IGN:
+        pytest.skip("the tests were started with this signal ignored")
+    with started(workspace, f"trap 'echo 2 > model; exit 3' {name}; echo; read line") as job:
+        workspace.signal(number)
+        job.send_signal(number)
+        assert job.wait(TIMEOUT) == 3
+    assert_ended_with(workspace, model="2\n")
+
+
+def test_the_option_foreground_does_not_keep_the_command_from_starting(workspace):
+    assert run_script(workspace, "echo 1 > model", "foreground").returncode == 0
+    assert_ended_with(workspace, model="1\n")
+
+
 def test_a_mounted_directory_is_flushed_and_stays_mounted(mount):
     done = run_script(mount, 'echo 1 > model; echo 2 > "$TMPDIR/x"')
     assert done.returncode == 0

@@ -47,7 +47,8 @@ Finding CheckTmpfs(const Result<RamRoom>& room) {
   const std::string text =
       fmt::format("{} has {} free", kSharedRamdir, FormatSize(room->tmpfs_free));
   if (ChooseRamLimit(std::nullopt, *room).note.empty()) return {Finding::kOk, "tmpfs", text};
-  if (geteuid() == 0) return {Finding::kOk, "tmpfs", text + ", but root mounts a tmpfs of its own"};
+  if (PrefersPrivateTmpfs())
+    return {Finding::kOk, "tmpfs", text + ", but root mounts a tmpfs of its own"};
   return {Finding::kWarning, "tmpfs", text + ", which limits the RAM tier",
           "enlarge it (in Docker, --shm-size), or mount with ramdir="};
 }
@@ -67,7 +68,7 @@ Finding CheckSwap() {
   if (sysinfo(&machine) != 0 || machine.totalswap == 0) return {Finding::kOk, "swap", "none"};
   const std::string size = FormatSize(uint64_t{machine.totalswap} * machine.mem_unit);
   utsname kernel{};
-  if (geteuid() == 0 && uname(&kernel) == 0 && strverscmp(kernel.release, "6.4") >= 0)
+  if (PrefersPrivateTmpfs() && uname(&kernel) == 0 && strverscmp(kernel.release, "6.4") >= 0)
     return {Finding::kOk, "swap", size + ", which root's RAM tier does not use"};
   return {Finding::kWarning, "swap",
           size + "; under pressure, a RAM tier on an ordinary tmpfs is written there",

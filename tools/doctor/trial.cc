@@ -10,6 +10,7 @@
 #include "tiering/base/random.h"
 #include "tiering/base/text.h"
 #include "tools/cli/client.h"
+#include "tools/cli/commands.h"
 #include "tools/cli/run_mount.h"
 #include "tools/doctor/gpus.h"
 
@@ -45,6 +46,12 @@ Finding Judge(const char* subject, const Status& status, const std::string& text
   return {Finding::kFailed, subject, status.error().Message(), fix};
 }
 
+// A failed flush leaves the mount, to retry. Without the sample, it has nothing to flush.
+void Abandon(const std::string& folder) {
+  unlink(JoinPath(folder, kSample).c_str());
+  if (FlushAndUnmount(folder)) fmt::print("{:19}the trial's mount is removed\n", "");
+}
+
 // Fails only if it cannot mount.
 Status TryMount(const std::string& folder, const Report& report) {
   TRY_VALUE(beneath, OpenAt(AT_FDCWD, folder, O_PATH));
@@ -64,6 +71,7 @@ Status TryMount(const std::string& folder, const Report& report) {
   report(Judge("flush", flushed ? Compare(beneath.get(), kSample, bytes) : flushed,
                "after the unmount, the disk has the same bytes",
                "check the disk's free space and `dmesg`, or try another filesystem"));
+  if (!flushed) Abandon(folder);
   return {};
 }
 
