@@ -25,9 +25,14 @@ bool IsPrivateTmpfs(const std::string& folder) {
 
 Status MountTmpfs(const std::string& folder) {
   if (mkdir(folder.c_str(), 0700) != 0) return FailErrno("create", folder);
-  // noswap needs Linux 6.4, and the machine's real root.
-  for (const char* options : {"mode=700,size=1m,noswap", "mode=700,size=1m"}) {
-    if (mount(kTmpfsSource, folder.c_str(), "tmpfs", kTmpfsFlags, options) == 0) return {};
+  // noswap needs Linux 6.4, and the machine's real root. Huge pages, which a kernel may lack, make
+  // a save into new slots faster; within_size keeps them from taking more than a file's size.
+  for (const char* swap : {",noswap", ""}) {
+    for (const char* pages : {",huge=within_size", ""}) {
+      const std::string options = fmt::format("mode=700,size=1m{}{}", swap, pages);
+      if (mount(kTmpfsSource, folder.c_str(), "tmpfs", kTmpfsFlags, options.c_str()) == 0)
+        return {};
+    }
   }
   const Status failed = FailErrno("mount a tmpfs on", folder);
   rmdir(folder.c_str());

@@ -62,7 +62,8 @@ names each one. After *mount.tierfs .*, type *cd "$PWD"*.
 
 *ramdir=*_DIR_
 	A tmpfs folder in which tierfs makes its private one. The default is /dev/shm, and for root a
-	tmpfs of its own that is mounted there, and that Linux 6.4 and later never swap.
+	tmpfs of its own that is mounted there, and that Linux 6.4 and later never swap. A sandboxed
+	service gets none, since it would go with the sandbox.
 
 *fsync=*_ram|disk_
 	With disk, an fsync of a save flushes. The default is ram.
@@ -114,7 +115,8 @@ For root's *umount* of an absolute path, *umount*(8) runs the helper only if the
 for a flush, but does not learn whether it worked, and the daemon exits a moment later.
 
 *umount -l*, *-f* and *-i*, and *fusermount3 -u*, do not wait: the daemon flushes after they return.
-SIGTERM, SIGINT and SIGHUP make it flush and unmount.
+SIGTERM, SIGINT, SIGHUP and SIGQUIT make it flush and unmount. It ignores SIGUSR1, SIGUSR2 and
+SIGALRM.
 
 # EXIT STATUS
 
@@ -126,7 +128,7 @@ foreground, 32 also says that the last flush failed.
 A line of /etc/fstab:
 
 ```
-/data/train  /data/train  tierfs  allow_other,flush=1h,nofail,x-systemd.mount-timeout=30min  0  0
+/data/train /data/train tierfs allow_other,nofail,x-systemd.before=systemd-user-sessions.service,x-systemd.mount-timeout=30min 0 0
 ```
 
 A user's systemd unit:

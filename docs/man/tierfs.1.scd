@@ -80,8 +80,9 @@ TMPDIR
 
 Signals
 	HUP, INT, QUIT, TERM, USR1, USR2 and ALRM are passed on, unless the terminal has sent them to
-	_COMMAND_ too. If the daemon is signalled as well, as Slurm and systemd do, it flushes at once
-	and serves until _COMMAND_ ends, so that a last save works.
+	_COMMAND_ too. One that a program sends to the whole job reaches _COMMAND_ twice. If the daemon
+	is signalled as well, as Slurm and systemd do, it serves until _COMMAND_ ends, so that a last
+	save works. On the first four, it also flushes at once.
 
 A directory that is mounted already
 	It keeps its options. It is flushed and stays mounted, unless another *tierfs run* mounted it:

@@ -147,10 +147,9 @@ def test_roots_tmpfs_is_private_outlives_a_killed_daemon_and_goes_at_the_end(sys
     folder = os.path.dirname(status["ram_path"])
     (line,) = (line for line in system.table().splitlines() if f" {folder} " in line)
     assert f"size={(64 + 4) << 10}k" in line
-    has_noswap = (
-        system.shell(ROOT, "mount -t tmpfs -o noswap none bin", check=False).returncode == 0
-    )
-    assert ("noswap" in line) == has_noswap
+    for option in ("noswap", "huge=within_size"):
+        tried = system.shell(ROOT, f"mount -t tmpfs -o {option} none bin", check=False)
+        assert (option in line) == (tried.returncode == 0)
     assert "denied" in system.shell(BOB, f"ls {folder}", check=False).stderr
 
     os.kill(status["pid"], signal.SIGKILL)
@@ -158,6 +157,14 @@ def test_roots_tmpfs_is_private_outlives_a_killed_daemon_and_goes_at_the_end(sys
         lambda: system.shell(ROOT, "stat -f workspace", check=False).returncode, "it is dead"
     )
     system.shell(ROOT, recovery)
+    system.assert_ended()
+
+
+def test_roots_tmpfs_has_room_for_the_journal_when_saves_overfill_the_ram_tier(system):
+    system.start(ROOT, "mount.tierfs workspace -o ram=5M")
+    system.shell(ROOT, f"for n in $(seq 200); do echo $n > workspace/$n; done; {SAVE}; {SAVE}")
+    assert json.loads(system.shell(ROOT, "tierfs status --json").stdout)["errors"] == []
+    system.shell(ROOT, "umount workspace")
     system.assert_ended()
 
 

@@ -83,7 +83,7 @@ Finding CheckLogout() {
     return {Finding::kOk, "logout", "it leaves the RAM tier alone"};
   }
   return {Finding::kWarning, "logout", "at the last one, systemd may remove the RAM tier's journal",
-          "`loginctl enable-linger`"};
+          fmt::format("as root, `loginctl enable-linger {}`", Printable(user->pw_name))};
 }
 
 Finding CheckIoUring() {
