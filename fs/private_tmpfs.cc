@@ -34,7 +34,7 @@ Status MountTmpfs(const std::string& folder) {
         return {};
     }
   }
-  const Status failed = FailErrno("mount a tmpfs on", folder);
+  Status failed = FailErrno("mount a tmpfs on", folder);
   rmdir(folder.c_str());
   return failed;
 }
