@@ -65,4 +65,4 @@ def test_without_run_lightning_writes_each_checkpoint_to_the_system_disk(measure
 def test_a_study_is_written_through(measure):
     bare, _ = measure("study", "bare disk")
     work, _ = measure("study", "tierfs run")
-    assert 0.9 * bare < work < 1.5 * bare
+    assert 0.9 * bare < work < 1.25 * bare
