@@ -138,6 +138,16 @@ def test_write_by_another_user_clears_set_user_id(sandbox, write):
     assert stat.S_IMODE((sandbox.workspace / "tool").stat().st_mode) == 0o777
 
 
+@pytest.mark.parametrize("pause", ["true", "sync tool"])
+def test_another_users_program_is_not_set_id_to_the_mounts_owner_on_disk(sandbox, pause):
+    sandbox.shell(ROOT, "echo user_allow_other > fuse.conf; mount --bind fuse.conf /etc/fuse.conf")
+    sandbox.workspace.chmod(0o777)
+    sandbox.mount(ALICE, "allow_other")
+    sandbox.shell(BOB, f"cd workspace; exec 3<> tool; echo x >&3; {pause}; chmod 6755 tool")
+    sandbox.shell(ALICE, "tierfs unmount workspace")
+    assert stat.S_IMODE((sandbox.workspace / "tool").stat().st_mode) == 0o755
+
+
 def test_only_the_owner_and_root_control_a_mount(sandbox):
     sandbox.mount(ALICE)
     sandbox.shell(ALICE, "echo 1 > workspace/model")

@@ -174,8 +174,8 @@ def judge_removal(folder, ramdir, options, cold, outcome):
         mount.unmount()
     judge_cold_tier(folder, cold, outcome, "after removing the files")
     links = len({path.lstat().st_ino for path in folder.rglob("*") if path.is_symlink()})
-    sizes = [path.stat().st_size for path in folder.glob(".tierfs/cold/links/*")]
-    outcome.require(len(sizes) == links, "untidy", f"{links} links have records of sizes {sizes}")
+    records = [path.name for path in folder.glob(".tierfs/cold/links/*")]
+    outcome.require(len(records) == links, "untidy", f"{links} links have the records {records}")
 
 
 def judge_caught_up(folder, mirror, outcome):

@@ -53,6 +53,10 @@ Result<std::unique_ptr<ColdDisk>> ColdDisk::Open(Disk& main, const std::string& 
   SyncBatch batch(main);
   for (const std::string* folder : {&layout::kLinks, &layout::kGone, &layout::kMoving})
     TRY(MakeFolders(main, *folder, batch));
+  for (const DirEntry& record : records.value_or(std::vector<DirEntry>())) {
+    if (record.name.ends_with(kReplacementEnding))
+      TRY(main.Unlink(JoinPath(layout::kLinks, record.name)));
+  }
   TRY(EmptyFolder(*disk, layout::kMoving));
   TRY(disk->ListGone());  // A name left there would count as a hard link.
   TRY(batch.Commit());

@@ -118,7 +118,7 @@ Status WriteSmallFile(Disk& disk, const std::string& path, std::string_view byte
 }
 
 Status ReplaceSmallFile(Disk& disk, const std::string& path, std::string_view bytes) {
-  const std::string next = path + ".new";
+  const std::string next = path + kReplacementEnding;
   TRY(RemoveTree(disk, next));
   TRY(WriteSmallFile(disk, next, bytes));
   return disk.Rename(next, path);

@@ -41,6 +41,8 @@ Result<std::string> ReadSmallFile(Disk& disk, const std::string& path);
 Status WriteSmallFile(Disk& disk, const std::string& path, std::string_view bytes);
 // The same over any file that is there, by a rename. Sync its folder afterwards.
 Status ReplaceSmallFile(Disk& disk, const std::string& path, std::string_view bytes);
+constexpr const char* kReplacementEnding =
+    ".new";  // Of what a crash in it may leave beside the file.
 // Calls `take` for each run of data in `file`, at most a MiB at a time. Holes are passed over.
 Status ReadPieces(DiskFile& file, const std::function<Status(const Piece&)>& take,
                   uint64_t begin = 0, uint64_t end = UINT64_MAX);

@@ -83,19 +83,22 @@ Result<Stat> SetMetadataAt(int folder, const std::string& name, const Metadata& 
   };
 
   // Changing the owner clears set-id bits and capabilities, so it comes first.
+  mode_t wanted_mode = metadata.mode;
   const bool new_owner = before.st_uid != metadata.uid || before.st_gid != metadata.gid;
   if (new_owner && fchownat(folder, file, metadata.uid, metadata.gid, AT_SYMLINK_NOFOLLOW) != 0) {
     TRY(UnlessRefused(-1, "set the owner of"));
     TRY(UnlessRefused(fchownat(folder, file, -1, metadata.gid, AT_SYMLINK_NOFOLLOW),
                       "set the group of"));
+    // It stays the daemon's, so whoever made it would run it with the daemon's rights.
+    if (S_ISREG(before.st_mode)) wanted_mode &= ~(S_ISUID | S_ISGID);
   }
   if (metadata.xattrs) {
     const bool locked_out = has_mode && (before.st_mode & 0600) != 0600 && geteuid() != 0;
     if (locked_out) TRY(set_mode(before.st_mode | 0600));
     TRY(SetXattrs(folder, name, *metadata.xattrs));
   }
-  if (has_mode && (new_owner || metadata.xattrs || before.st_mode != metadata.mode)) {
-    TRY(set_mode(metadata.mode));
+  if (has_mode && (new_owner || metadata.xattrs || before.st_mode != wanted_mode)) {
+    TRY(set_mode(wanted_mode));
   }
   if (metadata.set_times) {
     const std::array times = {ToTimespec(metadata.atime), ToTimespec(metadata.mtime)};

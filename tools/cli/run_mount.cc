@@ -77,7 +77,7 @@ Status RunMount::Leave() {
   const bool is_last = AwaitReply(connection_).value_or(Json::object()).value("unmount", false);
   if (!flushed) return Fail(flushed.error());
 
-  const Status unmounted = is_last ? UnmountFlushed(mount_, *flushed) : Status();
+  Status unmounted = is_last ? UnmountFlushed(mount_, *flushed) : Status();
   if (is_last && !FailedWith(unmounted, EBUSY)) return unmounted;
   PrintUnflushed(*flushed);
   if (is_last) {

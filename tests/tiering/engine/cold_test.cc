@@ -217,5 +217,19 @@ TEST_F(Cold, ASpillIsNotPublishedWithAGuessedSize) {
   EXPECT_TRUE(OnCold("a.ckpt") == bytes);
 }
 
+TEST_F(Cold, AnInterruptedUpdateOfARecordLeavesNothingBehind) {
+  SaveAndFlush("a.ckpt", "weights");
+  Must(mount_->SetAttributes("a.ckpt", {.mode = 0400}));
+  disk_->SetHook([](std::string_view call, const std::string& path) {
+    return call == "rename" && path.starts_with(layout::kLinks) ? EIO : 0;
+  });
+  EXPECT_FALSE(mount_->FlushNow(false));
+  LoseRamTier();
+  disk_->SetHook({});
+  Must(disk_->Unlink(layout::kIntent));
+  Remount();
+  EXPECT_EQ(Must(disk_->List(layout::kLinks)).size(), 1);
+}
+
 }  // namespace
 }  // namespace tierfs
