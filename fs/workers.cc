@@ -15,7 +15,8 @@ using namespace std::chrono_literals;
 using Steady = std::chrono::steady_clock;
 
 constexpr size_t kMostThreads = 32;
-constexpr auto kSpin = 50us;
+// Longer than a busy host takes to wake the caller's virtual core. Else both would sleep each time.
+constexpr auto kSpin = 250us;
 constexpr auto kSlowRequest = 1ms;
 constexpr int kQuietTicks = 20;
 constexpr uint32_t kLargeRequest = 256 << 10;
@@ -89,7 +90,10 @@ bool Workers::Receive(fuse_buf& buffer, bool& busy_times) {
       return true;
     }
     if (size != -EAGAIN && size != -EINTR) break;
-    if (may_spin_ && busy_times && waited < kSpin) continue;
+    if (may_spin_ && busy_times && waited < kSpin) {
+      sched_yield();  // To the trainer, if it wants this core.
+      continue;
+    }
     std::array<pollfd, 2> events = {{{fuse_session_fd(session_), POLLIN}, {ended_.get(), POLLIN}}};
     poll(events.data(), events.size(), -1);
     if (events[1].revents != 0) break;
