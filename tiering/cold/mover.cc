@@ -151,7 +151,9 @@ bool Mover::IsShort(double margin) {
 Status Mover::Sweep(const Settings& settings, bool is_short) {
   size_t count = 0;
   const auto demote = [&](const std::string& path) -> Status {
-    TRY_VALUE(moved, Move({path, true, true, &stopping_}));
+    // A reader shows that a file is in use, which does not matter to a rule.
+    const bool only_if_closed = TierOfPath(settings, path) != Tier::kCold;
+    TRY_VALUE(moved, Move({path, true, only_if_closed, &stopping_}));
     // A long sweep must not hold up what flushes leave to do.
     if (moved.bytes && (++count % 100 == 0 || *moved.bytes >= 64 * kMiB)) CatchUp();
     return {};

@@ -90,7 +90,8 @@ Result<Stat> SetMetadataAt(int folder, const std::string& name, const Metadata& 
     TRY(UnlessRefused(fchownat(folder, file, -1, metadata.gid, AT_SYMLINK_NOFOLLOW),
                       "set the group of"));
     // It stays the daemon's, so whoever made it would run it with the daemon's rights.
-    if (S_ISREG(before.st_mode)) wanted_mode &= ~(S_ISUID | S_ISGID);
+    if (S_ISREG(before.st_mode))
+      wanted_mode &= ~(before.st_uid == metadata.uid ? S_ISGID : S_ISUID | S_ISGID);
   }
   if (metadata.xattrs) {
     const bool locked_out = has_mode && (before.st_mode & 0600) != 0600 && geteuid() != 0;

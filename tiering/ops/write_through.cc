@@ -62,8 +62,11 @@ Result<bool> WriteThrough::Remove(Lock& lock, Node& folder, std::string_view nam
   for (auto next = entries.lower_bound(stem);
        next != entries.end() && next->first.starts_with(stem); ++next) {
     const Node* other = next->second.now;
-    if (other == nullptr || !other->version_dirty || IsScratch(state_.settings, *other)) continue;
-    // Publishing would force a fragment through, so the removal waits for the cut instead.
+    if (other == nullptr || IsScratch(state_.settings, *other)) continue;
+    // Publishing would pass over a save whose RELEASE is late, or force a fragment through. So the
+    // removal waits for the cut instead.
+    if (other->draft() != nullptr) return false;
+    if (!other->version_dirty) continue;
     if (HoldReason(*other) != nullptr) return false;
     successors.push_back({folder.id, next->first});
   }

@@ -111,9 +111,13 @@ class Recovery {
       if (stored.spill_is_lost) version->spill->safety = Spill::kLost;
       TRY_VALUE(stat, StatIfPresent(state_.disk, version->spill->Path()));
       if (stat && stat->st_dev == kOutOfReach) return version;
-      if (!stat || (!stored.edited && static_cast<uint64_t>(stat->st_size) != stored.size))
-        return nullptr;
-      version->size = stat->st_size;
+      if (stat && (stored.edited || std::cmp_equal(stat->st_size, stored.size))) {
+        version->size = stat->st_size;
+        return version;
+      }
+      // The cold disk can fail alone, which says nothing of the journal's other records.
+      if (!version->spill->is_cold()) return nullptr;
+      version->spill->safety = Spill::kLost;
       return version;
     }
     std::vector<Extent> extents;

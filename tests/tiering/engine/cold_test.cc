@@ -122,6 +122,17 @@ TEST_F(Cold, WhatItCannotTakeGoesToTheMainDiskAndMovesLater) {
   EXPECT_EQ(machine_.Orphans(), Strings());
 }
 
+TEST_F(Cold, AReaderDoesNotKeepARuledFileOnTheMainDisk) {
+  machine_.cold_present = false;
+  SaveAndFlush("a.ckpt", large_);
+  machine_.cold_present = true;
+  Remount();
+  Handle* reader = Must(mount_->OpenFile("a.ckpt", O_RDONLY));
+  PassForAll(2min, 1min);
+  EXPECT_TRUE(IsCold("a.ckpt"));
+  EXPECT_EQ(Must(mount_->Read(reader)), large_);
+}
+
 TEST_F(Cold, AFileThatIsEditedDuringItsCopyStays) {
   SaveAndFlush("log", "first");
   machine_.cold->SetHook(

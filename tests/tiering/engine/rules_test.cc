@@ -187,5 +187,22 @@ TEST_F(Rules, AnEmptyNamesakeDoesNotDelayAWrittenThroughRemoval) {
   EXPECT_EQ(OnDisk("job"), kAbsent);
 }
 
+TEST_F(Rules, AWrittenThroughRemovalWaitsForASuccessorWhoseReleaseIsLate) {
+  SetRules({MakeRule("*.log", {.tier = Tier::kDisk})});
+  Save("made.log.gz", "");
+  for (const std::string name : {"new.log", "made.log"}) {
+    Save(name, "lines");
+    Handle* packed = Must(mount_->OpenFile(name + ".gz", O_WRONLY | O_CREAT | O_TRUNC));
+    Must(mount_->Write(packed, 0, "packed"));
+    Must(mount_->files().Close(*packed, 0));
+    Must(mount_->Unlink(name));
+    EXPECT_EQ(OnDisk(name), "lines");
+    mount_->Release(packed);
+    FlushNow();
+    EXPECT_EQ(OnDisk(name), kAbsent);
+    EXPECT_EQ(OnDisk(name + ".gz"), "packed");
+  }
+}
+
 }  // namespace
 }  // namespace tierfs
