@@ -104,6 +104,7 @@ using OnWritten = std::function<void(uint64_t)>;
 
 struct DiskTraits {
   uint64_t device = 0;
+  uint64_t filesystem = 0;  // Unlike the device, it lasts when the disk is plugged in anew. Or 0.
   bool hard_links = true;
   bool reflinks = false;
   bool xattrs = true;
@@ -125,8 +126,8 @@ class DiskFile {
   virtual Result<uint64_t> Seek(uint64_t offset, int whence) = 0;  // SEEK_DATA or SEEK_HOLE.
   virtual Result<Stat> GetStat() = 0;
   virtual Status Sync() = 0;
-  virtual Status
-  SyncData() = 0;  // As fdatasync, which spares the disk a commit for the time alone.
+  // As fdatasync, which spares the disk a commit for the time alone.
+  virtual Status SyncData() = 0;
 };
 
 enum class OpenMode { kRead, kReadWrite, kCreate };  // kCreate: exclusive, mode 0600, read-write.

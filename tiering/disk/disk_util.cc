@@ -35,6 +35,11 @@ Status SyncBatch::Commit() {
   return {};
 }
 
+Result<Origin> Origin::Of(Disk& disk) {
+  TRY_VALUE(top, disk.GetStat(""));
+  return Origin{top.st_ino, disk.traits().filesystem};
+}
+
 Result<std::optional<Stat>> StatIfPresent(Disk& disk, const std::string& path) {
   Result<Stat> stat = disk.GetStat(path);
   if (IsMissing(stat)) return std::nullopt;

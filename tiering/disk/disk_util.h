@@ -24,6 +24,20 @@ class SyncBatch {
   bool everything_ = false;
 };
 
+// What tells a disk's directory from a copy of it. The inode alone does not: the tops of all
+// filesystems of a kind have the same one, and a snapshot keeps every inode.
+struct Origin {
+  uint64_t inode = 0;
+  uint64_t filesystem = 0;
+
+  static Result<Origin> Of(Disk& disk);
+  bool Matches(const Origin& other) const {
+    return inode == other.inode &&
+           (filesystem == other.filesystem || filesystem == 0 || other.filesystem == 0);
+  }
+  static auto Fields(auto& self) { return std::tie(self.inode, self.filesystem); }
+};
+
 // Empty if there is no such file.
 Result<std::optional<Stat>> StatIfPresent(Disk& disk, const std::string& path);
 // Creates `path` and the folders above it, for the daemon's user alone.
@@ -41,8 +55,8 @@ Result<std::string> ReadSmallFile(Disk& disk, const std::string& path);
 Status WriteSmallFile(Disk& disk, const std::string& path, std::string_view bytes);
 // The same over any file that is there, by a rename. Sync its folder afterwards.
 Status ReplaceSmallFile(Disk& disk, const std::string& path, std::string_view bytes);
-constexpr const char* kReplacementEnding =
-    ".new";  // Of what a crash in it may leave beside the file.
+// Of what a crash in it may leave beside the file.
+constexpr const char* kReplacementEnding = ".new";
 // Calls `take` for each run of data in `file`, at most a MiB at a time. Holes are passed over.
 Status ReadPieces(DiskFile& file, const std::function<Status(const Piece&)>& take,
                   uint64_t begin = 0, uint64_t end = UINT64_MAX);

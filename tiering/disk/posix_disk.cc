@@ -10,6 +10,8 @@
 #include <sys/statfs.h>
 #include <sys/xattr.h>
 
+#include <bit>
+
 #include "tiering/base/text.h"
 #include "tiering/disk/image_writer.h"
 #include "tiering/disk/posix_file.h"
@@ -30,6 +32,16 @@ Result<Fd> OpenQuietly(int folder, const std::string& name, int flags) {
   flags |= O_NOFOLLOW | O_NONBLOCK;
   Result<Fd> fd = OpenAt(folder, name, flags | O_NOATIME, 0600);
   return FailedWith(fd, EPERM) ? OpenAt(folder, name, flags, 0600) : std::move(fd);
+}
+
+// ext4 and btrfs make f_fsid from their UUID, btrfs with the subvolume's number. XFS makes it from
+// the device, so there the directory's birth time serves. Elsewhere, either may change.
+uint64_t LastingNumberOf(const struct statfs& filesystem, int top) {
+  if (filesystem.f_type == EXT4_SUPER_MAGIC || filesystem.f_type == BTRFS_SUPER_MAGIC)
+    return std::bit_cast<uint64_t>(filesystem.f_fsid);
+  struct statx stat {};
+  if (filesystem.f_type != XFS_SUPER_MAGIC || statx(top, ".", 0, STATX_BTIME, &stat) != 0) return 0;
+  return (static_cast<uint64_t>(stat.stx_btime.tv_sec) << 32) | stat.stx_btime.tv_nsec;
 }
 
 }  // namespace
@@ -140,6 +152,7 @@ Result<std::unique_ptr<PosixDisk>> PosixDisk::Create(Fd top) {
   DiskTraits& traits = disk->traits_;
   traits.reserve_bytes = 256 * kKiB;
   traits.device = stat.st_dev;
+  traits.filesystem = LastingNumberOf(filesystem, disk->top_.get());
   traits.max_name = std::min<size_t>(filesystem.f_namelen, NAME_MAX);
   traits.xattrs =
       fgetxattr(disk->top_.get(), "user.tierfs", nullptr, 0) >= 0 || errno != EOPNOTSUPP;

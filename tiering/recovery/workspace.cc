@@ -21,11 +21,10 @@ namespace {
 constexpr FileFormat kWorkspaceFormat{"tierfs workspace\n", 1, ".tierfs"};
 
 struct Marker {
-  // Of the directory. A copy of it has another, and must not take the original's RAM tier.
-  uint64_t inode = 0;
+  Origin origin;  // A copy of the directory must not take the original's RAM tier.
   std::string ram_path;
 
-  static auto Fields(auto& self) { return std::tie(self.inode, self.ram_path); }
+  static auto Fields(auto& self) { return std::tie(self.origin, self.ram_path); }
 };
 
 struct StoredMarker {
@@ -38,14 +37,15 @@ Result<StoredMarker> ReadMarker(Disk& disk) {
   if (IsMissing(bytes)) return StoredMarker{};
   if (FailedWith(bytes, EACCES)) {
     return Refuse(
-        ".tierfs belongs to another user; mount as that user, or chown -R it to yourself");
+        ".tierfs belongs to another user; mount as that user. Once that mount has been unmounted, "
+        "which flushes what a killed daemon left, you can chown -R it to yourself.");
   }
   if (!bytes) return Fail(bytes.error());
   TRY_VALUE(frames, ParseFrames(*bytes, kWorkspaceFormat));
   if (frames.payloads.empty()) return StoredMarker{.damaged = true};
-  TRY_VALUE(top, disk.GetStat(""));
+  TRY_VALUE(origin, Origin::Of(disk));
   auto marker = Decoder(frames.payloads.front()).Take<Marker>();
-  if (marker.inode != top.st_ino) return StoredMarker{};
+  if (!marker.origin.Matches(origin)) return StoredMarker{};
   return StoredMarker{std::move(marker)};
 }
 
@@ -81,8 +81,9 @@ Status TakeOver(Disk& disk, const Stat& own) {
   TRY_VALUE(unfinished, HasUnfinishedWork(disk));
   if (unfinished) {
     return Refuse(
-        fmt::format("a mount by user {} was interrupted here; mount once as that user to "
-                    "finish its work",
+        fmt::format("a mount was interrupted here, and .tierfs belongs to user {}; mount once as "
+                    "that user to finish its work. If that mount was root's, chown -R .tierfs "
+                    "back to root instead.",
                     own.st_uid));
   }
   TRY(disk.SetMetadata(layout::kOwn, {S_IFDIR | 0700, 0, 0}));
@@ -94,7 +95,14 @@ Status TakeOver(Disk& disk, const Stat& own) {
 Result<RamFolder> RamFolder::Open(const std::string& path) {
   if (mkdir(path.c_str(), 0700) != 0 && errno != EEXIST)
     return FailErrno("create the RAM tier", path);
-  TRY_VALUE(fd, OpenAt(AT_FDCWD, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW));
+  Result<Fd> opened = OpenAt(AT_FDCWD, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+  if (FailedWith(opened, EACCES)) {
+    return Refuse(fmt::format(
+        "the RAM tier {} is another user's, and may hold unflushed saves; give .tierfs back to "
+        "that user, who must mount once",
+        Printable(path)));
+  }
+  TRY_VALUE(fd, std::move(opened));
   Stat stat{};
   if (fstat(fd.get(), &stat) != 0) return FailErrno("examine", path);
   if (stat.st_uid != geteuid() || (stat.st_mode & 077) != 0) {
@@ -190,7 +198,8 @@ Result<Workspace> OpenWorkspace(Disk& disk, const std::string& ram_parent) {
       if (Result<RamFolder> stale = RamFolder::Open(earlier)) stale->Remove();
     }
     workspace.ram_path = NewRamPath(ram_parent);
-    TRY(WriteMarker(disk, {top.st_ino, workspace.ram_path}));
+    TRY_VALUE(origin, Origin::Of(disk));
+    TRY(WriteMarker(disk, {origin, workspace.ram_path}));
   }
   batch.Add("");
   batch.Add(layout::kOwn);

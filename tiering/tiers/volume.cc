@@ -20,11 +20,11 @@ constexpr FileFormat kOwnerFormat{"tierfs owner\n", 1, "the marker of a cold tie
 
 // In the workspace.
 struct KnownVolumes {
-  uint64_t inode = 0;  // Of the workspace. A copy of it has another, and owns no folder.
+  Origin origin;  // A copy of the workspace owns no folder.
   uint64_t id = 0;
   std::vector<std::string> paths;  // The latest last.
 
-  static auto Fields(auto& self) { return std::tie(self.inode, self.id, self.paths); }
+  static auto Fields(auto& self) { return std::tie(self.origin, self.id, self.paths); }
 };
 
 const std::string& ListPath(VolumeRole role) {
@@ -37,9 +37,9 @@ const std::string& MarkerPath(VolumeRole role) {
 
 // Its id is 0 if the workspace has had no such folder.
 Result<KnownVolumes> ReadKnown(Disk& main, VolumeRole role) {
-  TRY_VALUE(top, main.GetStat(""));
+  TRY_VALUE(origin, Origin::Of(main));
   TRY_VALUE(known, ReadStored<KnownVolumes>(main, ListPath(role), kVolumesFormat));
-  return known && known->inode == top.st_ino ? std::move(*known) : KnownVolumes{top.st_ino};
+  return known && known->origin.Matches(origin) ? std::move(*known) : KnownVolumes{origin};
 }
 
 }  // namespace
