@@ -51,7 +51,7 @@ Status CheckOtherMounts(const MountPaths& paths, const Notify& notify) {
     const bool clashes =
         mount.IsTierfs() && (mount.point == paths.point || mount.source == paths.source);
     if (clashes && IsDead(mount)) {
-      TRY(Unmount(mount.point, true));
+      TRY(DetachIfDead(mount));
       notify("cleared the dead mount on " + Printable(mount.point));
       return CheckOtherMounts(paths, notify);
     }

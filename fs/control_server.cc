@@ -80,6 +80,7 @@ void ControlServer::Serve(Connection& connection) {
       return ServeLasting(connection, [&] { ServeDirectRequests(engine_, connection, *request); });
     if (request && request->value("command", "") == "run")
       return ServeLasting(connection, [&] { runs_.Serve(connection); });
+    if (request && request->value("command", "") == "await_end") return ServeEnd(connection);
     std::ignore = connection.Send(request ? Answer(connection, *request)
                                           : Failure(request.error().Message()));
   } catch (const Json::exception& wrong_type) {
@@ -102,6 +103,13 @@ void ControlServer::ServeLasting(Connection& connection, const std::function<voi
     serve();
   });
   if (lasting_) lasting_->erase(connection.fd());
+}
+
+// The client unmounts by path. While the daemon lives, it keeps the disk beneath busy, so a client
+// that comes second cannot unmount that.
+void ControlServer::ServeEnd(Connection& connection) {
+  if (connection.Send({{"waiting", true}}) && connection.Send(Follow(connection, ended_)))
+    std::ignore = connection.Receive(kLongestRequest);
 }
 
 Json ControlServer::Answer(Connection& connection, const Json& request) {
@@ -135,10 +143,6 @@ Json ControlServer::Answer(Connection& connection, const Json& request) {
     if (!changed) return Failure(changed.error().Message());
     for (const std::string& option : options) LogInfo("set " + Printable(option));
     return StatusOf(engine_, mount_);
-  }
-  if (command == "await_end") {
-    std::ignore = connection.Send({{"waiting", true}});
-    return Follow(connection, ended_);
   }
   return Failure("the daemon does not know this command; it may be older than this program");
 }

@@ -30,6 +30,7 @@ class ControlServer {
   void Accept();
   void Serve(Connection& connection);
   void ServeLasting(Connection& connection, const std::function<void()>& serve);
+  void ServeEnd(Connection& connection);
   Json Answer(Connection& connection, const Json& request);
   Json Follow(Connection& connection, const Outcome& outcome);
 

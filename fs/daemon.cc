@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -150,7 +151,10 @@ Status MountAndServe(const MountPaths& paths, const MountOptions& options, Disk&
 
 Status Run(const MountPaths& paths, MountOptions& options, Fd ready) {
   TRY_VALUE(room, MeasureRamRoom(options.ramdir.empty() ? kSharedRamdir : options.ramdir));
+  // The claim can wait long, and must not mount for a caller that has given up.
+  if (ready) prctl(PR_SET_PDEATHSIG, SIGKILL);
   TRY_VALUE(directory, ClaimDirectory(paths, options, Tell));
+  if (ready) prctl(PR_SET_PDEATHSIG, 0);
   const Fd signals = CatchStopSignals();
   if (ready) setsid();
   TRY(StartLog(options));
@@ -199,15 +203,17 @@ ExitCode RunDaemon(const std::string& source, const std::string& point, MountOpt
       ready = Fd();
       char served = 0;
       if (read(waiting.get(), &served, 1) == 1) return kExitOk;
-      waitpid(child, nullptr, 0);  // It is printing the reason.
-      return kExitMountFailed;
+      int status = 0;
+      waitpid(child, &status, 0);  // It is printing the reason.
+      return WEXITSTATUS(status) == kExitMountedAlready ? kExitMountedAlready : kExitMountFailed;
     }
   }
   const Status ran = Run(paths, options, std::move(ready));
+  if (ran) return kExitOk;
   // Of two runs that start together, the second joins the first one's mount.
-  if (!ran && !(options.for_run && ran.error().operation == kMountTwice))
-    Tell(ran.error().Message());
-  return ran ? kExitOk : kExitMountFailed;
+  if (options.for_run && ran.error().operation == kMountTwice) return kExitMountedAlready;
+  Tell(ran.error().Message());
+  return kExitMountFailed;
 }
 
 }  // namespace tierfs

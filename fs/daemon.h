@@ -2,11 +2,9 @@
 #pragma once
 
 #include "fs/claim.h"
+#include "fs/exit_code.h"
 
 namespace tierfs {
-
-// Those of mount(8).
-enum ExitCode { kExitOk = 0, kExitUsage = 1, kExitSystemError = 2, kExitMountFailed = 32 };
 
 // In the background, it returns as soon as the mount serves. In the foreground, it returns when the
 // mount has ended, with kExitMountFailed if the last flush failed.

@@ -6,23 +6,51 @@
 
 #include <csignal>
 
+#include "fs/holders.h"
 #include "fs/unmount.h"
 #include "tiering/base/log.h"
 
 namespace tierfs {
 namespace {
 
-void UnmountUnlessBusy(const Mount& mount) {
-  const auto top = MountOf(ReadMounts().value_or(std::vector<Mount>()), mount.point);
-  if (top && top->device == mount.device) std::ignore = Unmount(mount.point, false);
-}
+using namespace std::chrono_literals;
+
+// A mount whose last run was killed, or had to leave it to its command's children.
+class LeftMount {
+ public:
+  LeftMount(Engine& engine, Mount mount) : engine_(engine), mount_(std::move(mount)) {}
+
+  bool IsHeld() { return (holder_ = FindHolder(mount_, holder_)) != 0; }
+
+  // It flushes first: while mounted, a failure is retried, and nobody meets the older files. The
+  // pause grows, since a holder that /proc does not show may still be saving.
+  void TryToUnmount() {
+    if (std::chrono::steady_clock::now() < next_try_) return;
+    const Result<FlushReport> flushed = engine_.FlushNow(false);
+    if (flushed && !flushed->main_failure && !flushed->stranded)
+      std::ignore = UnmountIfThere(mount_);
+    next_try_ = std::chrono::steady_clock::now() + pause_;
+    pause_ = std::min<Duration>(2 * pause_, 30min);
+  }
+
+ private:
+  Engine& engine_;
+  const Mount mount_;
+  pid_t holder_ = 0;
+  Instant next_try_;
+  Duration pause_ = 1s;
+};
 
 }  // namespace
 
 Fd CatchStopSignals() {
   sigset_t signals;
   sigemptyset(&signals);
-  for (const int signal : {SIGTERM, SIGINT, SIGHUP, SIGQUIT}) sigaddset(&signals, signal);
+  for (const int signal : {SIGTERM, SIGINT, SIGQUIT}) sigaddset(&signals, signal);
+  // A blocked signal arrives even if it is ignored, as under nohup.
+  struct sigaction hang_up {};
+  sigaction(SIGHUP, nullptr, &hang_up);
+  if (hang_up.sa_handler != SIG_IGN) sigaddset(&signals, SIGHUP);
   sigprocmask(SIG_BLOCK, &signals, nullptr);
   return Fd(signalfd(-1, &signals, SFD_CLOEXEC));
 }
@@ -37,21 +65,28 @@ bool AwaitEnd(Engine& engine, const Session& session, const Workers& workers, co
   std::array<pollfd, 3> events = {
       {{workers.ended_fd(), POLLIN}, {signals.get(), POLLIN}, {mount_table.get(), POLLPRI}}};
   auto& [ended, signalled, table] = events;
+  LeftMount left(engine, session.mount());
   for (bool stopping = false;;) {
     poll(events.data(), events.size(), runs.for_run() ? 1000 : -1);
     if (ended.revents != 0) return true;
-    stopping = stopping || signalled.revents != 0;
-    if (stopping && !(runs.for_run() && runs.Active())) return false;
+    const bool is_left = runs.for_run() && !runs.Active();
     if (signalled.revents != 0) {
+      if (is_left || !runs.for_run()) return false;
+      stopping = true;
       // Slurm and systemd signal a whole job, whose trainer may want to save once more. SIGKILL
       // may come before it has.
       signalfd_siginfo taken{};
       std::ignore = read(signals.get(), &taken, sizeof(taken));
       LogInfo("flushing on a signal; the mount ends with `tierfs run`");
       std::ignore = engine.FlushNow(false);
+    } else if (is_left && left.IsHeld()) {
+      // That trainer can outlast a script that started it, and with it the run.
+      if (stopping) std::ignore = engine.FlushNow(false);
+    } else if (stopping && (is_left || !runs.for_run())) {
+      return false;
+    } else if (is_left) {
+      left.TryToUnmount();
     }
-    // The last run was killed, or had to leave the mount to its command's children.
-    if (runs.for_run() && !runs.Active()) UnmountUnlessBusy(session.mount());
     if (table.revents == 0 || session.IsAttached()) continue;
     // After `umount -l` the session lasts as long as a file is open, and nobody can ask for a
     // flush.

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -48,20 +49,53 @@ std::string HowItHolds(const fs::path& process, const std::string& folder) {
   return "";
 }
 
+std::vector<pid_t> OtherProcesses() {
+  std::vector<pid_t> pids;
+  for (const fs::path& entry : Children("/proc")) {
+    const pid_t pid = std::atoi(entry.filename().c_str());
+    if (pid > 0 && pid != getpid()) pids.push_back(pid);
+  }
+  return pids;
+}
+
+fs::path FolderOfProcess(pid_t pid) { return fmt::format("/proc/{}", pid); }
+
+// What was opened before a mount in place has the same path, on another device.
+bool LeadsInto(const fs::path& link, const Mount& mount) {
+  std::error_code ignored;
+  struct statx stat {};
+  return IsWithin(fs::read_symlink(link, ignored).native(), mount.point) &&
+         statx(AT_FDCWD, link.c_str(), AT_STATX_DONT_SYNC, 0, &stat) == 0 &&
+         fmt::format("{}:{}", stat.stx_dev_major, stat.stx_dev_minor) == mount.device;
+}
+
+bool Holds(pid_t pid, const Mount& mount) {
+  const auto leads_in = [&](const fs::path& link) { return LeadsInto(link, mount); };
+  const fs::path process = FolderOfProcess(pid);
+  return leads_in(process / "cwd") || std::ranges::any_of(Children(process / "fd"), leads_in);
+}
+
 }  // namespace
+
+pid_t FindHolder(const Mount& mount, pid_t likely) {
+  if (likely != 0 && Holds(likely, mount)) return likely;
+  for (const pid_t pid : OtherProcesses()) {
+    if (Holds(pid, mount)) return pid;
+  }
+  return 0;
+}
 
 std::string DescribeHolders(const std::string& folder, const std::vector<pid_t>& except) {
   std::string lines;
   int count = 0;
-  for (const fs::path& process : Children("/proc")) {
-    const std::string pid = process.filename();
-    if (pid.find_first_not_of("0123456789") != std::string::npos ||
-        pid == std::to_string(getpid()) || std::ranges::count(except, std::stoi(pid)) > 0)
-      continue;
+  for (const pid_t pid : OtherProcesses()) {
+    if (std::ranges::count(except, pid) > 0) continue;
+    const fs::path process = FolderOfProcess(pid);
     const std::string how = HowItHolds(process, folder);
     if (how.empty()) continue;
-    if (++count > kMostHolders) return lines + "\n  and more";
     const std::string name = ReadWholeFile(AT_FDCWD, process / "comm").value_or("?");
+    if (name == "mount.tierfs\n") continue;  // The daemon, or one that waits to become it.
+    if (++count > kMostHolders) return lines + "\n  and more";
     lines += fmt::format("\n  {} (pid {}) {}", Printable(Trim(name)), pid, how);
   }
   return lines;

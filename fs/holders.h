@@ -1,3 +1,4 @@
+// Finds the processes that use a folder, as far as /proc shows them.
 #pragma once
 
 #include <sys/types.h>
@@ -5,10 +6,16 @@
 #include <string>
 #include <vector>
 
+#include "fs/protocol/mount_table.h"
+
 namespace tierfs {
 
+// Another process whose working directory or an open file is on the mount, or 0. It tries `likely`
+// first, and sends the daemon no request.
+pid_t FindHolder(const Mount& mount, pid_t likely);
+
 // A newline and an indented line for each other process whose working directory, open files or
-// mapped files lie in `folder`, as far as /proc shows them. Empty if there is none.
+// mapped files lie in `folder`. Empty if there is none.
 std::string DescribeHolders(const std::string& folder, const std::vector<pid_t>& except = {});
 
 // This process's parent, then that one's, and so on.

@@ -10,4 +10,9 @@ bool IsDead(const Mount& mount);
 // Fails with EBUSY if it is in use and not `lazy`.
 Status Unmount(const std::string& point, bool lazy);
 
+// Once somebody else has unmounted, the path leads to the disk beneath or to a new mount. These two
+// then succeed, and leave that alone.
+Status UnmountIfThere(const Mount& mount);
+Status DetachIfDead(const Mount& mount);
+
 }  // namespace tierfs

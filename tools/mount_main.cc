@@ -8,6 +8,7 @@
 #include "fs/mount_namespace.h"
 #include "fs/protocol/mount_table.h"
 #include "fs/ram_limit.h"
+#include "tools/arguments.h"
 
 namespace {
 
@@ -51,7 +52,7 @@ int main(int argc, char** argv) try {
   app.set_version_flag("--version", "tierfs " TIERFS_VERSION);
   app.footer("Mount options:\n" + tierfs::MountOptionsHelp());
   try {
-    app.parse(argc, argv);
+    tierfs::ParseArguments(app, std::span(argv, argc));
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? tierfs::kExitOk : tierfs::kExitUsage;
   }

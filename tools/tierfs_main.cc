@@ -4,6 +4,7 @@
 
 #include "fs/units.h"
 #include "tiering/base/text.h"
+#include "tools/arguments.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/endurance.h"
 #include "tools/umount_helper.h"
@@ -146,7 +147,7 @@ int main(int argc, char** argv) try {
   doctor->callback([&] { outcome = tierfs::Doctor(path); });
 
   try {
-    app.parse(static_cast<int>(dashes - typed.begin()), argv);
+    tierfs::ParseArguments(app, {typed.begin(), dashes});
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kExitUsage;
   }

@@ -23,7 +23,7 @@ Status Umount(const std::string& path, bool lazy, bool force) {
   TRY_VALUE(mount, FindMount(path));
   if (mount.point != Resolve(path)) return Refuse(Printable(path) + " is not a mount point");
   if (Connection::To(mount)) return FlushAndUnmount(path);
-  TRY(Unmount(mount.point, false));
+  TRY(UnmountIfThere(mount));
   fmt::print(stderr,
              "tierfs: the daemon of {} could not be reached. If it has died, mount the directory "
              "again, before a reboot, to recover its saves from RAM.\n",

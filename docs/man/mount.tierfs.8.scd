@@ -116,7 +116,7 @@ for a flush, but does not learn whether it worked, and the daemon exits a moment
 
 *umount -l*, *-f* and *-i*, and *fusermount3 -u*, do not wait: the daemon flushes after they return.
 SIGTERM, SIGINT, SIGHUP and SIGQUIT make it flush and unmount. It ignores SIGUSR1, SIGUSR2 and
-SIGALRM.
+SIGALRM, and under nohup SIGHUP.
 
 # EXIT STATUS
 

@@ -32,8 +32,8 @@ appear as \\xNN. commands.md lists the keys of *--json*.
 
 *unmount* _DIR_
 	Flushes, unmounts, and waits for the daemon. It refuses if the flush fails, and says who holds a
-	busy mount. A failing mirror is only a warning. If only the mirror took the saves, it unmounts
-	and exits with 1.
+	busy mount. A failing mirror is only a warning. If only the mirror took the saves, or a file is
+	not safe under its name, it unmounts and exits with 1.
 
 *set* [_PATH_] _OPTION_=_VALUE_...
 	Changes flush, idle, fsync, keep, budget or demote until the unmount, all or none, and prints
@@ -82,7 +82,8 @@ Signals
 	HUP, INT, QUIT, TERM, USR1, USR2 and ALRM are passed on, unless the terminal has sent them to
 	_COMMAND_ too. One that a program sends to the whole job reaches _COMMAND_ twice. If the daemon
 	is signalled as well, as Slurm and systemd do, it serves until _COMMAND_ ends, so that a last
-	save works. On the first four, it also flushes at once.
+	save works. On the first four, it also flushes at once; if a child then outlives _COMMAND_, it
+	flushes every second until that child ends, or a further signal comes.
 
 A directory that is mounted already
 	It keeps its options. It is flushed and stays mounted, unless another *tierfs run* mounted it:
@@ -94,7 +95,8 @@ Children that outlive the command
 	a descriptor that it inherits, by an open file, or by its working directory.
 
 A flush that fails
-	The directory stays mounted, and the flush is retried. Mend the cause, then *tierfs unmount*.
+	The directory stays mounted, and the flush is retried, also after *tierfs run* has gone. Mend the
+	cause, then *tierfs unmount*.
 
 # EXIT STATUS
 

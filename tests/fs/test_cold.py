@@ -382,6 +382,34 @@ def test_a_copy_of_the_workspace_does_not_own_the_cold_files(cold, tmp_path, mak
     assert files(cold.path) == {"run/a": A, "run/b": B}
 
 
+@pytest.mark.parametrize("noticed", [False, True])
+@pytest.mark.parametrize(
+    "lose", [os.unlink, lambda path: os.truncate(path, MIB)], ids=["all", "end"]
+)
+def test_a_spill_that_the_cold_disk_lost_costs_a_recovery_no_other_save(tiers, lose, noticed):
+    tiers.save("model", A)
+    tiers.start("ram=8M", rules=RULES, cold=True)
+    tiers.save("cold/spilled", noise(20 * MIB))
+    (spill,) = (tiers.cold / ".tierfs/files").iterdir()
+    lose(spill)
+    if noticed:
+        assert tiers.mount.flush(check=False).returncode == 1
+    tiers.save("model", B)
+    tiers.mount.kill()
+    assert "journal" not in tiers.start("ram=8M", rules=RULES, cold=True).stderr
+    assert "not every file is safe" in tiers.mount.flush(check=False).stderr
+    assert (tiers.disk / "model").read_bytes() == B
+    assert not (tiers.disk / "cold/spilled").exists()
+    assert tiers.mount.unmount(check=False).returncode == 1
+
+
+def test_a_name_in_brackets_is_not_a_list(cold):
+    for name in ("[a,b]", "a", "b"):
+        cold.save(name, C)
+    run("tierfs", "demote", "[a,b]", cwd=cold.path)
+    cold.assert_cold_is("[a,b]", "run/a", "run/b")
+
+
 def test_a_normal_user_moves_read_only_files_and_mirrors_them(make_mount, ramdir):
     with contextlib.closing(Sandbox(ramdir)) as sandbox:
         for name in ("cold", "mirror"):

@@ -304,3 +304,9 @@ def test_silent_and_vanishing_clients_do_not_hold_up_others(mount):
             vanishing.sendall(b'{"command": "flush"}\n')
         mount.flush()
     assert (mount.disk / "model").read_text() == "weights"
+
+
+def test_a_directory_in_brackets_is_not_a_list(tmp_path):
+    (tmp_path / "[a,b]").mkdir()
+    told = run("mount.tierfs", "-fv", "[a,b]", cwd=tmp_path).stdout
+    assert told == f"mount.tierfs: would mount {tmp_path}/[a,b] on {tmp_path}/[a,b]\n"

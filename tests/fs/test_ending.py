@@ -29,6 +29,11 @@ def mounting(mount, options=""):
     return running(BIN / "mount.tierfs", mount.path, "-o", options)
 
 
+def wait_until_it_serves(mount):
+    wait_until(lambda: not run("tierfs", "status", mount.path, check=False).returncode, "it serves")
+    mount.watch_daemon()
+
+
 def save(mount):
     (mount.path / "run").mkdir()
     (mount.path / "run/model").write_bytes(WEIGHTS)
@@ -87,6 +92,18 @@ def test_signal_flushes_and_unmounts(mount, number):
     assert_ended_cleanly(mount)
 
 
+def test_a_daemon_under_nohup_ignores_a_hang_up(workspace):
+    options = f"foreground,ram=64M,ramdir={workspace.ramdir}"
+    words = ["nohup", BIN / "mount.tierfs", workspace.path, "-o", options]
+    with running(*words, stdout=subprocess.DEVNULL) as daemon:
+        wait_until_it_serves(workspace)
+        save(workspace)
+        workspace.signal(signal.SIGHUP)
+        workspace.unmount(check=False)
+        assert "signal" not in daemon.communicate(timeout=TIMEOUT)[1]
+    assert_ended_cleanly(workspace)
+
+
 def test_signal_ends_a_mount_that_is_in_use(mount):
     save(mount)
     with running("sleep", "600", cwd=mount.path):
@@ -98,11 +115,7 @@ def test_signal_ends_a_mount_that_is_in_use(mount):
 @pytest.mark.parametrize("end", ["Ctrl-C", "unmount"])
 def test_foreground_daemon_logs_flushes_and_exits_with_success(workspace, end):
     with mounting(workspace, "foreground") as daemon:
-        wait_until(
-            lambda: run("tierfs", "status", workspace.path, check=False).returncode == 0,
-            "it serves",
-        )
-        workspace.watch_daemon()
+        wait_until_it_serves(workspace)
         assert workspace.pid == daemon.pid
         save(workspace)
         if end == "unmount":

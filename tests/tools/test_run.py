@@ -10,7 +10,9 @@ import sys
 import pytest
 
 from tests.support.mounts import BIN, TIMEOUT, is_mounted, run, wait_until
+from tests.support.tiers import small_disk
 from tests.support.users import ALICE, Sandbox
+from tests.support.writers import MIB
 
 ENVIRONMENT = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}"}
 
@@ -171,11 +173,57 @@ def test_the_mount_waits_for_a_child_that_outlives_the_command(workspace):
     assert_ended_with(workspace, model="1\n", late="2\n")
 
 
-def test_the_mount_ends_by_itself_after_a_killed_run(workspace):
-    with started(workspace, 'echo 1 > model; echo 2 > "$TMPDIR/x"; echo; read line'):
-        pass
+def test_a_signal_to_the_whole_job_lets_a_trainer_outlast_its_script(workspace):
+    trainer = "read line <&3; echo 2 > model; read line <&3"
+    with started(workspace, f"exec 3<&0; ({trainer}) & echo 1 > model; echo; wait") as job:
+        workspace.signal(signal.SIGTERM)
+        job.terminate()
+        assert job.wait(TIMEOUT) == 128 + signal.SIGTERM
+        # By then the daemon has seen that the run is gone.
+        with pytest.raises(AssertionError):
+            wait_until(lambda: not is_mounted(workspace.path), "it is unmounted", timeout=2)
+        print(file=job.stdin, flush=True)
+        wait_until(lambda: (workspace.disk / "model").read_text() == "2\n", "it is flushed")
+        assert is_mounted(workspace.path)
     workspace.wait_for_exit()
-    assert_ended_with(workspace, model="1\n")
+    assert_ended_with(workspace, model="2\n")
+
+
+def test_the_mount_of_a_killed_run_is_flushed_before_it_ends_by_itself(workspace):
+    with subprocess.Popen("cat", stdin=subprocess.PIPE, cwd=workspace.path):  # It is beneath it.
+        script = 'yes | head -c 40M > model; echo 2 > "$TMPDIR/x"; echo; read line'
+        with started(workspace, script):
+            pass
+        wait_until(lambda: not is_mounted(workspace.path), "it is unmounted")
+        assert (workspace.path / "model").stat().st_size == 40 * MIB
+    workspace.wait_for_exit()
+    assert sorted(os.listdir(workspace.path)) == [".tierfs", "model"]
+    assert list(workspace.ramdir.iterdir()) == []
+
+
+def test_the_mount_of_a_killed_run_stays_until_a_flush_works(tmp_path, make_mount):
+    with small_disk(tmp_path / "small", "3M") as disk:
+        (disk / "workspace").mkdir()
+        (disk / "filler").write_bytes(bytes(2 * MIB))
+        workspace = make_mount(disk / "workspace")
+        with started(workspace, "head -c 2M /dev/urandom > model; echo; read line"):
+            pass
+        wait_until(lambda: workspace.status()["errors"], "a flush has failed")
+        (disk / "filler").unlink()
+        workspace.wait_for_exit()
+        assert not is_mounted(workspace.path)
+        assert (workspace.path / "model").stat().st_size == 2 * MIB
+
+
+def test_a_signal_ends_the_wait_for_an_earlier_daemon(mount):
+    with open(mount.path / "held", "w"):
+        run("fusermount3", "-uz", mount.path)
+        with subprocess.Popen(command(mount, "true"), stderr=subprocess.PIPE, text=True) as job:
+            assert "waiting for the previous daemon" in job.stderr.readline()
+            job.terminate()
+            # The pipe ends only when the daemon that waits has gone too.
+            assert job.communicate(timeout=TIMEOUT)[1] == ""
+    assert job.returncode == 128 + signal.SIGTERM
 
 
 def test_a_killed_daemon_fails_the_run_and_its_tmpdir_stays_scratch(workspace):

@@ -61,12 +61,18 @@ int AwaitCommand(pid_t command, const sigset_t& signals) {
   }
 }
 
-int RunCommand(const std::vector<std::string>& command, const sigset_t& signals) {
+// 0 if there is none.
+int PendingStopSignal() {
   sigset_t pending;
   sigpending(&pending);
-  for (const int number : {SIGHUP, SIGINT, SIGQUIT, SIGTERM}) {
-    if (sigismember(&pending, number) == 1) return kExitSignalled + number;
+  for (const int number : kStopSignals) {
+    if (sigismember(&pending, number) == 1) return number;
   }
+  return 0;
+}
+
+int RunCommand(const std::vector<std::string>& command, const sigset_t& signals) {
+  if (const int number = PendingStopSignal()) return kExitSignalled + number;
   const Result<pid_t> child = Spawn(command);
   if (child) return AwaitCommand(*child, signals);
   return Complain(child.error(), FailedWith(child, ENOENT) ? kExitNotFound : kExitCannotRun);
@@ -97,6 +103,7 @@ int RunOnMount(const std::string& folder, const std::vector<std::string>& option
                const std::vector<std::string>& command) {
   const sigset_t signals = BlockSignals();
   Result<RunMount> mount = RunMount::Join(folder, option_lists);
+  if (!mount && PendingStopSignal() != 0) return kExitSignalled + PendingStopSignal();
   if (!mount) return Complain(mount.error(), kExitOwnFailure);
   const Status entered = ReenterWorkingDirectory(mount->mount());
   const int status = entered ? RunWithTmpdir(*mount, command, signals)

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
+#include "fs/exit_code.h"
 #include "fs/subprocess.h"
 #include "fs/unmount.h"
 #include "tiering/base/text.h"
@@ -17,18 +18,34 @@
 namespace tierfs {
 namespace {
 
-// If it fails, mount.tierfs says why.
-Status MountForRun(const std::string& source, const std::string& point,
-                   const std::vector<std::string>& option_lists) {
+// mount.tierfs can wait long for an earlier daemon. A signal that ends the wait stays pending.
+Result<int> AwaitMounter(pid_t child) {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGCHLD);
+  for (const int number : kStopSignals) sigaddset(&signals, number);
+  int status = 0;
+  while (waitpid(child, &status, WNOHANG) == 0) {
+    const int number = sigwaitinfo(&signals, nullptr);
+    if (number < 0 || number == SIGCHLD) continue;
+    kill(child, SIGKILL);
+    raise(number);
+    return Fail(EINTR, "mount");
+  }
+  return status;
+}
+
+// False if another run was first. If it fails, mount.tierfs says why.
+Result<bool> MountForRun(const std::string& source, const std::string& point,
+                         const std::vector<std::string>& option_lists) {
   const std::string beside = JoinPath(ProgramFolder(), "mount.tierfs");
   std::vector<std::string> words = {access(beside.c_str(), X_OK) == 0 ? beside : "mount.tierfs",
                                     source, point, "--for-run"};
   for (const std::string& list : option_lists) words.insert(words.end(), {"-o", list});
   TRY_VALUE(child, Spawn(std::move(words)));
-  int status = 0;
-  waitpid(child, &status, 0);
-  if (status != 0) return Refuse("cannot mount " + Printable(point));
-  return {};
+  TRY_VALUE(status, AwaitMounter(child));
+  if (status == 0 || WEXITSTATUS(status) == kExitMountedAlready) return status == 0;
+  return Refuse("cannot mount " + Printable(point));
 }
 
 }  // namespace
@@ -53,9 +70,9 @@ Result<RunMount> RunMount::Join(const std::string& folder,
   for (int attempt = 1;; ++attempt) {
     Result<Mount> mount = FindMount(path);
     if (!mount || IsDead(*mount)) {
-      const Status mounted = mount ? MountForRun(mount->source, mount->point, option_lists)
-                                   : MountForRun(path, path, option_lists);
-      used_options = mounted.has_value();
+      const Result<bool> mounted = mount ? MountForRun(mount->source, mount->point, option_lists)
+                                         : MountForRun(path, path, option_lists);
+      used_options = mounted.value_or(false);
       mount = FindMount(path);
       if (!mount || IsDead(*mount)) TRY(mounted);
     }

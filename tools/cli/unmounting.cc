@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 #include <poll.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 
 #include <nlohmann/json.hpp>
@@ -16,20 +17,24 @@
 namespace tierfs {
 namespace {
 
-Status CheckMainDisk(const Json& report) {
-  if (ErrorIn(report, "main_error").empty()) return {};
-  return Refuse("unmounted, but the latest saves reached only the mirror, not the main disk");
+// A flush reports a file that it could not put in place only once.
+Status CheckSafe(const Json& earlier, const Json& last) {
+  if (!ErrorIn(last, "main_error").empty())
+    return Refuse("unmounted, but the latest saves reached only the mirror, not the main disk");
+  if (earlier.at("stranded") || last.at("stranded"))
+    return Refuse("unmounted, but not every file is safe under its name");
+  return {};
 }
 
 // A program that has just exited or closed its files can hold the mount for a moment longer.
-Status UnmountOrExplain(const Mount& mount, pid_t daemon) {
-  Status unmounted = Unmount(mount.point, false);
+Status UnmountOrExplain(const Mount& mount) {
+  Status unmounted = UnmountIfThere(mount);
   for (int attempt = 0; attempt < 5 && FailedWith(unmounted, EBUSY); ++attempt) {
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
-    unmounted = Unmount(mount.point, false);
+    unmounted = UnmountIfThere(mount);
   }
   if (!FailedWith(unmounted, EBUSY)) return unmounted;
-  const std::string holders = DescribeHolders(mount.point, {daemon});
+  const std::string holders = DescribeHolders(mount.point);
   return Fail(Error{.code = EBUSY,
                     .explanation = fmt::format(
                         "{} is busy, and stays mounted; all that was finished is flushed{}",
@@ -64,15 +69,16 @@ Status UnmountFlushed(const Mount& mount, const Json& flushed) {
   TRY_VALUE(connection, Ask(mount, {{"command", "await_end"}}));
   TRY(AwaitReply(connection));
   const Fd daemon(static_cast<int>(syscall(SYS_pidfd_open, connection.Peer().pid, 0)));
-  TRY(UnmountOrExplain(mount, connection.Peer().pid));
+  TRY(UnmountOrExplain(mount));
   if (GoesOnServing(mount, connection.Peer().pid)) {
     fmt::print(stderr,
                "tierfs: flushed and unmounted here, but the daemon goes on serving a copy of the "
                "mount elsewhere, such as a bind mount or a container\n");
-    return CheckMainDisk(flushed);
+    return CheckSafe(flushed, flushed);
   }
 
   const Result<Json> report = AwaitReply(connection);
+  shutdown(connection.fd(), SHUT_RDWR);  // The daemon waits for this.
   if (!report) {
     return Refuse(report.error().Message() +
                   "\nWhat was not flushed is still in RAM: mount the directory again, before a "
@@ -83,7 +89,7 @@ Status UnmountFlushed(const Mount& mount, const Json& flushed) {
   PrintConflicts(*report);
   PrintDiskErrors(*report, flushed);
   if (pollfd exited{daemon.get(), POLLIN}; daemon) poll(&exited, 1, -1);
-  return CheckMainDisk(*report);
+  return CheckSafe(flushed, *report);
 }
 
 }  // namespace tierfs
