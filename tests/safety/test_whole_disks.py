@@ -8,6 +8,7 @@ import pytest
 
 from tests.safety.devices import LoopDisk
 from tests.support.mounts import BIN, TIMEOUT, run, wait_until
+from tests.support.tiers import small_disk
 
 
 def types_mounted_on(path):
@@ -18,8 +19,14 @@ def start(*words):
     return subprocess.Popen([BIN / words[0], *words[1:]], stderr=subprocess.DEVNULL)
 
 
-def test_an_unmount_that_comes_second_leaves_the_disk_mounted(disk, make_mount):
-    mount = make_mount(disk.root)
+@pytest.fixture
+def mount(workspace):
+    """Not yet mounted. Its disk comes last, so that the test's own descriptor does not hold it."""
+    with small_disk(workspace.path, "8M"):
+        yield workspace
+
+
+def test_an_unmount_that_comes_second_leaves_the_disk_mounted(mount):
     mount.mount()
     with open(mount.path / "held", "a"), start("tierfs", "unmount", mount.path) as second:
         waits_in = Path(f"/proc/{second.pid}/wchan")
@@ -33,11 +40,10 @@ def test_an_unmount_that_comes_second_leaves_the_disk_mounted(disk, make_mount):
             mount.kill()
         finally:
             second.send_signal(signal.SIGCONT)
-    assert types_mounted_on(disk.root) == ["ext4"]
+    assert types_mounted_on(mount.path) == ["tmpfs"]
 
 
-def test_rival_recoveries_clear_only_the_dead_mount(disk, make_mount):
-    mount = make_mount(disk.root)
+def test_rival_recoveries_clear_only_the_dead_mount(mount):
     mount.mount()
     for step in range(4):
         (mount.path / "model").write_text(str(step))
@@ -47,7 +53,7 @@ def test_rival_recoveries_clear_only_the_dead_mount(disk, make_mount):
         statuses = sorted(rival.wait(TIMEOUT) for rival in rivals)
         mount.watch_daemon()
         assert statuses == [0, 32, 32, 32]
-        assert types_mounted_on(disk.root) == ["ext4", "fuse.tierfs"]
+        assert types_mounted_on(mount.path) == ["tmpfs", "fuse.tierfs"]
         assert (mount.path / "model").read_text() == str(step)
     mount.unmount()
 
