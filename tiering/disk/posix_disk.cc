@@ -6,8 +6,10 @@
 #include <linux/fs.h>
 #include <linux/limits.h>
 #include <linux/magic.h>
+#include <linux/openat2.h>
 #include <sys/ioctl.h>
 #include <sys/statfs.h>
+#include <sys/syscall.h>
 #include <sys/xattr.h>
 
 #include <bit>
@@ -84,10 +86,18 @@ class PosixDisk::Loan {
   std::vector<std::pair<Fd, mode_t>> lent_;
 };
 
-// One folder at a time, so that no symlink is followed and no path is too long.
+// No symlink is followed. One call mostly does that; going one folder at a time also serves for
+// loans, for a path of any length, and where openat2 is refused.
 Result<PosixDisk::Location> PosixDisk::Locate(std::string_view path, Loan* loan) const {
   Location at{.folder = top_.get()};
   if (loan != nullptr && !path.empty()) loan->Cover(at.folder, ".");
+  if (const std::string folder(FolderOf(path)); loan == nullptr && !folder.empty()) {
+    open_how how{.flags = O_PATH | O_DIRECTORY | O_CLOEXEC,
+                 .resolve = RESOLVE_NO_SYMLINKS | RESOLVE_BENEATH};
+    Fd fd(static_cast<int>(syscall(SYS_openat2, at.folder, folder.c_str(), &how, sizeof(how))));
+    if (const int number = fd.get(); fd)
+      return Location{std::move(fd), number, std::string(NameOf(path))};
+  }
   for (size_t slash = 0; (slash = path.find('/')) != std::string_view::npos;) {
     const std::string name(path.substr(0, slash));
     if (loan != nullptr) loan->Cover(at.folder, name);
