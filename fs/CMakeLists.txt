@@ -2,6 +2,7 @@
 add_library(tierfs_common STATIC
   config_file.cc
   config_options.cc
+  handover.cc
   history_requests.cc
   holders.cc
   mount_namespace.cc

@@ -31,7 +31,9 @@ void Init([[maybe_unused]] void* served, fuse_conn_info* connection) {
   static_cast<Served*>(served)->maps_direct_handles =
       Want(connection, FUSE_CAP_DIRECT_IO_ALLOW_MMAP);
 #endif
-  connection->max_write = kMiB;
+  // A request then stays in a core's cache between its two copies. With the extra page, a MiB from
+  // an unaligned buffer still takes two requests.
+  connection->max_write = 516 * kKiB;
   connection->max_background = 64;  // RELEASE queues behind it.
   connection->congestion_threshold = 48;
 }

@@ -73,9 +73,9 @@ bool Workers::IsSlowKind(const fuse_buf& buffer) {
     case FUSE_COPY_FILE_RANGE:
       return true;
     default:
-      // One file's writes come one at a time, and are fastest on the core that took the last.
-      return header.len > kLargeRequest &&
-             last_large_node_.exchange(header.nodeid) != header.nodeid;
+      if (header.len <= kLargeRequest) return false;
+      return last_large_node_.exchange(header.nodeid) != header.nodeid ||
+             (may_spin_ && handover_.Decide(Steady::now(), header.len));
   }
 }
 

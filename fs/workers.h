@@ -13,6 +13,7 @@
 #include <thread>
 #include <vector>
 
+#include "fs/handover.h"
 #include "tiering/base/fd.h"
 
 namespace tierfs {
@@ -40,6 +41,7 @@ class Workers {
   std::atomic<int> listeners_ = 0;
   std::atomic<uint64_t> received_ = 0;
   std::atomic<uint64_t> last_large_node_ = 0;
+  Handover handover_;
   std::atomic<bool> watcher_asleep_ = false;
   std::atomic<bool> stopping_ = false;
 
