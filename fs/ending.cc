@@ -20,7 +20,12 @@ class LeftMount {
  public:
   LeftMount(Engine& engine, Mount mount) : engine_(engine), mount_(std::move(mount)) {}
 
-  bool IsHeld() { return (holder_ = FindHolder(mount_, holder_)) != 0; }
+  bool IsHeld() {
+    holder_ = FindHolder(mount_, holder_);
+    if (holder_ != 0) StartOver();
+    return holder_ != 0;
+  }
+  void StartOver() { std::tie(next_try_, pause_) = std::pair(Instant(), 1s); }
 
   // It flushes first: while mounted, a failure is retried, and nobody meets the older files. The
   // pause grows, since a holder that /proc does not show may still be saving.
@@ -70,6 +75,7 @@ bool AwaitEnd(Engine& engine, const Session& session, const Workers& workers, co
     poll(events.data(), events.size(), runs.for_run() ? 1000 : -1);
     if (ended.revents != 0) return true;
     const bool is_left = runs.for_run() && !runs.Active();
+    if (!is_left) left.StartOver();
     if (signalled.revents != 0) {
       if (is_left || !runs.for_run()) return false;
       stopping = true;

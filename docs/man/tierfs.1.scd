@@ -92,7 +92,9 @@ A directory that is mounted already
 Children that outlive the command
 	They get 2 s. After that, *tierfs run* flushes, names them and exits. The daemon flushes and
 	unmounts once nothing holds the mount, as it does if *tierfs run* is killed. A child holds it by
-	a descriptor that it inherits, by an open file, or by its working directory.
+	a descriptor that it inherits, by an open file, or by its working directory. If the daemon
+	cannot see the holder, as with another user's process, it tries at doubling intervals of up to
+	30 minutes.
 
 A flush that fails
 	The directory stays mounted, and the flush is retried, also after *tierfs run* has gone. Mend the

@@ -7,6 +7,7 @@ import mmap
 import os
 import shutil
 import sqlite3
+import zipfile
 
 import pytest
 
@@ -382,25 +383,52 @@ def test_a_copy_of_the_workspace_does_not_own_the_cold_files(cold, tmp_path, mak
     assert files(cold.path) == {"run/a": A, "run/b": B}
 
 
-@pytest.mark.parametrize("noticed", [False, True])
-@pytest.mark.parametrize(
-    "lose", [os.unlink, lambda path: os.truncate(path, MIB)], ids=["all", "end"]
-)
-def test_a_spill_that_the_cold_disk_lost_costs_a_recovery_no_other_save(tiers, lose, noticed):
-    tiers.save("model", A)
+def spills_on(cold):
+    return [path for path in cold.glob(".tierfs/files/*") if path.stat().st_size > 10 * MIB]
+
+
+@pytest.mark.parametrize("earlier", ["flushed", "flushed, and renamed over", "in RAM"])
+@pytest.mark.parametrize("kept_bytes", [None, MIB])
+def test_a_recovery_loses_only_the_spill_that_the_cold_disk_lost(tiers, kept_bytes, earlier):
     tiers.start("ram=8M", rules=RULES, cold=True)
-    tiers.save("cold/spilled", noise(20 * MIB))
-    (spill,) = (tiers.cold / ".tierfs/files").iterdir()
-    lose(spill)
+    whole, model = torch_zip(1), tiers.path / "cold/model.zip"
+    tiers.save(model, whole)
+    if earlier != "in RAM":
+        tiers.mount.flush()
+    tiers.save("notes", B)
+    written = model.with_name("new") if "renamed" in earlier else model
+    written.write_bytes(whole[:100] + noise(20 * MIB))
+    written.rename(model)
+    assert model.read_bytes() != whole
+    tiers.mount.kill()
+    (spill,) = spills_on(tiers.cold)
+    os.truncate(spill, kept_bytes) if kept_bytes else spill.unlink()
+
+    told = tiers.start("ram=8M", rules=RULES, cold=True).stderr
+    assert "journal" not in told
+    # A file that is missing may yet come back, so that save waits.
+    assert ("held back cold/model.zip" in tiers.mount.flush().stderr) == (kept_bytes is None)
+    assert files(tiers.disk) == {"cold/model.zip": whole, "notes": B}
+    if kept_bytes:
+        assert "lost a save of cold/model.zip" in told
+        assert model.read_bytes() == whole and model.stat().st_size == len(whole)
+
+
+@pytest.mark.parametrize("noticed", [False, True])
+def test_an_edit_does_not_pad_a_spill_that_the_cold_disk_lost(tiers, noticed):
+    tiers.start("ram=8M", rules=RULES, cold=True)
+    tiers.save("cold/model.zip", torch_zip(1))
+    tiers.mount.flush()
+    with zipfile.ZipFile(tiers.path / "cold/model.zip", "w") as archive:
+        archive.writestr("weights", noise(20 * MIB))
+    assert zipfile.is_zipfile(tiers.path / "cold/model.zip")
+    os.truncate(*spills_on(tiers.cold), MIB)
     if noticed:
         assert tiers.mount.flush(check=False).returncode == 1
-    tiers.save("model", B)
-    tiers.mount.kill()
-    assert "journal" not in tiers.start("ram=8M", rules=RULES, cold=True).stderr
-    assert "not every file is safe" in tiers.mount.flush(check=False).stderr
-    assert (tiers.disk / "model").read_bytes() == B
-    assert not (tiers.disk / "cold/spilled").exists()
-    assert tiers.mount.unmount(check=False).returncode == 1
+    with pytest.raises(OSError), open(tiers.path / "cold/model.zip", "r+b", buffering=0) as file:
+        file.write(b"P")
+    assert "not every file is safe" in tiers.mount.unmount(check=False).stderr
+    assert files(tiers.path) == {"cold/model.zip": torch_zip(1)}
 
 
 def test_a_name_in_brackets_is_not_a_list(cold):

@@ -3,6 +3,8 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <linux/btrfs.h>
+#include <linux/btrfs_tree.h>
 #include <linux/fs.h>
 #include <linux/limits.h>
 #include <linux/magic.h>
@@ -36,14 +38,18 @@ Result<Fd> OpenQuietly(int folder, const std::string& name, int flags) {
   return FailedWith(fd, EPERM) ? OpenAt(folder, name, flags, 0600) : std::move(fd);
 }
 
-// ext4 and btrfs make f_fsid from their UUID, btrfs with the subvolume's number. XFS makes it from
-// the device, so there the directory's birth time serves. Elsewhere, either may change.
+// ext4 makes f_fsid from its UUID. That of XFS or btrfs can follow the device, so there the
+// directory's birth time serves, with the subvolume's number. Elsewhere, either may change.
 uint64_t LastingNumberOf(const struct statfs& filesystem, int top) {
-  if (filesystem.f_type == EXT4_SUPER_MAGIC || filesystem.f_type == BTRFS_SUPER_MAGIC)
-    return std::bit_cast<uint64_t>(filesystem.f_fsid);
+  if (filesystem.f_type == EXT4_SUPER_MAGIC) return std::bit_cast<uint64_t>(filesystem.f_fsid);
+  const bool is_btrfs = filesystem.f_type == BTRFS_SUPER_MAGIC;
+  if (!is_btrfs && filesystem.f_type != XFS_SUPER_MAGIC) return 0;
+  btrfs_ioctl_ino_lookup_args subvolume{.objectid = BTRFS_FIRST_FREE_OBJECTID};
+  if (is_btrfs && ioctl(top, BTRFS_IOC_INO_LOOKUP, &subvolume) != 0) return 0;
   struct statx stat {};
-  if (filesystem.f_type != XFS_SUPER_MAGIC || statx(top, ".", 0, STATX_BTIME, &stat) != 0) return 0;
-  return (static_cast<uint64_t>(stat.stx_btime.tv_sec) << 32) | stat.stx_btime.tv_nsec;
+  if (statx(top, ".", 0, STATX_BTIME, &stat) != 0) return 0;
+  return ((static_cast<uint64_t>(stat.stx_btime.tv_sec) << 32) | stat.stx_btime.tv_nsec) ^
+         subvolume.treeid;
 }
 
 }  // namespace

@@ -309,6 +309,13 @@ Status Writer::ApplyToSpill(const Spill& spill) {
 }
 
 Result<std::shared_ptr<Version>> Writer::SpillCopy(const Version& version) {
+  // A copy of what a disk has lost would be padded, and pass for whole.
+  if (version.spill) {
+    if (version.spill->safety == Spill::kLost) return Fail(EIO);
+    TRY_VALUE(stat, WithoutLock(
+                        lock_, [&] { return version.spill->Open().and_then(&DiskFile::GetStat); }));
+    if (std::cmp_less(stat.st_size, version.size)) return Fail(EIO);
+  }
   if (IsRuled(state_.settings, node_, Tier::kCold)) {
     if (auto copy = SpillCopyTo(true, version)) return copy;
   }

@@ -86,11 +86,26 @@ class Recovery {
         if (!node[role].present) continue;
         TRY_VALUE(version, LoadVersion(node[role]));
         versions_[id].at(static_cast<size_t>(role)) = version;
-        journal_.damaged = journal_.damaged || !version;
+        if (!version) NoteMissing(node.state, node[role]);
         state_.last_serial = std::max(state_.last_serial, node[role].serial);
       }
     }
     return {};
+  }
+
+  // The cold disk can fail alone, which says nothing of the journal's other records.
+  void NoteMissing(const std::optional<records::NodeState>& node,
+                   const records::VersionState& stored) {
+    if (stored.spill == 0 || !state_.spills.Adopt(stored.spill)->is_cold()) {
+      journal_.damaged = true;
+      return;
+    }
+    std::optional<std::string> path;
+    if (node && !node->names.empty())
+      path = PathOf(node->names.front(), &records::NodeState::names);
+    state_.ReportError(fmt::format("the cold disk has lost a save of {} that had spilled there",
+                                   Printable(path.value_or("a file"))));
+    lost_a_save_ = true;
   }
 
   // Null if its bytes are not what the journal says.
@@ -111,13 +126,9 @@ class Recovery {
       if (stored.spill_is_lost) version->spill->safety = Spill::kLost;
       TRY_VALUE(stat, StatIfPresent(state_.disk, version->spill->Path()));
       if (stat && stat->st_dev == kOutOfReach) return version;
-      if (stat && (stored.edited || std::cmp_equal(stat->st_size, stored.size))) {
-        version->size = stat->st_size;
-        return version;
-      }
-      // The cold disk can fail alone, which says nothing of the journal's other records.
-      if (!version->spill->is_cold()) return nullptr;
-      version->spill->safety = Spill::kLost;
+      if (!stat || (!stored.edited && std::cmp_not_equal(stat->st_size, stored.size)))
+        return nullptr;
+      version->size = stat->st_size;
       return version;
     }
     std::vector<Extent> extents;

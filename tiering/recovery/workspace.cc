@@ -24,7 +24,9 @@ struct Marker {
   Origin origin;  // A copy of the directory must not take the original's RAM tier.
   std::string ram_path;
 
-  static auto Fields(auto& self) { return std::tie(self.origin, self.ram_path); }
+  static auto Fields(auto& self) {
+    return std::tie(self.origin.inode, self.ram_path, self.origin.filesystem);
+  }
 };
 
 struct StoredMarker {
