@@ -21,9 +21,10 @@ def _alias(rig: Rig, folder: Path) -> Path:
 
 def read_images(settings: Settings) -> list[Result]:
     """Open, read to the end and close, in random order, from one thread. The images exist before
-    the mounts do. Three timed passes, each straight after one that warms the caches, since a kernel
-    may drop pages that sat idle during the others' turns. To save time rclone reads a twentieth of
-    the images; rclone-cached differs from it only in writing, and is left out."""
+    the mounts do. Three timed passes, each straight after two that warm the caches, since a kernel
+    may drop pages that sat idle during the others' turns, or during a first pass from the disk. To
+    save time rclone reads a twentieth of the images; rclone-cached differs from it only in writing,
+    and is left out."""
     count = settings.scaled(20_000)
     peers = settings.without(RCLONE_CACHED)
     require_available(count * IMAGE_BYTES * (len(peers) + 1))
@@ -39,8 +40,8 @@ def read_images(settings: Settings) -> list[Result]:
 
             def turn(name: str) -> list[float]:
                 images = count // 20 if name == RCLONE.name else count
-                rig.load("read", paths[name], count=images, bytes=IMAGE_BYTES)
-                [seconds] = rig.load("read", paths[name], count=images, bytes=IMAGE_BYTES)
+                for _ in range(3):
+                    [seconds] = rig.load("read", paths[name], count=images, bytes=IMAGE_BYTES)
                 return [seconds / images]
 
             samples = times(rig.interleave(list(paths), 3, turn, warm_up=False), 1e6)
