@@ -66,6 +66,8 @@ set_up_benchmark() {
 
 set_up_testing() {
   install_missing "${BUILD_PACKAGES[@]}" "${TEST_PACKAGES[@]}"
+  # A bare chroot lacks it, and fusermount3 then unmounts nothing for a normal user.
+  [[ -e /etc/mtab ]] || as_root ln -s ../proc/self/mounts /etc/mtab
   local venv=$ROOT/.venv
   # The system's Python, because the pins may have no wheels for whichever comes first in PATH.
   [[ -x $venv/bin/pip ]] || /usr/bin/python3 -m venv "$venv"

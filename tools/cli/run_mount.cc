@@ -22,12 +22,12 @@ namespace {
 Result<int> AwaitMounter(pid_t child) {
   sigset_t signals;
   sigemptyset(&signals);
-  sigaddset(&signals, SIGCHLD);
   for (const int number : kStopSignals) sigaddset(&signals, number);
   int status = 0;
   while (waitpid(child, &status, WNOHANG) == 0) {
-    const int number = sigwaitinfo(&signals, nullptr);
-    if (number < 0 || number == SIGCHLD) continue;
+    const timespec pause{.tv_nsec = 2'000'000};
+    const int number = sigtimedwait(&signals, nullptr, &pause);
+    if (number < 0) continue;
     kill(child, SIGKILL);
     raise(number);
     return Fail(EINTR, "mount");
