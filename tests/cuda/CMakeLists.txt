@@ -28,9 +28,6 @@ target_link_options(libtierfs_test PRIVATE LINKER:--disable-new-dtags)
 add_dependencies(libtierfs_test mount.tierfs tierfs)
 add_test(NAME libtierfs_test COMMAND libtierfs_test)
 
-# The tests' own code does little, and optimizing it would only slow the build.
-target_compile_options(libtierfs_test PRIVATE -O0)
-
 cmake_path(GET TIERFS_NVCC PARENT_PATH nvcc_folder)
 find_path(TIERFS_CUDA_INCLUDE cuda.h HINTS ${nvcc_folder}/../include
   DOC "Has the cuda.h against which cuda/gpu/driver.h is checked")
