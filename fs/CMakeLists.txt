@@ -23,6 +23,7 @@ add_library(tierfs_daemon STATIC
   claim.cc
   control_server.cc
   daemon.cc
+  descriptors.cc
   direct_requests.cc
   ending.cc
   file_operations.cc

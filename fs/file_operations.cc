@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <sys/uio.h>
 
+#include "fs/descriptors.h"
 #include "fs/request.h"
 
 namespace tierfs {
@@ -60,7 +61,9 @@ void Create(fuse_req_t request, fuse_ino_t folder, const char* name, mode_t mode
 }
 
 void Flush(fuse_req_t request, fuse_ino_t /*node*/, fuse_file_info* info) {
-  Reply(request, EngineOf(request).files().Close(HandleOf(info), info->lock_owner));
+  const Closer closer{info->lock_owner, static_cast<uint32_t>(fuse_req_ctx(request)->pid),
+                      LookForDescriptors};
+  Reply(request, EngineOf(request).files().Close(HandleOf(info), closer));
 }
 
 void Release(fuse_req_t request, fuse_ino_t /*node*/, fuse_file_info* info) {

@@ -39,6 +39,7 @@ add_library(tierfs_tiering STATIC
   flush/kept.cc
   flush/ledger.cc
   flush/lost_saves.cc
+  flush/open_drafts.cc
   flush/plan.cc
   flush/policy.cc
   flush/publication.cc
@@ -66,6 +67,7 @@ add_library(tierfs_tiering STATIC
   ops/names.cc
   ops/on_disk.cc
   ops/side_files.cc
+  ops/spiller.cc
   ops/write_through.cc
   ops/writer.cc
   ram/direct_slots.cc
@@ -84,7 +86,9 @@ add_library(tierfs_tiering STATIC
   tiers/tiers.cc
   tiers/volume.cc
   tree/checksums.cc
+  tree/holes.cc
   tree/loader.cc
+  tree/logs.cc
   tree/node.cc
   tree/tree.cc
   tree/vetting.cc)

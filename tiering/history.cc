@@ -86,13 +86,11 @@ Result<EarlierSet> History::Choose(const std::string& path, size_t index) {
 // A spill needs no RAM, and the flush only has to link it into place.
 Result<std::shared_ptr<Version>> History::Copy(const EarlierSet::File& file) {
   TRY_VALUE(spill, state_.spills.Create());
-  TRY_VALUE(copy, spill->Open());
-  if (file.version) {
-    TRY(CopyVersion(*file.version, *copy));
-  } else {
+  TRY(spill->Change(file.size, [&](DiskFile& copy) -> Status {
+    if (file.version) return CopyVersion(*file.version, copy);
     TRY_VALUE(source, state_.disk.Open(file.source, OpenMode::kRead));
-    TRY(CopyBytes(*source, *copy, 0, file.size, [](uint64_t) { return Status(); }));
-  }
+    return CopyBytes(*source, copy, 0, file.size, [](uint64_t) { return Status(); });
+  }));
   state_.counters.flushed_bytes += file.size;
   return std::make_shared<Version>(
       Version{.spill = spill, .size = file.size, .mtime = file.mtime, .as_is = true});

@@ -53,8 +53,7 @@ def test_a_file_ruled_cold_goes_straight_to_the_cold_disk_even_if_it_spills(tier
     tiers.mount.flush()
     status = tiers.mount.status()
     assert status["flushed_bytes"] == 0
-    # The write that finds RAM full is made again on the spill.
-    assert 20 * MIB < status["cold"]["written_bytes"] < 21 * MIB
+    assert status["cold"]["written_bytes"] == sum(map(len, saves.values()))
     tiers.stop()
     tiers.assert_cold_is(*saves)
     assert files(tiers.path) == saves

@@ -28,26 +28,16 @@ void SyncSpill(State& state, Lock& lock, const Node& node,
   Spill& spill = *copy.spill;
   const Format promised = PromisedFormat(node);
   std::optional<Finding> finding;
-  bool is_lost = false;
   const Status synced = WithoutLock(lock, [&]() -> Status {
     TRY(state.cold->volume().Reach());
-    // Only the descriptor that wrote them hears of bytes that were lost, and only once.
-    TRY_VALUE(file, spill.Open());
-    const auto is_short = [&](const Result<Stat>& stat) {
-      return stat && !copy.edited && std::cmp_less(stat->st_size, copy.size);
-    };
-    // The disk may have come back without it, while the descriptor still shows the old one.
-    is_lost =
-        !file->Sync() || is_short(file->GetStat()) || is_short(state.disk.GetStat(spill.Path()));
-    if (is_lost) return Fail(EIO);
+    TRY(spill.Sync());
     if (!copy.checked && !copy.edited) finding = CheckVersion(copy, promised);  // It was recovered.
     return state.cold->SyncCold({spill.Path()});
   });
   if (synced && finding && !version->edited)
     std::tie(version->finding, version->checked) = std::tuple(*finding, true);
-  if (spill.safety != Spill::kLost)
-    spill.safety = synced ? Spill::kSynced : is_lost ? Spill::kLost : Spill::kUnreached;
-  if (spill.safety == Spill::kLost) JournalLoss(state, node, spill);
+  spill.SetSafety(synced ? Spill::kSynced : Spill::kUnreached);
+  if (spill.safety() == Spill::kLost) JournalLoss(state, node, spill);
 }
 
 // A file that is named for SQLite is empty before its first table.
@@ -82,19 +72,28 @@ std::optional<std::string> SyncColdWrites(State& state, Lock& lock) {
 }
 
 Spill::Safety SpillSafety(const Node& node) {
+  if (!(node.version && node.version->spill) && !(node.fallback && node.fallback->spill))
+    return Spill::kSynced;
   const std::shared_ptr<Version> version =
       node.HasName() && node.IsFile() ? VersionToWrite(node) : nullptr;
-  return version && version->spill && version->spill->is_cold() ? version->spill->safety
-                                                                : Spill::kSynced;
+  if (!version || !version->spill) return Spill::kSynced;
+  // One on the main disk is synced as it is staged.
+  const Spill::Safety safety = version->spill->safety();
+  return version->spill->is_cold() || safety == Spill::kLost ? safety : Spill::kSynced;
+}
+
+const char* WhySpillIsUnsafe(const Node& node) {
+  return VersionToWrite(node)->spill->is_cold()
+             ? "it has spilled to the cold disk, which is absent or has failed"
+             : "it had spilled to the disk, which failed to store it; save it again";
 }
 
 bool HasStrandedSpill(const State& state) {
-  return state.cold != nullptr &&
-         std::ranges::any_of(state.journal.Tracked(), [&](const Node* node) {
-           const Spill::Safety safety = SpillSafety(*node);
-           return (safety == Spill::kUnreached || safety == Spill::kLost) &&
-                  !IsScratch(state.settings, *node);
-         });
+  return std::ranges::any_of(state.journal.Tracked(), [&](const Node* node) {
+    const Spill::Safety safety = SpillSafety(*node);
+    return (safety == Spill::kUnreached || safety == Spill::kLost) &&
+           !IsScratch(state.settings, *node);
+  });
 }
 
 // A spill is linked into place on the disk that it is on.

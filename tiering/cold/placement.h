@@ -14,10 +14,11 @@ struct ColdCandidate {
 // Before the cut, it drops the lock to sync what programs have written to the cold disk: spills,
 // and edits. Returns a message if edits may have been lost.
 std::optional<std::string> SyncColdWrites(State& state, Lock& lock);
-// Of the version that a flush would write; kSynced unless it has spilled there.
+// Of the version that a flush would write; kSynced unless it has spilled there, or is lost.
 Spill::Safety SpillSafety(const Node& node);
 inline bool HasUnsafeSpill(const Node& node) { return SpillSafety(node) != Spill::kSynced; }
-// Whether SyncColdWrites() has failed to make the spill of any finished save safe.
+const char* WhySpillIsUnsafe(const Node& node);
+// Whether the spill of any finished save could not be made safe.
 bool HasStrandedSpill(const State& state);
 
 // Under the hold of the lock in which the cut was taken.

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "tiering/base/text.h"
+#include "tiering/tree/logs.h"
 #include "tiering/tree/vetting.h"
 
 namespace tierfs {

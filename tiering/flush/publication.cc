@@ -7,6 +7,7 @@
 #include "tiering/flush/stage.h"
 #include "tiering/mirror/notes.h"
 #include "tiering/tree/loader.h"
+#include "tiering/tree/vetting.h"
 
 namespace tierfs {
 namespace {
@@ -327,7 +328,7 @@ void Publication::SettleNode(const CutNode& taken) {
   if (taken.xattrs && xattrs != nullptr && *xattrs == *taken.xattrs) node.dirt.xattrs = false;
 
   if (!taken.version) return;
-  if (taken.version->checked) node.disk_verdict = taken.version->finding.verdict;
+  if (taken.version->checked) node.disk_verdict = WorthOf(taken.version->finding);
   if (node.fallback == taken.version) node.fallback.reset();
   if (!Continues(taken)) return;
   node.fallback.reset();

@@ -5,10 +5,11 @@
 #include "tiering/cold/placement.h"
 #include "tiering/flush/backlog.h"
 #include "tiering/flush/lost_saves.h"
+#include "tiering/flush/open_drafts.h"
 #include "tiering/flush/resting.h"
-#include "tiering/ops/drafts.h"
 #include "tiering/rules/treatment.h"
 #include "tiering/tree/loader.h"
+#include "tiering/tree/logs.h"
 #include "tiering/tree/vetting.h"
 
 namespace tierfs {
@@ -16,26 +17,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// `flush-now` does not wait for a save that has written nothing for this long.
-constexpr Duration kStalled = 1s;
 constexpr const char* kBeingWritten = "it is still being written";
-
-bool IsArchive(Format format) {
-  return format == Format::kZip || format == Format::kTorch || format == Format::kKeras;
-}
-
-// Whether it is written in one go, and is of no use until it is closed. A mapped array is not.
-bool IsWrittenWhole(const Draft& draft, Format format) {
-  return IsArchive(format) || format == Format::kSafetensors ||
-         (format == Format::kNpy && !draft.Mappable());
-}
-
-bool IsOverdue(State& state, const Draft& draft) {
-  const Instant now = state.clock.Now();
-  // A short grace must not turn a large save that is making headway into a log.
-  const bool streaming = draft.written >= kMiB && now - draft.last_write < kStalled;
-  return now - draft.started >= (streaming ? Settings::kLongestGrace : state.settings.Grace());
-}
 
 std::vector<Node*> ToPublish(State& state, const FlushRequest& request) {
   std::vector<Node*> nodes;
@@ -45,55 +27,6 @@ std::vector<Node*> ToPublish(State& state, const FlushRequest& request) {
       nodes.push_back(node);
   }
   return nodes;
-}
-
-bool MayBecomeLog(State& state, Lock& lock, Node& node, const Finding& finding, bool is_last) {
-  if (!node.draft()->is_save) {
-    return !IsArchive(finding.format) && (is_last || !LastComplete(node));
-  }
-  // A finished version in RAM goes to disk first, so that there is a predecessor to keep.
-  if (IsWrittenWhole(*node.draft(), finding.format) || LastComplete(node)) return false;
-  for (Node* old : Predecessors(node)) Examine(state, lock, *old);
-  return !HasCompletePredecessor(node);
-}
-
-// The caller holds the node's OpenFile::io.
-void ResolveDraft(State& state, Lock& lock, Node& node, const FlushRequest& request,
-                  bool published) {
-  const Draft& draft = *node.draft();
-  const Finding finding = CheckDraft(lock, node);
-  bool closed = draft.LooksFinished() && !draft.Mappable() && finding.verdict == Verdict::kComplete;
-  if (request.kind == FlushRequest::kAfterSeal) closed = draft.LooksFinished();
-  if (request.kind == FlushRequest::kAfterUnmount) closed = draft.AllClosed() || !draft.is_save;
-
-  if (!closed) {
-    const bool overdue =
-        IsOverdue(state, draft) || (request.IsLast() && (HasLogName(node) || !draft.is_save));
-    const bool must = published && (!draft.is_save || request.is_database);
-    if (!must && !(overdue && MayBecomeLog(state, lock, node, finding, request.IsLast()))) return;
-    draft.bytes->as_is = node.open->log = node.open->edited = true;
-  }
-  Change change(state);
-  FinishDraft(change, node);
-}
-
-void ResolveDrafts(State& state, Lock& lock, const FlushRequest& request) {
-  const std::vector<Node*> published = ToPublish(state, request);
-  for (const NodeId id : std::set<NodeId>(state.drafts)) {
-    Node& node = state.tree.Get(id);
-    const Draft* draft = node.draft();
-    if (draft == nullptr || !node.HasName()) continue;
-    const bool is_published = std::ranges::find(published, &node) != published.end();
-    if (!is_published && request.kind == FlushRequest::kPublish) continue;
-    if (!is_published && !request.IsLast() && !draft->LooksFinished() &&
-        !IsOverdue(state, *draft)) {
-      continue;
-    }
-    const std::shared_ptr<OpenFile> file = Tree::Attach(node);
-    const auto io = WithoutLock(lock, [&] { return std::unique_lock(file->io); });
-    if (node.draft() != nullptr) ResolveDraft(state, lock, node, request, is_published);
-    state.tree.Detach(node);
-  }
 }
 
 void PassAsIs(State& state, Node& node) {
@@ -223,13 +156,14 @@ Decision DecideOn(State& state, const FlushRequest& request) {
 }
 
 Status PrepareCut(State& state, Lock& lock, const FlushRequest& request) {
-  ResolveDrafts(state, lock, request);
+  ResolveDrafts(state, lock, request, ToPublish(state, request));
   if (auto lost = SyncColdWrites(state, lock)) state.lost_edits = std::move(lost);
-  const auto is_unsafe = [](const Node* node) { return HasUnsafeSpill(*node); };
-  if (std::ranges::any_of(ToPublish(state, request), is_unsafe))
-    return Fail(
-        Error{.code = ENOMEDIUM,
-              .explanation = "a file has spilled to the cold disk, which is absent or has failed"});
+  for (const Node* node : ToPublish(state, request)) {
+    if (!HasUnsafeSpill(*node)) continue;
+    return Fail(Error{.code = ENOMEDIUM,
+                      .explanation = "cannot flush " + Printable(PathNow(*node)) + ": " +
+                                     WhySpillIsUnsafe(*node)});
+  }
   // Programs go on meanwhile. What is still unexamined after a few rounds is held back for now.
   for (int round = 0; round < 3; ++round) {
     bool read_disk = false;
@@ -253,8 +187,8 @@ CutRules RulesFor(State& state, const FlushRequest& request, Decision::Kind mome
                  .can_link = [&](const Node& node) { return state.CanLink(node); }};
   rules.spare_removed = state.lost_edits.has_value();
   for (const Node* node : tracked) {
-    if (state.cold == nullptr || !HasUnsafeSpill(*node)) continue;
-    rules.left_out.emplace(node, "it has spilled to the cold disk, which is absent or has failed");
+    if (!HasUnsafeSpill(*node)) continue;
+    rules.left_out.emplace(node, WhySpillIsUnsafe(*node));
     rules.holding = rules.successor_waits = true;
   }
   if (request.force) {

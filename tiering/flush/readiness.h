@@ -36,8 +36,7 @@ struct FlushRequest {
 // What the policy says now about this request.
 Decision DecideOn(State& state, const FlushRequest& request);
 
-// Finishes the drafts that are known to be complete, turns into logs those that have to be, and
-// reads from the disk what the cut needs to know.
+// Resolves the open drafts, and reads from the disk what the cut needs to know.
 Status PrepareCut(State& state, Lock& lock, const FlushRequest& request);
 
 CutRules RulesFor(State& state, const FlushRequest& request, Decision::Kind moment,

@@ -20,6 +20,15 @@ Status WriteAside(Disk& disk, const std::string& top, const std::string& path,
   return {};
 }
 
+Status MoveAside(Disk& disk, const std::string& top, const std::string& path,
+                 const std::string& from, SyncBatch& batch) {
+  const std::string aside = JoinPath(top, path);
+  TRY(MakeFolders(disk, std::string(FolderOf(aside)), batch));
+  TRY(batch.Commit());  // A rename into a folder that is not yet durable could lose the file.
+  batch.AddFolderOf(aside);
+  return disk.Rename(from, aside);
+}
+
 Result<std::vector<Left>> SetAside(State& state, Lock& lock) {
   struct Item {
     std::string top;

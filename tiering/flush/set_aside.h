@@ -13,5 +13,8 @@ Result<std::vector<Left>> SetAside(State& state, Lock& lock);
 // Writes one version below `top`, one of tierfs's own folders, as `path`.
 Status WriteAside(Disk& disk, const std::string& top, const std::string& path,
                   const Version& version, SyncBatch& batch);
+// The same for a file that is on the disk already, at `from`.
+Status MoveAside(Disk& disk, const std::string& top, const std::string& path,
+                 const std::string& from, SyncBatch& batch);
 
 }  // namespace tierfs

@@ -48,8 +48,11 @@ Result<Stat> Create(const Staging& staging, const StageItem& item, const std::st
   }
   if (taken.version) {
     TRY_VALUE(cloned, CloneAnOriginal(disk, path, *taken.version, originals));
-    return cloned ? disk.SetMetadata(path, metadata)
-                  : WriteVersion(disk, path, *taken.version, metadata, staging.on_written);
+    if (cloned) return disk.SetMetadata(path, metadata);
+    TRY_VALUE(stat, WriteVersion(disk, path, *taken.version, metadata, staging.on_written));
+    // A retry writes other bytes anew, but would take these as they lie.
+    if (taken.version->spill) TRY(taken.version->spill->Sync());
+    return stat;
   }
   // A device's number and a symlink's target never change, so they are read without the lock.
   const std::string no_target;

@@ -47,7 +47,15 @@ records::VersionState StateOf(const Node& node, Role role, const Version& versio
   }
   state.crc = version.crc;
   state.corrupt = version.corrupt;
-  state.spill_is_lost = version.spill && version.spill->safety == Spill::kLost;
+  state.spill_is_lost = version.spill && version.spill->safety() == Spill::kLost;
+  return state;
+}
+
+records::VersionState ChangeOf(const Node& node, Role role, const Version& version, uint64_t begin,
+                               uint64_t end) {
+  auto state = StateOf(node, role, version, version.ram.ExtentsIn(begin, end));
+  state.first_index = begin / SlotPool::kChunkSize;
+  state.end_index = begin < end ? (end - 1) / SlotPool::kChunkSize + 1 : state.first_index;
   return state;
 }
 
@@ -108,11 +116,14 @@ void Journal::Record(const Node& node, Role role, const Version* version) {
 }
 
 void Journal::RecordEdit(const Node& node, uint64_t begin, uint64_t end) {
-  const Version& version = *node.version;
-  auto state = StateOf(node, Role::kCurrent, version, version.ram.ExtentsIn(begin, end));
-  state.first_index = begin / SlotPool::kChunkSize;
-  state.end_index = begin < end ? (end - 1) / SlotPool::kChunkSize + 1 : state.first_index;
-  PutVersion(frame_, state);
+  PutVersion(frame_, ChangeOf(node, Role::kCurrent, *node.version, begin, end));
+}
+
+void Journal::RecordDraft(const Node& node, uint64_t begin, uint64_t end) {
+  const Draft& draft = *node.draft();
+  PutVersion(frame_, ChangeOf(node, Role::kCandidate, *draft.bytes, begin, end));
+  const Closing closing = draft.journalled.value_or(Closing::kOpen);
+  if (closing != Closing::kClosed) Put(frame_, records::Unfinished{node.id, closing});
 }
 
 void Journal::RecordDirectSave(bool unfinished) {
@@ -197,9 +208,7 @@ Status Journal::WriteAll() {
     Encode(node);
     if (node.version_dirty) Record(node, Role::kCurrent, node.version.get());
     if (node.fallback) Record(node, Role::kFallback, node.fallback.get());
-    if (const Draft* draft = node.draft(); draft != nullptr && draft->candidate) {
-      Record(node, Role::kCandidate, draft->bytes.get());
-    }
+    if (node.draft() != nullptr && node.draft()->journalled) RecordDraft(node);
     if (frame_.size() < 16 * kKiB) continue;
     TRY(write(frame_));
     frame_.clear();

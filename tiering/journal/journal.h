@@ -24,6 +24,8 @@ class Journal {
   void Record(const Node& node, records::Role role, const Version* version);
   // Only the bytes from `begin` to `end` have changed.
   void RecordEdit(const Node& node, uint64_t begin, uint64_t end);
+  // The same for its draft, as a candidate.
+  void RecordDraft(const Node& node, uint64_t begin = 0, uint64_t end = UINT64_MAX);
   void RecordDirectSave(bool unfinished);
   void Commit();
 

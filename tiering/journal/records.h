@@ -7,10 +7,20 @@
 
 namespace tierfs::records {
 
-// Version 1 is the same, without direct slots, Checksum, DirectSave and LostSpill.
-constexpr FileFormat kJournalFormat{"tierfs journal\n", 2, "the RAM tier's journal"};
+// Version 2 is the same, without Unfinished. Version 1 also lacks direct slots, Checksum,
+// DirectSave and LostSpill.
+constexpr FileFormat kJournalFormat{"tierfs journal\n", 3, "the RAM tier's journal"};
 
-enum class Tag : uint8_t { kNode, kVersion, kOutcome, kPhase, kChecksum, kDirectSave, kLostSpill };
+enum class Tag : uint8_t {
+  kNode,
+  kVersion,
+  kOutcome,
+  kPhase,
+  kChecksum,
+  kDirectSave,
+  kLostSpill,
+  kUnfinished
+};
 
 struct Name {
   NodeId folder = 0;
@@ -76,10 +86,11 @@ struct VersionState {
   uint64_t first_index = 0;
   uint64_t end_index = UINT64_MAX;
   std::vector<ExtentState> extents;
-  // Not among its fields: the reader takes these from a Checksum or a LostSpill.
+  // Not among its fields: the reader takes these from the records that follow it.
   std::optional<uint32_t> crc;
   bool corrupt = false;
   bool spill_is_lost = false;
+  Closing closing = Closing::kClosed;
 
   static auto Fields(auto& self) {
     return std::tie(self.id, self.role, self.present, self.serial, self.revision, self.size,
@@ -109,6 +120,16 @@ struct LostSpill {
   Role role = Role::kCurrent;
 
   static auto Fields(auto& self) { return std::tie(self.id, self.role); }
+};
+
+// Follows each VersionState of a candidate whose writer may not have finished.
+struct Unfinished {
+  static constexpr Tag kTag = Tag::kUnfinished;
+
+  NodeId id = 0;
+  Closing closing = Closing::kOpen;
+
+  static auto Fields(auto& self) { return std::tie(self.id, self.closing); }
 };
 
 // Whether a direct save is under way or was lost, and so may be the successor of a removed file.

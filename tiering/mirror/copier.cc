@@ -2,7 +2,7 @@
 
 #include "tiering/base/text.h"
 #include "tiering/disk/layout.h"
-#include "tiering/tree/vetting.h"
+#include "tiering/tree/logs.h"
 
 namespace tierfs {
 namespace {

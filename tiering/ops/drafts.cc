@@ -1,6 +1,7 @@
 #include "tiering/ops/drafts.h"
 
 #include "tiering/tree/loader.h"
+#include "tiering/tree/logs.h"
 #include "tiering/tree/vetting.h"
 
 namespace tierfs {
@@ -10,10 +11,32 @@ using records::Role;
 
 void DescribeBytes(const Node& node) {
   const Draft& draft = *node.draft();
-  draft.bytes->unwritten = draft.is_save && draft.sized_first && draft.written < draft.bytes->size;
-  draft.bytes->broken = draft.failed_at.has_value();
+  const bool heeds_holes = draft.is_save || draft.holes.inherited();
+  draft.bytes->unwritten = heeds_holes && draft.holes.Unwritten();
+  // Emptying a log under its writer is one way to rotate it.
+  draft.bytes->broken = draft.failed_at || (heeds_holes && draft.holes.Torn() && !HasLogName(node));
   draft.bytes->edited = !draft.is_save;
   draft.bytes->mtime = node.attr.mtime;
+}
+
+// Only the bytes from `begin` to `end` have changed since it was last journalled, if it was.
+void JournalDraft(State& state, Node& node, Closing closing, uint64_t begin = 0, uint64_t end = 0) {
+  DescribeBytes(node);
+  const bool is_known = std::exchange(node.draft()->journalled, closing).has_value();
+  state.journal.Record(node);
+  state.journal.RecordDraft(node, is_known ? begin : 0, is_known ? end : UINT64_MAX);
+  state.journal.Commit();
+}
+
+void WithdrawCandidate(State& state, Node& node) {
+  if (!std::exchange(node.draft()->journalled, std::nullopt)) return;
+  state.journal.Record(node, Role::kCandidate, nullptr);
+  state.journal.Commit();
+}
+
+bool LooksLikeLog(const Node& node) {
+  return HasLogName(node) ||
+         (PromisedFormat(node) == Format::kUnknown && StartsWithLines(node.draft()->bytes->ram));
 }
 
 }  // namespace
@@ -48,7 +71,7 @@ void BeginDraft(Change& change, Handle& handle, std::shared_ptr<Version> bytes, 
 
 void JoinDraft(Handle& handle) {
   if (std::exchange(handle.in_draft, true)) return;
-  handle.closed = false;
+  handle.closing = Closing::kOpen;
   handle.file->draft->writers.push_back(&handle);
 }
 
@@ -59,23 +82,37 @@ bool LeaveDraft(Handle& handle) {
 }
 
 void OfferCandidate(State& state, Node& node) {
-  if (node.draft()->AllClosed()) OfferSyncedDraft(state, node);
+  const Closing closing = node.draft()->closing();
+  if (closing >= Closing::kPerhaps && node.draft()->journalled < closing)
+    JournalDraft(state, node, closing);
 }
 
 void OfferSyncedDraft(State& state, Node& node) {
   Draft& draft = *node.draft();
-  if (draft.candidate) return;
-  DescribeBytes(node);
-  draft.candidate = true;
-  state.journal.Record(node);
-  state.journal.Record(node, Role::kCandidate, draft.bytes.get());
-  state.journal.Commit();
+  draft.followed = true;
+  if (draft.journalled < Closing::kPerhaps) JournalDraft(state, node, Closing::kPerhaps);
 }
 
-void WithdrawCandidate(State& state, Node& node) {
-  if (!std::exchange(node.draft()->candidate, false)) return;
-  state.journal.Record(node, Role::kCandidate, nullptr);
-  state.journal.Commit();
+void BeforeDraftChanges(State& state, Node& node) {
+  const Draft& draft = *node.draft();
+  if (!draft.followed) return WithdrawCandidate(state, node);
+  if (draft.journalled > Closing::kOpen) JournalDraft(state, node, Closing::kOpen);
+}
+
+void AfterDraftChanged(State& state, Node& node, const Mutation& change, uint64_t size_before) {
+  Draft& draft = *node.draft();
+  draft.followed = draft.followed || (size_before < kLogHead ? LooksLikeLog(node)
+                                                             : !draft.is_save && HasLogName(node));
+  if (!draft.followed) return;
+  const bool resized = change.kind == Mutation::Kind::kResize;
+  JournalDraft(state, node, Closing::kOpen, change.offset, resized ? UINT64_MAX : change.End());
+}
+
+void ReplaceDraftBytes(State& state, Node& node, std::shared_ptr<Version> bytes) {
+  Draft& draft = *node.draft();
+  draft.bytes.swap(bytes);  // The old slots stay taken for as long as the journal names them.
+  draft.stored = draft.bytes->StoredBytes();
+  if (draft.journalled) JournalDraft(state, node, *draft.journalled, 0, UINT64_MAX);
 }
 
 void NoteWritten(State& state, Node& node, uint64_t bytes) {
@@ -97,13 +134,24 @@ Finding CheckDraft(Lock& lock, Node& node) {
   return bytes.finding;
 }
 
+bool MayBeTakenAsFinished(const Node& node, Closing closing, const Finding& finding) {
+  if (closing != Closing::kPerhaps) return closing == Closing::kClosed;
+  return finding.verdict == Verdict::kComplete || WorthBeneathDraft(node) == Worth::kNone;
+}
+
+bool MayOvertake(State& state, Lock& lock, Node& node) {
+  const Tree::Hold hold(state.tree);
+  for (Node* old : Predecessors(node)) Examine(state, lock, *old);
+  return WorthBeneathDraft(node) <= (IsSurelyLog(node) ? Worth::kRecognised : Worth::kNone);
+}
+
 void FinishDraft(Change& change, Node& node) {
   State& state = change.state();
   DescribeBytes(node);
   const std::unique_ptr<Draft> draft = std::move(node.open->draft);
   for (Handle* writer : draft->writers) writer->in_draft = false;
   state.drafts.erase(node.id);
-  if (draft->candidate) state.journal.Record(node, Role::kCandidate, nullptr);
+  if (draft->journalled) state.journal.Record(node, Role::kCandidate, nullptr);
   if (draft->is_save) ++state.counters.saves;
   InstallVersion(change, node, std::move(draft->bytes));
 }

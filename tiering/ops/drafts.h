@@ -13,19 +13,28 @@ void JoinDraft(Handle& handle);
 // True if the handle was the draft's last writer.
 bool LeaveDraft(Handle& handle);
 
-// Puts the draft in the journal if all its writers have closed. The kernel says that a file is
+// Puts the draft in the journal if all its writers may have closed. The kernel says that a file is
 // really closed only later, or never.
 void OfferCandidate(State& state, Node& node);
-// Puts the draft in the journal because a writer called fsync on it.
+// A writer has called fsync on the draft. It is in the journal from now on, as is each change.
 void OfferSyncedDraft(State& state, Node& node);
-// Must come before any change to the draft's bytes.
-void WithdrawCandidate(State& state, Node& node);
+// These two must enclose any change to the draft's bytes. The second comes even if that has failed,
+// and before the slots that it let go of are freed.
+void BeforeDraftChanges(State& state, Node& node);
+void AfterDraftChanged(State& state, Node& node, const Mutation& change, uint64_t size_before);
+// Gives the draft the same bytes in another place.
+void ReplaceDraftBytes(State& state, Node& node, std::shared_ptr<Version> bytes);
 
 // Says that the draft has been changed, by this many written bytes.
 void NoteWritten(State& state, Node& node, uint64_t bytes);
 
 // Checks the format of the draft's bytes. It drops the lock to do so.
 Finding CheckDraft(Lock& lock, Node& node);
+// Whether a draft with that finding may be taken for finished, where it is now or never.
+bool MayBeTakenAsFinished(const Node& node, Closing closing, const Finding& finding);
+// Whether the draft may take its place while it is open: there is nothing of worth, or it is surely
+// a log. It drops the lock to examine what is on disk.
+bool MayOvertake(State& state, Lock& lock, Node& node);
 // Makes the draft the node's version. Call CheckDraft() first, or set `as_is`.
 void FinishDraft(Change& change, Node& node);
 

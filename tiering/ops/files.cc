@@ -9,6 +9,7 @@
 #include "tiering/rules/treatment.h"
 #include "tiering/tree/checksums.h"
 #include "tiering/tree/loader.h"
+#include "tiering/tree/logs.h"
 #include "tiering/tree/vetting.h"
 
 namespace tierfs {
@@ -29,6 +30,12 @@ bool MustFlushFolder(const Settings& settings, const Node& folder) {
          std::ranges::any_of(folder.folder->entries, [&](const auto& named) {
            return named.second.Pending() && flushes(settings.For(PathNow(named.second)));
          });
+}
+
+// Asking about each of many small new files would cost more than writing them.
+bool IsWorthAsking(const Node& node) {
+  return node.attr.size >= 64 * kKiB || node.version_dirty || node.fallback ||
+         !Predecessors(node).empty();
 }
 
 // Takes the two locks that a change to a file's bytes needs, in their order.
@@ -132,18 +139,44 @@ Status Files::BeginSave(Handle& handle) {
   return {};
 }
 
-Status Files::Close(Handle& handle, uint64_t owner) {
+Status Files::Close(Handle& handle, const Closer& closer) {
   {
     const Lock lock(state_.mutex);
     if (!handle.in_draft) return {};
   }
-  const WriteLocks locks(state_, handle);
-  // A forked child that exits or execs closes its copy of the descriptor, in mid-save.
-  if (!handle.in_draft || (handle.last_writer != 0 && handle.last_writer != owner)) return {};
-  if (state_.sealed && !handle.closed) return Fail(EIO);
-  handle.closed = true;
-  OfferCandidate(state_, *handle.node);
+  TRY_VALUE(must_flush, NoteClose(handle, closer));
+  if (must_flush) TRY(flusher_.Flush({.kind = FlushRequest::kAtOnce}));
   return {};
+}
+
+// True if it has finished a save that must now be flushed.
+Result<bool> Files::NoteClose(Handle& handle, const Closer& closer) {
+  WriteLocks locks(state_, handle);
+  Node& node = *handle.node;
+  if (!handle.in_draft) return false;
+  // A forked child that exits or execs closes its copy of the descriptor, in mid-save.
+  const bool by_writer = handle.last_writer == 0 || handle.last_writer == closer.owner;
+  if (!by_writer && handle.closing != Closing::kShared) return false;
+  if (by_writer) handle.closed_by = closer.thread;
+
+  Closing closing = Closing::kClosed;
+  if (IsWorthAsking(node)) {
+    const CloseQuestion question{closer.thread, handle.closed_by, node.number, node.attr.size};
+    closing = WithoutLock(locks.state, [&] { return closer.ask(question); });
+  }
+  if (state_.sealed) {
+    // The last flush may have set it aside by now, so its writer must not be told otherwise.
+    if (!by_writer || handle.closing == Closing::kClosed) return false;
+    handle.closing = Closing::kOpen;
+    return Fail(EIO);
+  }
+  handle.closing = closing;
+  OfferCandidate(state_, node);
+  if (!node.draft()->flush_at_close || !node.draft()->LooksFinished()) return false;
+  CheckDraft(locks.state, node);
+  Change change(state_);
+  FinishDraft(change, node);
+  return true;
 }
 
 void Files::Release(Handle* released) {
@@ -155,10 +188,11 @@ void Files::Release(Handle* released) {
     WriteLocks locks(state_, *handle);
     const bool was_last = LeaveDraft(*handle);
     // After the seal, a writer that had not closed was refused the rest of its bytes.
-    const bool cut_off = state_.sealed && !handle->closed;
+    const bool cut_off = state_.sealed && handle->closing == Closing::kOpen;
     if (was_last && !cut_off) {
       CheckDraft(locks.state, node);
       if (IsSlowDirectSave(node)) state_.NoteLostSave(state_.clock.Now());
+      if (node.draft()->flush_at_close) state_.NotePressure();
       Change change(state_);
       state_.NoteSave();
       FinishDraft(change, node);
@@ -248,12 +282,14 @@ bool Files::ContinueSave(Handle& handle, const Mutation& write, const WriteOrigi
   if (!further) return false;
   Lock lock(state_.mutex);
   Node& node = *handle.node;
-  if (!handle.in_draft || handle.closed || handle.last_writer != origin.owner || draft->candidate ||
-      draft->failed_at || state_.sealed || write.End() > state_.disk.traits().max_file_size) {
+  if (!handle.in_draft || handle.closing != Closing::kOpen || handle.last_writer != origin.owner ||
+      handle.written_to != write.offset || write.offset < kLogHead || draft->journalled ||
+      draft->followed || draft->failed_at || state_.sealed ||
+      write.End() > state_.disk.traits().max_file_size) {
     return false;
   }
   node.cache_is_stale = true;
-  node.attr.size = draft->bytes->size = write.End();
+  node.attr.size = draft->bytes->size = handle.written_to = write.End();
   draft->stored += write.bytes.size();
   NoteWritten(state_, node, write.bytes.size());
   state_.CountWritten(node, write.bytes.size());
@@ -268,7 +304,7 @@ Status Files::Truncate(NodeId id, uint64_t size) {
   TRY_VALUE(opened, Open(id, size == 0 ? O_WRONLY | O_TRUNC : O_WRONLY));
   Status resized;
   if (size > 0) resized = Mutate(*opened.handle, {.kind = Mutation::Kind::kResize, .offset = size});
-  if (resized) resized = Close(*opened.handle, 0);
+  if (resized) resized = Close(*opened.handle);
   Release(opened.handle);
   return resized;
 }
@@ -297,19 +333,39 @@ Status Files::SyncSave(Handle& handle) {
     WriteLocks locks(state_, handle);
     Node& node = *handle.node;
     if (state_.sealed) return Fail(EIO);
+    // A reader's fsync vouches for nothing.
+    if (handle.in_draft) OfferSyncedDraft(state_, node);
     if (TreatmentOf(state_.settings, node).fsync == FsyncMode::kRam ||
         IsScratch(state_.settings, node)) {
-      if (node.draft() != nullptr) OfferSyncedDraft(state_, node);
       return {};
     }
-    if (node.draft() != nullptr) {
-      CheckDraft(locks.state, node);
-      Change change(state_);
-      FinishDraft(change, node);
-    }
+    if (node.draft() != nullptr) TRY(SyncDraftToDisk(locks.state, handle));
   }
   TRY(flusher_.Flush({.kind = FlushRequest::kAtOnce}));
   return {};
+}
+
+// Finishes the draft if it may take its place. Otherwise it reaches the disk beside that place.
+Status Files::SyncDraftToDisk(Lock& lock, Handle& handle) {
+  Node& node = *handle.node;
+  Draft& draft = *node.draft();
+  const Finding finding = CheckDraft(lock, node);
+  const bool by_only_writer = handle.in_draft && draft.writers.size() == 1;
+  const Closing closing =
+      std::max(draft.closing(), by_only_writer ? Closing::kPerhaps : Closing::kOpen);
+  const bool is_log =
+      draft.closing() != Closing::kClosed && IsSurelyLog(node) && MayOvertake(state_, lock, node);
+  if (is_log || MayBeTakenAsFinished(node, closing, finding)) {
+    node.open->log = is_log;
+    Change change(state_);
+    FinishDraft(change, node);
+    return {};
+  }
+  if (!handle.in_draft || !node.HasName()) return {};
+  draft.flush_at_close = true;
+  const std::string name = PathNow(node);
+  TRY_VALUE(spill, Spiller(state_, &kept_, lock, node).SpillDraft());
+  return WithoutLock(lock, [&] { return spill->Preserve(name); });
 }
 
 Status Files::Sync(Handle& handle, bool data_only) {

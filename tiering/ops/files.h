@@ -14,6 +14,21 @@ struct Opened {
   bool cache_is_valid = false;
 };
 
+// Whether a file is still open for writing, now that a descriptor of it is closed.
+struct CloseQuestion {
+  uint32_t closer = 0;  // A thread.
+  uint32_t writer = 0;  // The same, or one that has closed a descriptor before.
+  uint64_t number = 0;  // The file's st_ino.
+  uint64_t size = 0;
+};
+
+// Who closes a descriptor.
+struct Closer {
+  uint64_t owner = 0;  // Stands for its descriptor table.
+  uint32_t thread = 0;
+  Closing (*ask)(const CloseQuestion&) = [](const CloseQuestion&) { return Closing::kClosed; };
+};
+
 class Files {
  public:
   using Sink = std::function<void(std::span<const std::string_view>)>;
@@ -30,8 +45,8 @@ class Files {
   // `flags` are those of open(2).
   Result<Opened> Create(NodeId folder, std::string_view name, const NewNode& wanted, int flags);
   Result<Opened> Open(NodeId id, int flags);
-  // One descriptor was closed, by the descriptor table `owner`. More may be open.
-  Status Close(Handle& handle, uint64_t owner);
+  // One descriptor was closed. More may be open.
+  Status Close(Handle& handle, const Closer& closer = {});
   // The last descriptor and mapping are gone.
   void Release(Handle* released);
 
@@ -56,7 +71,9 @@ class Files {
   Opened NewHandle(Node& node, int flags);
   Opened OpenCreatedOnDisk(Node& node, int flags);
   Status BeginSave(Handle& handle);
+  Result<bool> NoteClose(Handle& handle, const Closer& closer);
   Status SyncSave(Handle& handle);
+  Status SyncDraftToDisk(Lock& lock, Handle& handle);
   template <typename InRam, typename OnDisk>
   auto WithBytes(Handle& handle, InRam in_ram, OnDisk on_disk);
 

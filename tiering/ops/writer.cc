@@ -3,9 +3,7 @@
 #include <array>
 
 #include "tiering/disk/disk_util.h"
-#include "tiering/flush/kept.h"
 #include "tiering/ops/drafts.h"
-#include "tiering/rules/treatment.h"
 #include "tiering/tree/loader.h"
 #include "tiering/tree/vetting.h"
 
@@ -45,7 +43,7 @@ Status Writer::Apply(const WriteOrigin& origin) {
     FinishDraft(change, node_);
   }
   if (!origin.mapped) {
-    handle_.closed = false;
+    handle_.closing = Closing::kOpen;
     if (origin.owner != 0) handle_.last_writer = origin.owner;
   }
   for (bool done = false; !done;) {
@@ -81,49 +79,48 @@ Writer::Done Writer::EditDraft() {
     node_.open->edited = true;
   }
   JoinDraft(handle_);
-  WithdrawCandidate(state_, node_);
+  BeforeDraftChanges(state_, node_);
   const uint64_t size_before = draft.bytes->size;
-
-  const auto in_ram = [&] {
-    Retired retired;
-    return WithoutLock(lock_, [&] { return ApplyToRam(*draft.bytes, retired); });
-  };
-  Status status;
-  if (!draft.bytes->spill && !in_ram() && !(MakeRoomInRam() && in_ram())) {
-    // Waiting for a flush would stall the trainer, and could split a set of files.
-    state_.NoteShortage();
-    auto spilled = SpillCopy(*draft.bytes);
-    if (spilled) {
-      draft.bytes = std::move(*spilled);
-    } else {
-      status = Fail(spilled.error());
-    }
-  }
-  if (draft.bytes->spill) {
-    const auto to_spill = [&] {
-      return WithoutLock(lock_, [&] { return ApplyToSpill(*draft.bytes->spill); });
-    };
-    status = to_spill();
-    if (IsDiskFull(status) && draft.bytes->spill->is_cold()) {
-      status = SpillCopyTo(false, *draft.bytes).and_then([&](std::shared_ptr<Version> copy) {
-        draft.bytes = std::move(copy);
-        return to_spill();
-      });
-    }
-    if (status) draft.bytes->size = mutation_.SizeAfter(size_before);
-  }
+  Retired retired;
+  Status status = ApplyToDraft(draft, retired);
 
   node_.attr.size = draft.bytes->size;
   draft.stored = draft.bytes->StoredBytes();
-  if (!status && mutation_.kind == Mutation::Kind::kWrite) draft.failed_at = mutation_.offset;
-  TRY(status);
-  if (draft.failed_at == mutation_.offset) draft.failed_at.reset();
-  if (draft.bytes->size == 0) draft.bytes->corrupt = false;
-  if (mutation_.kind != Mutation::Kind::kWrite && draft.bytes->size > size_before) {
-    draft.sized_first = true;
+  const bool is_write = mutation_.kind == Mutation::Kind::kWrite;
+  if (status) {
+    if (draft.failed_at == mutation_.offset) draft.failed_at.reset();
+    if (draft.bytes->size == 0) draft.bytes->corrupt = false;
+    draft.holes.Note(mutation_, size_before, &handle_, mutation_.offset == handle_.written_to);
+    handle_.written_to = is_write ? mutation_.End() : 0;
+    NoteWritten(state_, node_, mutation_.bytes.size());
+  } else if (is_write) {
+    draft.failed_at = mutation_.offset;
   }
-  NoteWritten(state_, node_, mutation_.bytes.size());
+  AfterDraftChanged(state_, node_, mutation_, size_before);
+  TRY(status);
   return true;
+}
+
+Status Writer::ApplyToDraft(Draft& draft, Retired& retired) {
+  const auto in_ram = [&] {
+    if (draft.journalled) return ApplyToRam(*draft.bytes, retired);
+    Retired unneeded;
+    return WithoutLock(lock_, [&] { return ApplyToRam(*draft.bytes, unneeded); });
+  };
+  if (!draft.bytes->spill) {
+    if (in_ram() || (MakeRoomInRam() && in_ram())) return {};
+    // Waiting for a flush would stall the trainer, and could split a set of files.
+    state_.NoteShortage();
+    TRY(spiller_.SpillDraft());
+  }
+  Status status = spiller_.Apply(mutation_, *draft.bytes);
+  if (IsDiskFull(status) && draft.bytes->spill->is_cold()) {
+    TRY_VALUE(copy, spiller_.CopyTo(false, *draft.bytes));
+    ReplaceDraftBytes(state_, node_, std::move(copy));
+    status = spiller_.Apply(mutation_, *draft.bytes);
+  }
+  if (status) draft.bytes->size = mutation_.SizeAfter(draft.bytes->size);
+  return status;
 }
 
 Writer::Done Writer::DraftFromVersion() {
@@ -131,11 +128,12 @@ Writer::Done Writer::DraftFromVersion() {
   auto bytes = std::make_shared<Version>(
       Version{.ram = version->ram, .size = version->size, .corrupt = version->corrupt});
   if (version->spill) {
-    TRY_VALUE(copy, SpillCopy(*version));
+    TRY_VALUE(copy, spiller_.Copy(*version));
     bytes = std::move(copy);
   }
   Change change(state_);
   BeginDraft(change, handle_, std::move(bytes), false);
+  node_.draft()->holes = Holes(*version);
   return false;
 }
 
@@ -194,11 +192,7 @@ Writer::Done Writer::EditVersionInRam() {
   AnnounceEdit();
   {
     Change change(state_);
-    Version& version = OwnVersion();
-    const uint64_t size_before = version.size;
-    const bool done = ApplyToRam(version, change.retired());
-    // The retry may go to the file on disk, where an append lands after any part that was made.
-    if (!done) version.ram.Resize(version.size = size_before, change.retired());
+    const bool done = ApplyToRam(OwnVersion(), change.retired());
     RecordVersionEdit(change);
     if (done) return true;
   }
@@ -206,7 +200,7 @@ Writer::Done Writer::EditVersionInRam() {
 
   state_.NoteShortage();
   const std::shared_ptr<Version> version = node_.version;
-  TRY_VALUE(copy, SpillCopy(*version));
+  TRY_VALUE(copy, spiller_.Copy(*version));
   if (node_.DirtyVersion() == version.get()) {
     copy->serial = ++state_.last_serial;
     copy->edited = true;
@@ -224,8 +218,7 @@ Writer::Done Writer::EditSpilledVersion() {
   AnnounceEdit();
   // A flush links the spill into place, and the lease keeps that from ending under this write.
   const Lease lease(state_, node_);
-  const std::shared_ptr<Spill> spill = node_.version->spill;
-  TRY(WithoutLock(lock_, [&] { return ApplyToSpill(*spill); }));
+  TRY(spiller_.Apply(mutation_, *node_.version));
   Change change(state_);
   Version& version = OwnVersion();
   version.size = mutation_.SizeAfter(version.size);
@@ -244,7 +237,7 @@ Writer::Done Writer::EditOnDisk() {
   Status applied;
   TRY_VALUE(stat, WithoutLock(lock_, [&]() -> Result<Stat> {
               TRY_VALUE(file, lease.Open(OpenMode::kReadWrite));
-              applied = MakingRoomOnDisk(is_cold, [&, attempt = 0]() mutable -> Status {
+              applied = spiller_.MakingRoom(is_cold, [&, attempt = 0]() mutable -> Status {
                 if (!mutation_.append) return mutation_.ApplyTo(*file);
                 if (attempt++ == 0) return file->Append(mutation_.bytes);
                 // The first attempt may have appended a part.
@@ -279,8 +272,10 @@ void Writer::Stamp(FileTime now) {
   node_.open->edited = true;
 }
 
+// The retry may go to a disk, so no part of a change that failed is left past the old end.
 bool Writer::ApplyToRam(Version& version, Retired& retired) {
   const bool done = mutation_.ApplyTo(version.ram, *state_.pool, retired);
+  if (!done) version.ram.Resize(version.size, retired);
   version.size = version.ram.size();
   return done;
 }
@@ -291,56 +286,6 @@ bool Writer::MakeRoomInRam() {
   if (!state_.direct_slots.NeedsSweep()) return dropped;
   WithoutLock(lock_, [&] { state_.direct_slots.Sweep(); });
   return true;
-}
-
-Status Writer::MakingRoomOnDisk(bool is_cold, const std::function<Status()>& write) {
-  Status written = write();
-  if (!IsDiskFull(written) || is_cold) return written;
-  state_.spills.Sweep();
-  kept_.DropAll();
-  return write();
-}
-
-Status Writer::ApplyToSpill(const Spill& spill) {
-  TRY_VALUE(file, spill.Open());
-  TRY(MakingRoomOnDisk(spill.is_cold(), [&] { return mutation_.ApplyTo(*file); }));
-  CountSpilled(spill, mutation_.bytes.size());
-  return {};
-}
-
-Result<std::shared_ptr<Version>> Writer::SpillCopy(const Version& version) {
-  // A copy of what a disk has lost would be padded, and pass for whole.
-  if (version.spill) {
-    if (version.spill->safety == Spill::kLost) return Fail(EIO);
-    TRY_VALUE(stat, WithoutLock(
-                        lock_, [&] { return version.spill->Open().and_then(&DiskFile::GetStat); }));
-    if (std::cmp_less(stat.st_size, version.size)) return Fail(EIO);
-  }
-  if (IsRuled(state_.settings, node_, Tier::kCold)) {
-    if (auto copy = SpillCopyTo(true, version)) return copy;
-  }
-  return SpillCopyTo(false, version);
-}
-
-Result<std::shared_ptr<Version>> Writer::SpillCopyTo(bool to_cold, const Version& version) {
-  auto copy = std::make_shared<Version>(Version{.size = version.size, .corrupt = version.corrupt});
-  const Unlocked unlocked(lock_);
-  TRY(MakingRoomOnDisk(to_cold, [&]() -> Status {
-    if (!copy->spill) {
-      TRY_VALUE(spill, state_.spills.Create(to_cold));
-      copy->spill = std::move(spill);
-    }
-    TRY_VALUE(file, copy->spill->Open());
-    return CopyVersion(version, *file);
-  }));
-  CountSpilled(*copy->spill, version.StoredBytes());
-  return copy;
-}
-
-void Writer::CountSpilled(const Spill& spill, uint64_t bytes) {
-  Counters& counters = state_.counters;
-  (spill.is_cold() ? counters.cold_bytes : counters.flushed_bytes) += bytes;
-  if (!spill.is_cold()) counters.spilled_bytes += bytes;
 }
 
 }  // namespace tierfs

@@ -2,10 +2,9 @@
 #pragma once
 
 #include "tiering/change.h"
+#include "tiering/ops/spiller.h"
 
 namespace tierfs {
-
-class Kept;
 
 // Who writes.
 struct WriteOrigin {
@@ -19,11 +18,11 @@ class Writer {
  public:
   Writer(State& state, Kept& kept, Lock& lock, Handle& handle, const Mutation& mutation)
       : state_(state),
-        kept_(kept),
         lock_(lock),
         handle_(handle),
         node_(*handle.node),
-        mutation_(mutation) {}
+        mutation_(mutation),
+        spiller_(state, &kept, lock, node_) {}
 
   Status Apply(const WriteOrigin& origin);
 
@@ -39,24 +38,20 @@ class Writer {
   Done DraftFromVersion();
   Done DraftFromArchive();
 
+  Status ApplyToDraft(Draft& draft, Retired& retired);
   bool ApplyToRam(Version& version, Retired& retired);
-  Status ApplyToSpill(const Spill& spill);
-  Result<std::shared_ptr<Version>> SpillCopy(const Version& version);  // Both drop the lock.
-  Result<std::shared_ptr<Version>> SpillCopyTo(bool to_cold, const Version& version);
-  void CountSpilled(const Spill& spill, uint64_t bytes);
   bool MakeRoomInRam();
-  Status MakingRoomOnDisk(bool is_cold, const std::function<Status()>& write);
   Version& OwnVersion();
   void AnnounceEdit();
   void RecordVersionEdit(Change& change);
   void Stamp(FileTime now);
 
   State& state_;
-  Kept& kept_;
   Lock& lock_;
   Handle& handle_;
   Node& node_;
   const Mutation& mutation_;
+  Spiller spiller_;
 };
 
 }  // namespace tierfs

@@ -82,7 +82,10 @@ bool Mutation::ApplyTo(RamBytes& ram, SlotPool& pool, Retired& retired) const {
 }
 
 Finding CheckVersion(const Version& version, Format promised) {
-  if (version.broken) return {promised, Verdict::kFragment, "a write to it failed"};
+  if (version.broken) {
+    return {promised, Verdict::kFragment,
+            "a write to it failed, or a second program truncated it in mid-save"};
+  }
   if (!version.spill) return CheckFormat(RamSource(version), promised);
   const auto file = version.spill->Open();
   if (!file) return {};

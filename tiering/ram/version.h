@@ -39,8 +39,8 @@ struct Version {
   FileTime mtime = 0;
   Instant finished_at;
 
-  bool unwritten = false;  // It was sized first, and closed before all of it was written.
-  bool broken = false;     // A write to it failed, and was not repeated.
+  bool unwritten = false;  // It has a hole that was meant to be filled.
+  bool broken = false;     // A write to it failed or was undone, and was not repeated.
   bool edited = false;     // Its last bytes came from an edit, not from a save.
   bool as_is = false;      // It goes to disk whatever its format check says.
 

@@ -86,6 +86,11 @@ class Reader {
         contents_.nodes[lost.id][lost.role].spill_is_lost = true;
         return true;
       }
+      case Tag::kUnfinished: {
+        const auto unfinished = decoder.Take<records::Unfinished>();
+        contents_.nodes[unfinished.id][Role::kCandidate].closing = unfinished.closing;
+        return true;
+      }
       case Tag::kDirectSave:
         contents_.direct_save_unfinished = decoder.Take<records::DirectSave>().unfinished;
         return true;

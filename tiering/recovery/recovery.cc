@@ -9,8 +9,11 @@
 #include "tiering/flush/apply.h"
 #include "tiering/flush/rescue.h"
 #include "tiering/flush/set_aside.h"
+#include "tiering/ops/drafts.h"
 #include "tiering/recovery/journal_reader.h"
 #include "tiering/recovery/reconcile.h"
+#include "tiering/rules/treatment.h"
+#include "tiering/tree/logs.h"
 #include "tiering/tree/vetting.h"
 
 namespace tierfs {
@@ -37,6 +40,7 @@ class Recovery {
     } else {
       TRY(Rebuild());
     }
+    TRY(SetUnfinishedAside());
     state_.too_many_edited = journal_.present;  // The dead daemon's edits on disk may be unsynced.
     versions_.clear();
     slots_.clear();
@@ -86,7 +90,7 @@ class Recovery {
         if (!node[role].present) continue;
         TRY_VALUE(version, LoadVersion(node[role]));
         versions_[id].at(static_cast<size_t>(role)) = version;
-        if (!version) NoteMissing(node.state, node[role]);
+        if (!version) NoteMissing(node[role]);
         state_.last_serial = std::max(state_.last_serial, node[role].serial);
       }
     }
@@ -94,17 +98,13 @@ class Recovery {
   }
 
   // The cold disk can fail alone, which says nothing of the journal's other records.
-  void NoteMissing(const std::optional<records::NodeState>& node,
-                   const records::VersionState& stored) {
-    if (stored.spill == 0 || !state_.spills.Adopt(stored.spill)->is_cold()) {
+  void NoteMissing(const records::VersionState& stored) {
+    if (stored.spill == 0 || !state_.spills.Adopt(stored.spill, 0)->is_cold()) {
       journal_.damaged = true;
       return;
     }
-    std::optional<std::string> path;
-    if (node && !node->names.empty())
-      path = PathOf(node->names.front(), &records::NodeState::names);
     state_.ReportError(fmt::format("the cold disk has lost a save of {} that had spilled there",
-                                   Printable(path.value_or("a file"))));
+                                   Printable(PathOf(stored.id).value_or("a file"))));
     lost_a_save_ = true;
   }
 
@@ -121,14 +121,16 @@ class Recovery {
                                                      .as_is = stored.as_is,
                                                      .crc = stored.crc,
                                                      .corrupt = stored.corrupt});
+    // An edit changes bytes in place before it is journalled.
+    const bool in_flux = stored.edited || stored.closing == Closing::kOpen;
     if (stored.spill != 0) {
-      version->spill = state_.spills.Adopt(stored.spill);
-      if (stored.spill_is_lost) version->spill->safety = Spill::kLost;
-      TRY_VALUE(stat, StatIfPresent(state_.disk, version->spill->Path()));
-      if (stat && stat->st_dev == kOutOfReach) return version;
-      if (!stat || (!stored.edited && std::cmp_not_equal(stat->st_size, stored.size)))
-        return nullptr;
-      version->size = stat->st_size;
+      TRY_VALUE(stat, StatIfPresent(state_.disk, Spill::PathOf(stored.spill)));
+      const bool in_reach = !stat || stat->st_dev != kOutOfReach;
+      // So may a write that has failed.
+      if (stat && in_reach && (in_flux || stored.broken)) version->size = stat->st_size;
+      if (in_reach && (!stat || std::cmp_not_equal(stat->st_size, version->size))) return nullptr;
+      version->spill = state_.spills.Adopt(stored.spill, version->size);
+      if (stored.spill_is_lost) version->spill->SetSafety(Spill::kLost);
       return version;
     }
     std::vector<Extent> extents;
@@ -141,8 +143,7 @@ class Recovery {
       }
       if (!slot || extent.length > slot.capacity()) return nullptr;
       extents.push_back({slot, extent.index, extent.length});
-      // An edit changes bytes in place before it is journalled.
-      const bool sampled = !stored.edited && !stored.crc;
+      const bool sampled = !in_flux && !stored.crc;
       if (sampled && records::SampleOf(extents.back()) != extent.sample) return nullptr;
     }
     version->ram = RamBytes(std::move(extents), stored.size);
@@ -171,6 +172,12 @@ class Recovery {
     return path;
   }
 
+  std::optional<std::string> PathOf(NodeId id) const {
+    const records::NodeState* node = StateOf(id);
+    if (node == nullptr || node->names.empty()) return std::nullopt;
+    return PathOf(node->names.front(), &records::NodeState::names);
+  }
+
   bool IsWellFormed() const {
     for (const auto& [id, node] : journal_.nodes) {
       if (!node.state) continue;
@@ -189,10 +196,7 @@ class Recovery {
     SyncBatch batch(state_.disk);
     size_t count = 0;
     for (const auto& [id, versions] : versions_) {
-      const records::NodeState* node = StateOf(id);
-      std::optional<std::string> path;
-      if (node != nullptr && !node->names.empty())
-        path = PathOf(node->names.front(), &records::NodeState::names);
+      const std::optional<std::string> path = PathOf(id);
       for (const Role role : kRoles) {
         const std::shared_ptr<Version>& version = versions.at(static_cast<size_t>(role));
         if (!version) continue;
@@ -228,6 +232,40 @@ class Recovery {
     return node;
   }
 
+  // Whether a draft becomes what programs see. One that was open displaces only an earlier log.
+  static bool TakesItsPlace(const Node& node, Version& candidate, Closing closing) {
+    const bool displaces = node.version || node.OnDisk() || !Predecessors(node).empty() ||
+                           (node.HasName() && node.names.front().on_disk != nullptr);
+    if (!displaces) return true;
+    // A shell closes a descriptor to a redirected file before anything is written to it.
+    if (candidate.size == 0) return false;
+    if (closing == Closing::kClosed || IsSurelyLog(node)) return true;
+    const bool is_complete =
+        FindingOf(candidate, PromisedFormat(node)).verdict == Verdict::kComplete;
+    const bool over_nothing = WorthBeneathDraft(node) == Worth::kNone && node.disk.size == 0;
+    return over_nothing || (closing == Closing::kPerhaps && is_complete);
+  }
+
+  // What was still open, and could not take its place, may yet be of use.
+  Status SetUnfinishedAside() {
+    const std::string top = JoinPath(layout::kHeld, stamp_ + "-unfinished");
+    SyncBatch batch(state_.disk);
+    const auto report = [&](const std::string& name, const Status& written) -> Status {
+      // A full disk must still mount.
+      if (!IsDiskFull(written) && !IsRefused(written) && !FailedWith(written, EEXIST))
+        TRY(Status(written));
+      state_.ReportWarning(Printable(name) + " was still being written when the daemon died, and " +
+                           (written ? "is in " + top : "is lost: " + written.error().Message()));
+      return {};
+    };
+    for (const auto& [name, version] : std::exchange(unfinished_, {}))
+      TRY(report(name, WriteAside(state_.disk, top, name, *version, batch)));
+    TRY_VALUE(unclaimed, state_.spills.ListUnclaimed());
+    for (const auto& [spill, name] : unclaimed)
+      TRY(report(name, MoveAside(state_.disk, top, name, spill, batch)));
+    return batch.Commit();
+  }
+
   void RestoreBytes(Node& node) {
     auto& [current, fallback, candidate] = versions_[node.id];
     node.version = current ? current : fallback;
@@ -241,10 +279,12 @@ class Recovery {
         version->finding = {PromisedFormat(node), Verdict::kFragment,
                             "the cold disk that it spilled to is absent"};
     }
-    // A shell closes a descriptor to a redirected file before anything is written to it.
-    const bool displaces = node.version || node.OnDisk() || !Predecessors(node).empty() ||
-                           (node.HasName() && node.names.front().on_disk != nullptr);
-    if (candidate && (candidate->size > 0 || !displaces)) {
+    const Closing closing = journal_.nodes[node.id][Role::kCandidate].closing;
+    const bool is_aside = candidate && !TakesItsPlace(node, *candidate, closing);
+    lost_a_save_ = lost_a_save_ || (closing == Closing::kOpen && !HasLogName(node));
+    if (is_aside && candidate->size > 0 && node.HasName() && !IsScratch(state_.settings, node))
+      unfinished_.emplace_back(PathNow(node), candidate);
+    if (candidate && !is_aside) {
       candidate->serial = ++state_.last_serial;
       candidate->mtime = node.attr.mtime;
       node.fallback = IsSuspect(node, *candidate) ? LastComplete(node) : nullptr;
@@ -256,8 +296,10 @@ class Recovery {
       node.attr.mtime = node.version->mtime;
       if (node.fallback) state_.with_fallback.insert(node.id);
     } else if (!node.OnDisk() && node.HasName()) {
-      state_.ReportWarning(Printable(PathNow(node)) +
-                           " was still being written when the daemon died, and is lost");
+      if (!is_aside) {
+        state_.ReportWarning(Printable(PathNow(node)) +
+                             " was still being written when the daemon died, and is lost");
+      }
       lost_a_save_ = lost_a_save_ || !HasLogName(node);
       DropNames(state_, node);
     }
@@ -328,7 +370,8 @@ class Recovery {
   const std::string stamp_;
   bool lost_a_save_ = false;
   std::map<NodeId, Versions> versions_;
-  std::map<uint64_t, Slot> slots_;  // By position.
+  std::vector<std::pair<std::string, std::shared_ptr<Version>>> unfinished_;  // With their paths.
+  std::map<uint64_t, Slot> slots_;                                            // By position.
 };
 
 }  // namespace

@@ -233,7 +233,7 @@ void Examine(State& state, Lock& lock, Node& node) {
   });
   // A file that cannot be read now stays unexamined, and so is not displaced by a fragment.
   if (node.disk != before || (!finding && !IsMissing(finding))) return;
-  node.disk_verdict = finding ? finding->verdict : Verdict::kUnknown;
+  node.disk_verdict = finding ? WorthOf(*finding) : Worth::kNone;
 }
 
 bool ExaminePredecessors(State& state, Lock& lock, const Node& node) {

@@ -42,6 +42,13 @@ Attributes Attributes::Of(const Stat& stat) {
           .ctime = ToFileTime(stat.st_ctim)};
 }
 
+Closing Draft::closing() const {
+  if (writers.empty()) return Closing::kOpen;
+  const Closing least = std::ranges::min(writers, {}, &Handle::closing)->closing;
+  // A program that sizes a file, maps it and closes it has not begun to write.
+  return Mappable() && holes.sized() ? std::min(least, Closing::kPerhaps) : least;
+}
+
 bool Node::NamesPending() const {
   for (const Entry& entry : names) {
     if (entry.Pending()) return true;

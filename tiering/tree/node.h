@@ -11,6 +11,7 @@
 
 #include "tiering/disk/disk.h"
 #include "tiering/ram/version.h"
+#include "tiering/tree/holes.h"
 
 namespace tierfs {
 
@@ -111,6 +112,15 @@ struct Extras {
   std::string stranded_at;       // Where it is on disk, if the disk refused to put it in its place.
 };
 
+// How far a writer is from done. The kernel reports the close of each descriptor, duplicates too,
+// and says only later, or never, that the last one is gone. The journal stores these values.
+enum class Closing : uint8_t {
+  kOpen,     // It has closed nothing since it last wrote.
+  kShared,   // It has closed one descriptor, and another is still open.
+  kPerhaps,  // It has closed one or synced, and nothing shows whether more will be written.
+  kClosed,
+};
+
 struct Handle {
   Node* node = nullptr;  // This and the next three never change.
   std::shared_ptr<OpenFile> file;
@@ -118,31 +128,42 @@ struct Handle {
   bool mappable = false;  // Stores through a mapping may follow its close.
 
   bool in_draft = false;
-  bool closed = false;       // Its writer has closed a descriptor, and has not written since.
+  Closing closing = Closing::kOpen;
+  uint32_t closed_by = 0;    // The writer's thread that last closed a descriptor.
   uint64_t last_writer = 0;  // The descriptor table that last wrote through it, or 0.
+  uint64_t written_to = 0;   // Where its last write to a draft ended.
 };
 
 // A version that is still being written: a save, or an edit of bytes that are in RAM.
 struct Draft {
-  std::shared_ptr<Version> bytes;  // Guarded by OpenFile::io. Nothing changes it while `candidate`.
+  // Guarded by OpenFile::io. While it is `journalled`, a change needs State::mutex too.
+  std::shared_ptr<Version> bytes;
   std::vector<Handle*> writers;
   bool is_save = false;
   bool mutated = false;
-  bool candidate = false;             // The journal has the bytes as they are.
-  bool sized_first = false;           // It grew by ftruncate or fallocate.
+  bool followed = false;              // It may be a log, so each change to it is journalled.
+  bool flush_at_close = false;        // Its writer's fsync could not put it in its place on disk.
+  std::optional<Closing> journalled;  // If set, the journal has the bytes as they are, and this.
   std::optional<uint64_t> failed_at;  // Where a write failed that has not been repeated.
+  Holes holes;
   uint64_t written = 0;
   uint64_t stored = 0;
   Instant started;
   Instant last_write;
 
-  // It has writers, and each has closed.
-  bool AllClosed() const {
-    return !writers.empty() && std::ranges::all_of(writers, &Handle::closed);
-  }
+  // That of the writer that is furthest from done.
+  Closing closing() const;
   bool Mappable() const { return std::ranges::any_of(writers, &Handle::mappable); }
   // It has been written and closed, and only the kernel's word on that is missing.
-  bool LooksFinished() const { return mutated && AllClosed(); }
+  bool LooksFinished() const { return mutated && closing() == Closing::kClosed; }
+};
+
+// What would be lost with a version.
+enum class Worth : uint8_t {
+  kNone,        // It is empty, or a fragment.
+  kUnknown,     // Nothing is known of its format.
+  kRecognised,  // Its format is known, but no check could vouch for it.
+  kComplete,
 };
 
 // What a file has only while it is open.
@@ -178,16 +199,16 @@ struct Node {
   std::unique_ptr<Extras> extras;
 
   Dirt dirt;
-  std::optional<Verdict> disk_verdict;  // Of the file on disk, once examined.
-  bool version_dirty : 1 = false;       // Otherwise `version` is a clean copy, free to drop.
-  bool tracked : 1 = false;             // It is in the journal, and so stays loaded.
-  bool frozen : 1 = false;              // The flusher is changing its place or identity.
-  bool links_searched : 1 = false;      // Its unseen links are outside the directory.
-  bool foreign : 1 = false;             // On another device, where a flush cannot rename.
-  bool changed_on_disk : 1 = false;     // A folder in which side files came or went.
-  bool cache_is_stale : 1 = false;      // It was written past the kernel's page cache.
-  bool flushed : 1 = false;             // A flush has changed it on disk, and so its ctime there.
-  bool superseded : 1 = false;          // It has no name, and its latest bytes were dropped.
+  std::optional<Worth> disk_verdict;  // Of the file on disk, once examined.
+  bool version_dirty : 1 = false;     // Otherwise `version` is a clean copy, free to drop.
+  bool tracked : 1 = false;           // It is in the journal, and so stays loaded.
+  bool frozen : 1 = false;            // The flusher is changing its place or identity.
+  bool links_searched : 1 = false;    // Its unseen links are outside the directory.
+  bool foreign : 1 = false;           // On another device, where a flush cannot rename.
+  bool changed_on_disk : 1 = false;   // A folder in which side files came or went.
+  bool cache_is_stale : 1 = false;    // It was written past the kernel's page cache.
+  bool flushed : 1 = false;           // A flush has changed it on disk, and so its ctime there.
+  bool superseded : 1 = false;        // It has no name, and its latest bytes were dropped.
   bool overwritten : 1 = false;  // An edit on disk was no append, and the mirror has not been told.
   bool guessed : 1 = false;      // Its size was taken while its disk was out of reach.
   bool release_queued : 1 = false;

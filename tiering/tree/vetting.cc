@@ -1,9 +1,7 @@
 #include "tiering/tree/vetting.h"
 
 #include <algorithm>
-#include <array>
 
-#include "tiering/base/text.h"
 #include "tiering/tree/tree.h"
 
 namespace tierfs {
@@ -32,7 +30,16 @@ bool MovesOverAFile(const Node& node) {
 }
 
 bool IsSuspectOnDisk(const Node& node) {
-  return node.disk.size == 0 || node.disk_verdict == Verdict::kFragment;
+  return node.disk.size == 0 || node.disk_verdict == Worth::kNone;
+}
+
+Worth WorthOf(const Node& node, Version& version) {
+  return version.size == 0 ? Worth::kNone : WorthOf(FindingOf(version, PromisedFormat(node)));
+}
+
+// A fragment displaces only a fragment. An empty file may be meant, where no format forbids it.
+bool IsOutranked(const Node& node, bool is_fragment) {
+  return WorthOfPredecessors(node) >= (is_fragment ? Worth::kUnknown : Worth::kRecognised);
 }
 
 }  // namespace
@@ -79,15 +86,23 @@ std::vector<Node*> Predecessors(const Node& node) {
   return found;
 }
 
-bool HasCompletePredecessor(const Node& node) {
-  if (node.fallback &&
-      FindingOf(*node.fallback, PromisedFormat(node)).verdict == Verdict::kComplete) {
-    return true;
+Worth WorthOf(const Finding& finding) {
+  if (finding.verdict == Verdict::kComplete) return Worth::kComplete;
+  if (finding.verdict == Verdict::kFragment) return Worth::kNone;
+  return finding.format == Format::kUnknown ? Worth::kUnknown : Worth::kRecognised;
+}
+
+Worth WorthOfPredecessors(const Node& node) {
+  Worth most = node.fallback ? WorthOf(node, *node.fallback) : Worth::kNone;
+  for (const Node* old : Predecessors(node)) {
+    if (old->disk.size > 0) most = std::max(most, old->disk_verdict.value_or(Worth::kComplete));
   }
-  return std::ranges::any_of(Predecessors(node), [](const Node* old) {
-    return old->disk.size > 0 &&
-           old->disk_verdict.value_or(Verdict::kComplete) == Verdict::kComplete;
-  });
+  return most;
+}
+
+Worth WorthBeneathDraft(const Node& node) {
+  const Worth own = node.version_dirty ? WorthOf(node, *node.version) : Worth::kNone;
+  return std::max(own, WorthOfPredecessors(node));
 }
 
 std::vector<Node*> NeedExamining(const Node& node) {
@@ -106,14 +121,16 @@ std::vector<Node*> NeedExamining(const Node& node) {
 const char* HoldReason(const Node& node) {
   if (Version* version = node.DirtyVersion()) {
     if (IsCorrupt(node)) return "it does not match the checksum taken at its source";
+    if (!node.fallback && Predecessors(node).empty()) return nullptr;
+    if (!IsSuspect(node, *version)) return nullptr;
     // Of a failed write we know for certain, so it displaces nothing, whatever the format.
-    const bool protects = version->broken ? node.fallback || !Predecessors(node).empty()
-                                          : HasCompletePredecessor(node);
-    if (!protects || !IsSuspect(node, *version)) return nullptr;
+    const bool is_fragment =
+        FindingOf(*version, PromisedFormat(node)).verdict == Verdict::kFragment;
+    if (!version->broken && !IsOutranked(node, is_fragment)) return nullptr;
     return version->size == 0 ? "it is empty" : version->finding.reason;
   }
   if (node.draft() != nullptr || !MovesOverAFile(node) || !IsSuspectOnDisk(node) ||
-      !HasCompletePredecessor(node)) {
+      !IsOutranked(node, node.disk.size > 0 || PromisedFormat(node) != Format::kUnknown)) {
     return nullptr;
   }
   return "it is incomplete";
@@ -127,14 +144,6 @@ bool IsSlowDirectSave(const Node& node) {
   if (node.draft() == nullptr || node.names.empty()) return false;
   const std::string& name = *node.names.front().name;
   return name.starts_with(".tierfs-") && name.ends_with(".tmp");
-}
-
-bool IsLogName(std::string_view name) {
-  constexpr std::array kEndings = {".log", ".out", ".err",   ".txt",
-                                   ".csv", ".tsv", ".jsonl", ".wandb"};
-  const std::string lower = Lowercase(name);
-  return lower.find(".tfevents.") != std::string::npos ||
-         std::ranges::any_of(kEndings, [&](const char* ending) { return lower.ends_with(ending); });
 }
 
 }  // namespace tierfs

@@ -21,8 +21,11 @@ bool IsCorrupt(const Node& node);
 
 // The files on disk that publishing this node would displace.
 std::vector<Node*> Predecessors(const Node& node);
-// Whether a version that passes its format check would be displaced.
-bool HasCompletePredecessor(const Node& node);
+Worth WorthOf(const Finding& finding);
+// The most that the node's version would displace: its fallback, or a file on disk.
+Worth WorthOfPredecessors(const Node& node);
+// The same for its draft, which displaces its version too.
+Worth WorthBeneathDraft(const Node& node);
 
 // The files on disk whose format must be checked before HoldReason() is final. Until then, they
 // count as complete.
@@ -36,11 +39,5 @@ std::shared_ptr<Version> VersionToWrite(const Node& node);
 // Whether it is the temporary file that libtierfs writes when it gets no slot, and renames before
 // it closes it.
 bool IsSlowDirectSave(const Node& node);
-
-// Whether the name says that a program keeps the file open and adds to it.
-bool IsLogName(std::string_view name);
-inline bool HasLogName(const Node& node) {
-  return !node.names.empty() && IsLogName(*node.names.front().name);
-}
 
 }  // namespace tierfs

@@ -55,7 +55,7 @@ Status Save(Engine& engine, std::string_view name, std::string_view bytes) {
   TRY_VALUE(opened, found ? files.Open(found->id, kFlags)
                           : files.Create(kRootId, name, {S_IFREG | 0644}, kFlags));
   Status saved = files.Mutate(*opened.handle, {.bytes = bytes});
-  if (saved) saved = files.Close(*opened.handle, 0);
+  if (saved) saved = files.Close(*opened.handle);
   files.Release(opened.handle);
   return saved;
 }

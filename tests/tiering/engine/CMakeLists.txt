@@ -7,13 +7,16 @@ add_executable(engine_test
   direct_test.cc
   edits_test.cc
   hazard_test.cc
+  holes_test.cc
   mirror_test.cc
   open_files_test.cc
+  open_saves_test.cc
   policy_test.cc
   ram_test.cc
   recovery_test.cc
   rules_test.cc
   same_bytes_test.cc
+  spill_faults_test.cc
   versions_test.cc
   ../formats/samples.cc)
 target_link_libraries(engine_test PRIVATE tierfs_test_support GTest::gtest_main)

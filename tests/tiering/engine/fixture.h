@@ -89,7 +89,12 @@ class EngineTest : public testing::Test {
     return handle;
   }
   void Close(Handle* handle) { Must(mount_->Close(handle)); }
-  void CloseWithoutRelease(Handle* handle) { Must(mount_->files().Close(*handle, 0)); }
+  void CloseWithoutRelease(Handle* handle) { Must(mount_->files().Close(*handle)); }
+  // As the close of one descriptor, where a look at the writer gives this answer.
+  template <Closing kAnswer>
+  Status CloseOne(Handle* handle) {
+    return mount_->files().Close(*handle, {.ask = [](const CloseQuestion&) { return kAnswer; }});
+  }
   void Fsync(Handle* handle) { Must(mount_->files().Sync(*handle)); }
 
   std::string InMount(const std::string& path) {

@@ -194,7 +194,7 @@ TEST_F(Rules, AWrittenThroughRemovalWaitsForASuccessorWhoseReleaseIsLate) {
     Save(name, "lines");
     Handle* packed = Must(mount_->OpenFile(name + ".gz", O_WRONLY | O_CREAT | O_TRUNC));
     Must(mount_->Write(packed, 0, "packed"));
-    Must(mount_->files().Close(*packed, 0));
+    Must(mount_->files().Close(*packed));
     Must(mount_->Unlink(name));
     EXPECT_EQ(OnDisk(name), "lines");
     mount_->Release(packed);

@@ -159,7 +159,7 @@ void TestMount::Release(Handle* handle) {
 }
 
 Status TestMount::Close(Handle* handle) {
-  Status closed = files().Close(*handle, 0);
+  Status closed = files().Close(*handle);
   Release(handle);
   return closed;
 }

@@ -1,0 +1,76 @@
+#include "fs/descriptors.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <fmt/core.h>
+
+#include <charconv>
+#include <future>
+#include <thread>
+
+#include "tiering/base/fd.h"
+
+namespace tierfs {
+namespace {
+
+// Some kernels lock parts of /proc for the length of an exec, which may be waiting for this close.
+constexpr std::chrono::milliseconds kLongestLook{500};
+
+// Of a line "NAME:\tNUMBER" that is not the first.
+std::optional<uint64_t> NumberAfter(std::string_view text, std::string_view label, int base) {
+  const size_t at = text.find(label);
+  if (at == std::string_view::npos) return std::nullopt;
+  uint64_t number = 0;
+  std::from_chars(text.data() + at + label.size(), text.data() + text.size(), number, base);
+  return number;
+}
+
+// Fails if the process is gone or hidden.
+Result<Closing> LookIn(uint64_t thread, const CloseQuestion& question) {
+  const std::unique_ptr<DIR, int (*)(DIR*)> folder(
+      opendir(fmt::format("/proc/{}/fdinfo", thread).c_str()), closedir);
+  if (!folder) return FailErrno("list");
+  // Looking at a descriptor takes about as long as saving 16 KiB.
+  uint64_t allowance = 64 + question.size / (64 * kKiB);
+  while (const dirent* entry = readdir(folder.get())) {
+    if (entry->d_name[0] == '.') continue;
+    if (allowance-- == 0) return Closing::kPerhaps;
+    const Result<std::string> info = ReadWholeFile(dirfd(folder.get()), entry->d_name);
+    if (IsMissing(info)) continue;
+    if (!info) return Fail(info.error());
+    const std::optional<uint64_t> number = NumberAfter(*info, "\nino:\t", 10);
+    if (!number) return Closing::kPerhaps;  // Linux has it from 5.14 on.
+    const uint64_t flags = NumberAfter(*info, "\nflags:\t", 8).value_or(0);
+    if (number == question.number && (flags & O_ACCMODE) != O_RDONLY) return Closing::kShared;
+  }
+  return Closing::kClosed;
+}
+
+// A shell that redirects several commands to a file holds it between them.
+Closing LookInParent(uint32_t thread, const CloseQuestion& question) {
+  const std::string status =
+      ReadWholeFile(AT_FDCWD, fmt::format("/proc/{}/status", thread)).value_or("");
+  return LookIn(NumberAfter(status, "\nPPid:\t", 10).value_or(0), question)
+      .value_or(Closing::kClosed);
+}
+
+Closing Look(const CloseQuestion& question) {
+  Closing least = LookIn(question.closer, question).value_or(Closing::kPerhaps);
+  if (least != Closing::kShared) least = std::min(least, LookInParent(question.closer, question));
+  if (least == Closing::kShared || question.writer == question.closer) return least;
+  return std::min(least, LookIn(question.writer, question).value_or(Closing::kClosed));
+}
+
+}  // namespace
+
+Closing LookForDescriptors(const CloseQuestion& question) try {
+  std::packaged_task<Closing()> task([question] { return Look(question); });
+  std::future<Closing> answer = task.get_future();
+  std::thread(std::move(task)).detach();
+  const bool answered = answer.wait_for(kLongestLook) == std::future_status::ready;
+  return answered ? answer.get() : Closing::kPerhaps;
+} catch (const std::system_error&) {
+  return Closing::kPerhaps;
+}
+
+}  // namespace tierfs

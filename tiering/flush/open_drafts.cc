@@ -1,0 +1,110 @@
+#include "tiering/flush/open_drafts.h"
+
+#include <algorithm>
+
+#include "tiering/ops/drafts.h"
+#include "tiering/ops/spiller.h"
+#include "tiering/rules/treatment.h"
+#include "tiering/tree/logs.h"
+#include "tiering/tree/vetting.h"
+
+namespace tierfs {
+namespace {
+
+enum class Fate { kWaits, kFinished, kLog, kBeside };
+
+bool IsArchive(Format format) {
+  return format == Format::kZip || format == Format::kTorch || format == Format::kKeras;
+}
+
+// Whether it is written in one go, and is of no use until it is closed. A mapped array is not.
+bool IsWrittenWhole(const Draft& draft, Format format) {
+  return IsArchive(format) || format == Format::kSafetensors ||
+         (format == Format::kNpy && !draft.Mappable());
+}
+
+// The kernel's word may never come, as when a forked worker holds the descriptor.
+bool IsFinished(const Node& node, const Finding& finding, const FlushRequest& request,
+                bool overdue) {
+  const Draft& draft = *node.draft();
+  const Closing closing = draft.closing();
+  // An unmount shows that every descriptor is closed, but a connection that is cut looks like one.
+  if (request.kind == FlushRequest::kAfterUnmount)
+    return closing >= Closing::kPerhaps || !draft.is_save;
+  if (!draft.mutated) return false;
+  if (request.kind == FlushRequest::kAfterSeal) return MayBeTakenAsFinished(node, closing, finding);
+  if (draft.Mappable() || closing < Closing::kPerhaps) return false;
+  return finding.verdict == Verdict::kComplete && (overdue || closing == Closing::kClosed);
+}
+
+// It drops the lock.
+Fate FateOf(State& state, Lock& lock, Node& node, const FlushRequest& request, bool published) {
+  const Draft& draft = *node.draft();
+  const Finding finding = CheckDraft(lock, node);
+  const bool is_last = request.IsLast();
+  const bool overdue = IsOverdue(state, draft) ||
+                       (is_last && (HasLogName(node) || draft.followed || !draft.is_save));
+  if (IsFinished(node, finding, request, overdue)) return Fate::kFinished;
+  if (published && (!draft.is_save || request.is_database)) return Fate::kLog;
+  if (!overdue) return Fate::kWaits;
+  if (!draft.is_save) {
+    const bool may_go = !IsArchive(finding.format) && (is_last || !LastComplete(node));
+    return may_go ? Fate::kLog : Fate::kWaits;
+  }
+  if (IsWrittenWhole(draft, finding.format)) return Fate::kWaits;
+  // A finished version in RAM goes to disk first, so that there is a predecessor to keep.
+  if (LastComplete(node) && !is_last) return Fate::kWaits;
+  if (MayOvertake(state, lock, node)) return Fate::kLog;
+  if (draft.LooksFinished() && !draft.Mappable()) return Fate::kFinished;
+  const bool is_of_use = draft.mutated && !is_last && !IsScratch(state.settings, node);
+  return is_of_use ? Fate::kBeside : Fate::kWaits;
+}
+
+Status Resolve(State& state, Lock& lock, Node& node, const FlushRequest& request, bool published) {
+  const std::string name = PathNow(node);
+  auto io = WithoutLock(lock, [&, file = node.open] { return std::unique_lock(file->io); });
+  if (node.draft() == nullptr) return {};
+  const Fate fate = FateOf(state, lock, node, request, published);
+  if (fate == Fate::kWaits) return {};
+  if (fate == Fate::kBeside) {
+    TRY_VALUE(spill, Spiller(state, nullptr, lock, node).SpillDraft());
+    io.unlock();
+    return WithoutLock(lock, [&] { return spill->Preserve(name); });
+  }
+  if (fate == Fate::kLog) node.draft()->bytes->as_is = node.open->log = node.open->edited = true;
+  Change change(state);
+  FinishDraft(change, node);
+  return {};
+}
+
+}  // namespace
+
+bool IsOverdue(State& state, const Draft& draft) {
+  const Instant now = state.clock.Now();
+  // A short grace must not turn a large save that is making headway into a log.
+  const bool streaming = draft.written >= kMiB && now - draft.last_write < kStalled;
+  return now - draft.started >= (streaming ? Settings::kLongestGrace : state.settings.Grace());
+}
+
+void ResolveDrafts(State& state, Lock& lock, const FlushRequest& request,
+                   const std::vector<Node*>& published) {
+  for (const NodeId id : std::set<NodeId>(state.drafts)) {
+    Node& node = state.tree.Get(id);
+    const Draft* draft = node.draft();
+    if (draft == nullptr || !node.HasName()) continue;
+    const bool is_published = std::ranges::find(published, &node) != published.end();
+    if (!is_published && request.kind == FlushRequest::kPublish) continue;
+    if (!is_published && !request.IsLast() && !draft->LooksFinished() &&
+        !IsOverdue(state, *draft)) {
+      continue;
+    }
+    Tree::Attach(node);
+    if (const Status resolved = Resolve(state, lock, node, request, is_published); !resolved) {
+      state.ReportWarning(Printable(PathNow(node)) +
+                          " is open, and not safe from a power cut: " + resolved.error().Message());
+    }
+    state.tree.Detach(node);
+  }
+}
+
+}  // namespace tierfs

@@ -1,0 +1,38 @@
+// Puts a file's bytes in a spill, and changes them there.
+#pragma once
+
+#include "tiering/state.h"
+
+namespace tierfs {
+
+class Kept;
+
+// The caller holds the node's OpenFile::io exclusively, and `lock` on State::mutex, which each call
+// drops.
+class Spiller {
+ public:
+  // With `kept`, a full disk is given the room that kept versions take.
+  Spiller(State& state, Kept* kept, Lock& lock, Node& node)
+      : state_(state), kept_(kept), lock_(lock), node_(node) {}
+
+  // On the disk that the node's rule asks for, if that takes it.
+  Result<std::shared_ptr<Version>> Copy(const Version& version);
+  Result<std::shared_ptr<Version>> CopyTo(bool to_cold, const Version& version);
+  // It leaves `version.size` to the caller.
+  Status Apply(const Mutation& mutation, const Version& version);
+  // Moves the node's draft to a spill, unless it is in one.
+  Result<std::shared_ptr<Spill>> SpillDraft();
+
+  // Calls `write` once more if the main disk is full. This one is called without the lock.
+  Status MakingRoom(bool is_cold, const std::function<Status()>& write);
+
+ private:
+  void Count(const Spill& spill, uint64_t bytes);
+
+  State& state_;
+  Kept* const kept_;
+  Lock& lock_;
+  Node& node_;
+};
+
+}  // namespace tierfs
