@@ -1,9 +1,10 @@
 add_library(tierfs_formats STATIC
   bytes.cc
+  cursor.cc
   formats.cc
+  gguf.cc
   hdf5.cc
   json.cc
-  json_plain.cc
   json_scan.cc
   keras.cc
   names.cc
@@ -12,6 +13,7 @@ add_library(tierfs_formats STATIC
   pickle_reader.cc
   safetensors.cc
   torch.cc
+  torch_storages.cc
   zip.cc
-  zip_directory.cc)
-target_link_libraries(tierfs_formats PRIVATE nlohmann_json::nlohmann_json)
+  zip_directory.cc
+  zip_end.cc)

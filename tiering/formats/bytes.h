@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -27,6 +28,9 @@ inline bool Fits(uint64_t offset, uint64_t length, uint64_t limit) {
 
 // Reads into `buffer` until it is full or the source ends. Empty if the read fails.
 std::string_view ReadUpTo(const ByteSource& bytes, uint64_t offset, std::span<char> buffer);
+
+// The last byte that is neither white space nor a zero, if one is in the last 16 MiB.
+std::optional<char> LastByteBeforePadding(const ByteSource& bytes);
 
 // A file stored inside another. The range must lie within `whole`.
 class Slice final : public ByteSource {
@@ -58,8 +62,8 @@ class MeteredSource final : public ByteSource {
  private:
   const ByteSource& source_;
   uint64_t size_;
-  mutable uint64_t reads_left_ = 8192;
-  mutable uint64_t bytes_left_ = uint64_t{32} << 20;
+  mutable uint64_t reads_left_ = 65536;
+  mutable uint64_t bytes_left_ = uint64_t{256} << 20;
   mutable bool failed_ = false;
 };
 

@@ -12,6 +12,14 @@ namespace {
 // Enough for every signature, and usually for the first entry of a safetensors header.
 constexpr size_t kHeadSize = 256;
 
+// No format starts with this many zeros, not even JSON in UTF-32.
+constexpr size_t kBlankSize = 8;
+
+// Whether its writers write every byte. HDF5 leaves gaps, and an array may be filled through a map.
+bool IsGapless(Format format) {
+  return format != Format::kUnknown && format != Format::kHdf5 && format != Format::kNpy;
+}
+
 bool EndsInsideSignature(std::string_view head, Format promised) {
   const auto inside = [head](std::string_view signature) {
     return head.size() < signature.size() && signature.starts_with(head);
@@ -32,6 +40,8 @@ bool EndsInsideSignature(std::string_view head, Format promised) {
       return inside(kNpySignature);
     case Format::kPickle:
       return head == kPickleSignature;
+    case Format::kGguf:
+      return inside(kGgufSignature);
     case Format::kJson:
     case Format::kUnknown:
       break;
@@ -39,13 +49,20 @@ bool EndsInsideSignature(std::string_view head, Format promised) {
   return false;
 }
 
+// The name promises a format, and the file starts with zeros.
+Finding CheckBlankStart(const ByteSource& bytes, Format promised) {
+  if (HasZipAfterOtherBytes(bytes)) return Undecided(Format::kZip);
+  // Good files without a signature go by these names: a raw memmap, or part of an HDF5 family.
+  if (!IsGapless(promised) && !bytes.HasUnwrittenBytes()) return {};
+  return Fragment(promised, "file has zeros where its signature should be");
+}
+
 Finding CheckByName(const ByteSource& bytes, std::string_view head, Format promised) {
   if (EndsInsideSignature(head, promised)) {
     return Fragment(promised, "file ends inside its signature");
   }
-  if (promised == Format::kJson) return CheckJson(bytes);
+  if (promised == Format::kJson) return CheckJson(bytes, head);
   if (promised == Format::kPickle) return CheckPickle(bytes, head, promised);
-  if (promised == Format::kSafetensors) return CheckSafetensors(bytes, head, promised);
   return {};
 }
 
@@ -55,19 +72,22 @@ Finding Check(const ByteSource& bytes, Format promised) {
   }
   std::array<char, kHeadSize> buffer;
   const std::string_view head = ReadUpTo(bytes, 0, buffer);
+  const bool blank = promised != Format::kUnknown && head.find_first_not_of('\0') >= kBlankSize;
 
   if (head.starts_with(kHdf5Signature)) return CheckHdf5(bytes, 0);
   // A user block may hold anything, other signatures included. It is sought by name alone, since
   // that takes many reads, and a tar file of HDF5 files looks just the same.
-  if (promised == Format::kHdf5) {
+  if (promised == Format::kHdf5 || blank) {
     if (const auto offset = FindHdf5AfterUserBlock(bytes)) return CheckHdf5(bytes, *offset);
   }
+  if (blank) return CheckBlankStart(bytes, promised);
   // Before pickle: a header length such as 640 is spelt like a pickle's signature.
   if (StartsLikeSafetensors(head)) return CheckSafetensors(bytes, head, promised);
   if (head.starts_with(kZipSignature) || head.starts_with(kZipEndSignature)) {
     return CheckZip(bytes, promised);
   }
   if (head.starts_with(kNpySignature)) return CheckNpy(bytes);
+  if (head.starts_with(kGgufSignature)) return CheckGguf(bytes);
   if (StartsLikePickle(head) && promised != Format::kSafetensors) {
     return CheckPickle(bytes, head, promised);
   }
@@ -81,6 +101,9 @@ Finding CheckFormat(const ByteSource& bytes, Format promised) {
   try {
     const formats::MeteredSource metered(bytes);
     const Finding finding = formats::Check(metered, promised);
+    if (formats::IsGapless(finding.format) && bytes.HasUnwrittenBytes()) {
+      return formats::Fragment(finding.format, "part of the file was never written");
+    }
     return metered.failed() ? formats::Undecided(finding.format) : finding;
   } catch (...) {
     // Running out of memory says nothing about the file.

@@ -1,8 +1,8 @@
 // Tells a complete checkpoint from a fragment by its structure.
 //
-// A check reads headers and directories, never tensor data; it executes nothing; and its time and
-// memory are bounded whatever the bytes are. Where it cannot decide, it says `kUnknown`, which
-// lets the version pass.
+// A check reads a whole checkpoint's headers and directories, not its tensors; it executes nothing;
+// and its time and memory are bounded whatever the bytes are. `kFragment` means certainly broken.
+// Where a file might be either, the verdict is `kUnknown`.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +18,8 @@ class ByteSource {
   virtual uint64_t Size() const = 0;
   // Fills all of `out`. False if the range passes the end or cannot be read.
   virtual bool Read(uint64_t offset, std::span<char> out) const = 0;
-  // Whether the writer set the size first and then left part of it unwritten.
+  // Whether it has a range that nobody wrote, because it was sized first and its writer stopped
+  // short, or because several writers shared it. False for a sparse copy.
   virtual bool HasUnwrittenBytes() const { return false; }
 };
 
@@ -33,10 +34,12 @@ enum class Format : uint8_t {
   kNpy,
   kPickle,
   kJson,
+  kGguf,
 };
 enum class Verdict : uint8_t { kUnknown, kComplete, kFragment };
 
 struct Finding {
+  // Set for a file that is recognised, whatever the verdict.
   Format format = Format::kUnknown;
   Verdict verdict = Verdict::kUnknown;
   // For a fragment: a static phrase that can follow a file name, such as "zip has no end record".
@@ -44,7 +47,7 @@ struct Finding {
 };
 
 // The format that a file name promises, in any letter case. It matters only where the bytes alone
-// do not tell: JSON, `.keras`, and files cut off inside their signature.
+// do not tell: JSON, `.keras`, and files that lack their signature.
 Format FormatOfName(std::string_view name);
 
 // `promised` is FormatOfName() of the file's name.

@@ -10,24 +10,34 @@ namespace {
 constexpr uint64_t kMinUserBlock = 512;
 constexpr size_t kFixedFieldsSize = 16;
 constexpr uint64_t kOpenForWriting = 1;
+constexpr uint64_t kOpenForSwmr = 4;
 // Early releases of the library set these flags in every file and never cleared them.
 constexpr uint64_t kStaleFlags = 3;
 
-// Every version has four addresses in a row: the base, one more, the end of the file, one more.
+// Every version has addresses in a row, of which the first is the base and the third the end.
 struct Layout {
   size_t address_width_at;
   size_t flags_at;
   size_t addresses_at;
-  // Which address leads to a file driver's settings, if there are any.
+  // Which address leads to a file driver's settings or, from version 2 on, to an extension.
   size_t driver_index;
+  size_t root_index;  // The last: that of the root group's header.
 };
-constexpr Layout kLayouts[] = {{13, 20, 24, 3}, {13, 20, 28, 3}, {9, 11, 12, 1}, {9, 11, 12, 1}};
+constexpr Layout kLayouts[] = {
+    {13, 20, 24, 3, 5}, {13, 20, 28, 3, 5}, {9, 11, 12, 1, 3}, {9, 11, 12, 1, 3}};
 
 Finding CutSuperblock() { return Fragment(Format::kHdf5, "HDF5 file ends inside its superblock"); }
 
-bool StartsWithZeros(const ByteSource& bytes, uint64_t offset) {
-  std::array<char, 4096> buffer;
-  return ReadUpTo(bytes, offset, buffer).find_first_not_of('\0') == std::string_view::npos;
+// The library's drivers call themselves NCSAfami and NCSAmult.
+bool NamesADriver(const ByteSource& file, uint64_t extension) {
+  std::array<char, 1024> buffer;
+  return ReadUpTo(file, extension, buffer).find("NCSA") != std::string_view::npos;
+}
+
+// An object's header starts with a version or a signature, never with zero.
+bool HasObjectHeader(const ByteSource& file, uint64_t address) {
+  char first = 0;
+  return !ReadUpTo(file, address, {&first, 1}).empty() && first != 0;
 }
 
 }  // namespace
@@ -41,7 +51,7 @@ std::optional<uint64_t> FindHdf5AfterUserBlock(const ByteSource& bytes) {
 }
 
 Finding CheckHdf5(const ByteSource& bytes, uint64_t superblock_offset) {
-  std::array<char, 64> buffer;
+  std::array<char, 80> buffer;
   const std::string_view block = ReadUpTo(bytes, superblock_offset, buffer);
   if (!kHdf5Signature.starts_with(block.substr(0, kHdf5Signature.size()))) return {};
   if (block.size() < kFixedFieldsSize) return CutSuperblock();
@@ -51,12 +61,7 @@ Finding CheckHdf5(const ByteSource& bytes, uint64_t superblock_offset) {
   const Layout& layout = kLayouts[version];
   const size_t width = LoadLittle(block, layout.address_width_at, 1);
   if (width != 2 && width != 4 && width != 8) return Undecided(Format::kHdf5);
-  if (block.size() < layout.addresses_at + 4 * width) return CutSuperblock();
-
-  const uint64_t flags = LoadLittle(block, layout.flags_at, 1);
-  if ((flags & kOpenForWriting) != 0 && !(version < 2 && flags == kStaleFlags)) {
-    return Fragment(Format::kHdf5, "HDF5 file was not closed by its writer");
-  }
+  if (block.size() < layout.addresses_at + (layout.root_index + 1) * width) return CutSuperblock();
 
   const auto address = [&](size_t index) {
     return LoadLittle(block, layout.addresses_at + index * width, width);
@@ -64,20 +69,25 @@ Finding CheckHdf5(const ByteSource& bytes, uint64_t superblock_offset) {
   const uint64_t undefined = UINT64_MAX >> (64 - 8 * width);
   const uint64_t base = address(0);
   const uint64_t end = address(2);
-  if (end == undefined || end <= base) return Undecided(Format::kHdf5);
+  const uint64_t driver = address(layout.driver_index);
+  const uint64_t flags = LoadLittle(block, layout.flags_at, 1);
   // Measured from the superblock, because a user block can be prepended without updating it.
-  const uint64_t expected = end - base;
-  const uint64_t actual = bytes.Size() - superblock_offset;
-  if (actual == expected) return Complete(Format::kHdf5);
+  const Slice file(bytes, superblock_offset, bytes.Size() - superblock_offset);
+
+  // A file that is written for SWMR is meant to be read unfinished.
+  if (version == 3 && (flags & kOpenForSwmr) != 0) return Undecided(Format::kHdf5);
+  const bool open = (flags & kOpenForWriting) != 0 && !(version < 2 && flags == kStaleFlags);
   // The family and multi drivers spread one address space over several files.
-  if (address(layout.driver_index) != undefined) return Undecided(Format::kHdf5);
-  if (actual < expected) {
+  const bool spread = driver != undefined && (version < 2 || NamesADriver(file, driver));
+  // The library heeds the flag only in version 3. It opens the others as they were last flushed.
+  if (open && (version == 3 || (!spread && !HasObjectHeader(file, address(layout.root_index))))) {
+    return Fragment(Format::kHdf5, "HDF5 file was not closed by its writer");
+  }
+  if (end == undefined || end <= base) return Undecided(Format::kHdf5);
+  if (file.Size() < end - base && !spread) {
     return Fragment(Format::kHdf5, "HDF5 file is shorter than its superblock says");
   }
-  // After a write error the library closes the file without the dataset that failed, whose start
-  // is left past the end. Zeros there may just be the padding of an image built in memory.
-  if (StartsWithZeros(bytes, superblock_offset + expected)) return Undecided(Format::kHdf5);
-  return Fragment(Format::kHdf5, "HDF5 file ends in an unfinished write");
+  return file.Size() == end - base && !open ? Complete(Format::kHdf5) : Undecided(Format::kHdf5);
 }
 
 }  // namespace tierfs::formats

@@ -1,4 +1,4 @@
-#include <string>
+#include <algorithm>
 
 #include "tiering/formats/bytes.h"
 #include "tiering/formats/checks.h"
@@ -7,25 +7,27 @@
 namespace tierfs::formats {
 namespace {
 
-constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+constexpr uint64_t kMaxScanned = uint64_t{64} << 20;
 
-bool IsBlank(std::string_view text) {
-  if (kByteOrderMark.starts_with(text)) return true;
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
-  return text.find_first_not_of(" \t\r\n") == std::string_view::npos;
+bool LacksClosingBracket(const ByteSource& bytes, std::string_view head) {
+  const size_t first = head.find_first_not_of("\xef\xbb\xbf \t\r\n");
+  const std::optional<char> last = LastByteBeforePadding(bytes);
+  if (first == std::string_view::npos || !last) return false;
+  return (head[first] == '{' && last != '}') || (head[first] == '[' && last != ']');
 }
 
 }  // namespace
 
-Finding CheckJson(const ByteSource& bytes) {
-  if (bytes.Size() > kMaxJsonSize) return Undecided(Format::kJson);
-  std::string text(bytes.Size(), '\0');
-  if (!bytes.Read(0, text)) return Undecided(Format::kJson);
-  if (IsBlank(text)) return Fragment(Format::kJson, "file is empty");
+Finding CheckJson(const ByteSource& bytes, std::string_view head) {
+  // A longer text is cut if it starts like one that is, and does not end like a whole one.
+  const bool too_long = bytes.Size() > kMaxScanned;
+  if (too_long && !LacksClosingBracket(bytes, head)) return Undecided(Format::kJson);
   JsonListener nobody;
-  const JsonShape shape = ScanJson(text, nobody);
+  const JsonShape shape = ScanJson(Slice(bytes, 0, std::min(bytes.Size(), kMaxScanned)), nobody);
+  if (shape == JsonShape::kBlank) return Fragment(Format::kJson, "file is empty");
   if (shape == JsonShape::kCutShort) return Fragment(Format::kJson, "JSON is cut short");
-  return shape == JsonShape::kWhole ? Complete(Format::kJson) : Undecided(Format::kJson);
+  const bool whole = shape == JsonShape::kWhole && !too_long;
+  return whole ? Complete(Format::kJson) : Undecided(Format::kJson);
 }
 
 }  // namespace tierfs::formats

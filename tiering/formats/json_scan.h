@@ -1,16 +1,15 @@
-// The one door to nlohmann-json, which is slow to compile.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
 
+#include "tiering/formats/formats.h"
+
 namespace tierfs::formats {
 
-// Keeps the slowest text to some tens of milliseconds.
-inline constexpr size_t kMaxJsonSize = size_t{1} << 20;
-
-// `depth` counts the objects and arrays that are open.
+// `depth` counts the objects and arrays that are open. A key comes as it is spelt, and a long one
+// is shortened.
 class JsonListener {
  public:
   virtual ~JsonListener() = default;
@@ -21,10 +20,12 @@ class JsonListener {
 enum class JsonShape : uint8_t {
   kWhole,     // One object or array, and nothing else.
   kCutShort,  // The start of one: more text could make it whole.
+  kBlank,
   kOther,
 };
 
-// Builds no document. Allows comments, a byte order mark, and Python's NaN and Infinity.
-JsonShape ScanJson(std::string_view text, JsonListener& listener);
+// One pass in constant memory. Follows the structure strictly, and numbers and strings loosely.
+// Allows comments, a byte order mark, and Python's NaN and Infinity.
+JsonShape ScanJson(const ByteSource& text, JsonListener& listener);
 
 }  // namespace tierfs::formats

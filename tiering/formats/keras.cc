@@ -12,7 +12,8 @@ Verdict CheckWeights(const ByteSource& bytes, const ZipDirectory& zip, const Zip
   const std::optional<Slice> weights = zip.Open(bytes, member);
   if (!weights) return Verdict::kUnknown;
   if (member.name.ends_with(".h5")) return CheckHdf5(*weights, 0).verdict;
-  return ZipDirectory().Load(*weights).verdict;
+  const std::optional<ZipEnd> end = FindLastArchive(*weights, Format::kZip);
+  return end ? ZipDirectory().Load(*weights, *end).verdict : Verdict::kFragment;
 }
 
 bool CannotHoldWeights(const ZipMember& member) {

@@ -14,8 +14,10 @@ struct Extension {
 // `.bin`, `.model` and the like are absent: too many formats use them.
 constexpr Extension kExtensions[] = {
     {".ckpt", Format::kTorch},
+    {".gguf", Format::kGguf},
     {".h5", Format::kHdf5},
     {".hdf5", Format::kHdf5},
+    {".joblib", Format::kPickle},
     {".json", Format::kJson},
     {".keras", Format::kKeras},
     {".npy", Format::kNpy},

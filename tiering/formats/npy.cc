@@ -1,5 +1,7 @@
+#include <algorithm>
 #include <array>
 #include <charconv>
+#include <string>
 
 #include "tiering/formats/bytes.h"
 #include "tiering/formats/checks.h"
@@ -21,7 +23,7 @@ class HeaderParser {
       const std::string_view key = TakeString();
       if (!Take(":")) return std::nullopt;
       if (key == "descr") {
-        item_size = HeaderParser(TakeString()).ItemSize();
+        item_size = TakeType(0);
       } else if (key == "shape") {
         items = TakeShape();
       } else if (key != "fortran_order" || !(Take("True") || Take("False"))) {
@@ -32,11 +34,36 @@ class HeaderParser {
     return Multiply(item_size, items);
   }
 
+  // Such an array is pickled.
+  bool holds_objects() const { return holds_objects_; }
+
  private:
+  static constexpr int kMaxNesting = 16;
+
   static std::optional<uint64_t> Multiply(std::optional<uint64_t> a, std::optional<uint64_t> b) {
     uint64_t product = 0;
     if (!a || !b || __builtin_mul_overflow(*a, *b, &product)) return std::nullopt;
     return product;
+  }
+
+  // The size of a plain type, or of a list of fields: [('a', '<f4'), ('b', '|u1', (2, 3))]
+  std::optional<uint64_t> TakeType(int nesting) {
+    if (nesting == kMaxNesting || !Take("[")) {
+      const std::string_view type = TakeString();
+      holds_objects_ = holds_objects_ || type.starts_with("|O");
+      return HeaderParser(type).ItemSize();
+    }
+    uint64_t total = 0;
+    while (Take("(")) {
+      TakeString();
+      if (!Take(",")) return std::nullopt;
+      std::optional<uint64_t> size = TakeType(nesting + 1);
+      if (Take(",")) size = Multiply(size, TakeShape());
+      if (!size || !Take(")") || __builtin_add_overflow(total, *size, &total)) return std::nullopt;
+      Take(",");
+    }
+    if (!Take("]")) return std::nullopt;
+    return total;
   }
 
   // Of a type such as <f4, |S10 or <M8[ns]. Objects are pickled, so they have none.
@@ -97,15 +124,25 @@ class HeaderParser {
   }
 
   std::string_view rest_;
+  bool holds_objects_ = false;
 };
 
 Finding CutHeader() { return Fragment(Format::kNpy, "npy file ends inside its header"); }
 
+Finding CheckObjects(const ByteSource& pickle) {
+  std::array<char, 2> buffer;
+  const std::string_view head = ReadUpTo(pickle, 0, buffer);
+  if (head.size() < buffer.size())
+    return Fragment(Format::kNpy, "npy file ends before its objects");
+  Finding finding = CheckPickle(pickle, head, Format::kPickle);
+  finding.format = Format::kNpy;
+  return finding;
+}
+
 }  // namespace
 
 Finding CheckNpy(const ByteSource& bytes) {
-  // Only padding, or the fields of a structured type, can make a header longer than this.
-  std::array<char, 2048> buffer;
+  std::array<char, 12> buffer;
   const std::string_view head = ReadUpTo(bytes, 0, buffer);
   if (!kNpySignature.starts_with(head.substr(0, kNpySignature.size()))) return {};
   constexpr size_t kLengthAt = 8;
@@ -119,8 +156,12 @@ Finding CheckNpy(const ByteSource& bytes) {
   const uint64_t header_size = LoadLittle(head, kLengthAt, length_width);
   if (!Fits(header_at, header_size, bytes.Size())) return CutHeader();
 
-  const auto expected = HeaderParser(head.substr(header_at, header_size)).DataSize();
+  // By default numpy refuses a header of over 10,000 bytes.
+  std::string header(std::min<uint64_t>(header_size, 1 << 16), '\0');
+  HeaderParser parser(ReadUpTo(bytes, header_at, header));
+  const std::optional<uint64_t> expected = parser.DataSize();
   const uint64_t actual = bytes.Size() - header_at - header_size;
+  if (parser.holds_objects()) return CheckObjects(Slice(bytes, header_at + header_size, actual));
   // numpy.save can add further arrays to an open file.
   if (!expected || actual > *expected) return Undecided(Format::kNpy);
   if (actual < *expected) return Fragment(Format::kNpy, "npy file is shorter than its header says");

@@ -8,20 +8,38 @@ namespace {
 // both a signature and a name to vouch for it, a file must parse this far to count as one.
 constexpr uint64_t kConvincingOpcodes = 6;
 
-// Before its zip format, torch.save wrote five pickles and then raw storages. The first pickle
-// holds only this number, which protocols 0 and 1 spell in decimal.
+// Python ends a frame when it has reached this size.
+constexpr uint64_t kFullFrame = uint64_t{64} << 10;
+constexpr char kStopOpcode = '.';
+
+// Before its zip format, torch.save began with a pickle of this number, which protocols 0 and 1
+// spell in decimal.
 constexpr std::string_view kTorchMagic = "\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
 constexpr std::string_view kDecimalTorchMagic = "119547037146038801333356L";
-constexpr int kTorchPickles = 5;
 
-// The size of the storages depends on their types, so the end of such a file is never known.
-Finding CheckRestOfPreZipTorch(PickleReader& reader) {
-  PickleOp op;
-  for (int stops = 0; stops < kTorchPickles && reader.Next(op);) {
-    if (op.kind == PickleKind::kStop) ++stops;
+// The stack is empty at first, so no opcode that needs a value can come first.
+bool CanBeginAPickle(PickleKind kind) {
+  using enum PickleKind;
+  return kind == kProtocol || kind == kMark || kind == kString || kind == kInteger ||
+         kind == kGlobal || kind == kAtom;
+}
+
+// A STOP ends its frame, so a frame that ends otherwise need not be read. A short one is read all
+// the same, as that is where joblib announces an array.
+void SkipFrameWithoutStop(const ByteSource& bytes, Cursor& cursor, uint64_t length) {
+  char last = 0;
+  if (length >= kFullFrame && length <= cursor.left() &&
+      bytes.Read(cursor.offset() + length - 1, {&last, 1}) && last != kStopOpcode) {
+    cursor.Skip(length);
   }
-  if (!reader.ran_out()) return Undecided(Format::kTorch);
-  return Fragment(Format::kTorch, "PyTorch file ends before its tensors");
+}
+
+Finding CutPickle() { return Fragment(Format::kPickle, "pickle ends before its STOP"); }
+
+// For a pickle that cannot be followed to its end.
+Finding CheckLastOpcode(const ByteSource& bytes) {
+  const bool may_be_whole = LastByteBeforePadding(bytes).value_or(kStopOpcode) == kStopOpcode;
+  return may_be_whole ? Undecided(Format::kPickle) : CutPickle();
 }
 
 }  // namespace
@@ -32,24 +50,30 @@ bool StartsLikePickle(std::string_view head) {
 
 Finding CheckPickle(const ByteSource& bytes, std::string_view head, Format promised) {
   PickleReader reader(bytes);
+  Cursor& cursor = reader.cursor();
+  const bool vouched =
+      StartsLikePickle(head) && (promised == Format::kPickle || promised == Format::kTorch);
+  const auto convinced = [&] { return vouched || reader.opcodes_read() >= kConvincingOpcodes; };
   PickleOp op;
   while (reader.Next(op)) {
+    if (reader.opcodes_read() == 1 && !CanBeginAPickle(op.kind)) return {};
     if (op.kind == PickleKind::kStop) {
+      if (cursor.left() == 0) return Complete(Format::kPickle);
       // Whatever follows, more pickles or raw data, has a length that only its reader knows.
-      return reader.at_end() ? Complete(Format::kPickle) : Undecided(Format::kPickle);
+      return convinced() ? Undecided(Format::kPickle) : Finding{};
     }
     // At most PROTO and FRAME come before the magic number.
     if (reader.opcodes_read() <= 3 && (op.text == kTorchMagic || op.text == kDecimalTorchMagic)) {
-      return CheckRestOfPreZipTorch(reader);
+      return CheckPreZipTorch(reader);
     }
     // joblib puts raw arrays between the opcodes, where they would be misread.
-    if (op.text.ends_with("joblib.numpy_pickle")) return Undecided(Format::kPickle);
+    if (op.text == "NumpyArrayWrapper") return CheckLastOpcode(bytes);
+    if (op.kind == PickleKind::kFrame && convinced())
+      SkipFrameWithoutStop(bytes, cursor, op.number);
   }
-  const bool vouched =
-      StartsLikePickle(head) && (promised == Format::kPickle || promised == Format::kTorch);
-  if (!vouched && reader.opcodes_read() < kConvincingOpcodes) return {};
-  if (!reader.ran_out()) return Undecided(Format::kPickle);
-  return Fragment(Format::kPickle, "pickle ends before its STOP");
+  if (!convinced()) return {};
+  if (cursor.at_limit()) return CheckLastOpcode(bytes);
+  return cursor.ran_out() ? CutPickle() : Undecided(Format::kPickle);
 }
 
 }  // namespace tierfs::formats

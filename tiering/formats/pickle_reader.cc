@@ -1,14 +1,10 @@
 #include "tiering/formats/pickle_reader.h"
 
 #include <algorithm>
-
-#include "tiering/formats/bytes.h"
+#include <array>
 
 namespace tierfs::formats {
 namespace {
-
-// A tensor in a state dict takes about 32.
-constexpr uint64_t kMaxOpcodes = uint64_t{1} << 20;
 
 enum class Argument : uint8_t {
   kNumber,   // `width` bytes, perhaps none.
@@ -32,8 +28,8 @@ constexpr std::array<Syntax, 256> kSyntax = [] {
     for (const char code : codes) table[static_cast<uint8_t>(code)] = syntax;
   };
   add("012Rabdelosu\x81\x85\x86\x87\x90\x91\x92\x98", {kOther});
-  add("\x80", {kFraming, kNumber, 1});
-  add("\x95", {kFraming, kNumber, 8});
+  add("\x80", {kProtocol, kNumber, 1});
+  add("\x95", {kFrame, kNumber, 8});
   add(".", {kStop});
   add("(", {kMark});
   add("t", {kTuple});
@@ -42,15 +38,18 @@ constexpr std::array<Syntax, 256> kSyntax = [] {
   add("TX", {kString, kCounted, 4});
   add("\x8d", {kString, kCounted, 8});
   add("N)]}\x88\x89\x8f\x97", {kAtom});
-  add("K\x82", {kAtom, kNumber, 1});
-  add("M\x83", {kAtom, kNumber, 2});
-  add("J\x84", {kAtom, kNumber, 4});
+  add("K", {kInteger, kNumber, 1});
+  add("M", {kInteger, kNumber, 2});
+  add("J", {kInteger, kNumber, 4});
+  add("\x82", {kAtom, kNumber, 1});
+  add("\x83", {kAtom, kNumber, 2});
+  add("\x84", {kAtom, kNumber, 4});
   add("G", {kAtom, kNumber, 8});
   add("C\x8a", {kAtom, kCounted, 1});
   add("B\x8b", {kAtom, kCounted, 4});
   add("\x8e\x96", {kAtom, kCounted, 8});
   add("FIL", {kAtom, kLine});
-  add("c", {kAtom, kTwoLines});
+  add("c", {kGlobal, kTwoLines});
   add("i", {kOther, kTwoLines});
   add("\x93", {kStackGlobal});
   add("g", {kGet, kLine});
@@ -69,80 +68,43 @@ constexpr std::array<Syntax, 256> kSyntax = [] {
 
 bool PickleReader::Next(PickleOp& op) {
   uint64_t code = 0;
-  if (opcodes_read_ == kMaxOpcodes || !TakeNumber(1, code)) return false;
+  if (!cursor_.TakeNumber(1, code)) return false;
   const Syntax syntax = kSyntax[code];
   if (syntax.kind == PickleKind::kInvalid) return false;
-  op = {.kind = syntax.kind, .index = UINT64_MAX};
+  op = {.kind = syntax.kind, .number = UINT64_MAX};
 
   bool whole = false;
-  uint64_t length = 0;
-  std::string_view second_line;
   switch (syntax.argument) {
     case Argument::kNumber:
-      whole = TakeNumber(syntax.width, op.index);
+      whole = cursor_.TakeNumber(syntax.width, op.number);
       break;
     case Argument::kCounted:
-      whole = TakeNumber(syntax.width, length) && TakeBytes(length, op.text);
+      whole = cursor_.TakeCounted(syntax.width, op.text);
       break;
     case Argument::kLine:
       whole = TakeLine(op.text);
       break;
     case Argument::kTwoLines:
       whole = TakeLine(op.text);
-      op.text = {line_.data(), op.text.copy(line_.data(), line_.size())};
-      whole = whole && TakeLine(second_line);
+      whole = whole && TakeLine(op.text);
       break;
   }
   if (whole) ++opcodes_read_;
   return whole;
 }
 
-bool PickleReader::Has(uint64_t length) {
-  ran_out_ = length > size_ - offset_;
-  return !ran_out_;
-}
-
-bool PickleReader::Fill(size_t length) {
-  if (window_.size() >= length) return true;
-  if (!Has(length)) return false;
-  window_ = ReadUpTo(bytes_, offset_, buffer_);
-  return window_.size() >= length;
-}
-
-void PickleReader::Skip(uint64_t length) {
-  offset_ += length;
-  window_.remove_prefix(std::min<uint64_t>(length, window_.size()));
-}
-
-bool PickleReader::TakeNumber(size_t width, uint64_t& number) {
-  if (!Fill(width)) return false;
-  number = LoadLittle(window_, 0, width);
-  Skip(width);
-  return true;
-}
-
-bool PickleReader::TakeBytes(uint64_t length, std::string_view& text) {
-  if (!Has(length)) return false;
-  if (length <= line_.size()) {
-    if (!Fill(length)) return false;
-    text = window_.substr(0, length);
-  }
-  Skip(length);
-  return true;
-}
-
 bool PickleReader::TakeLine(std::string_view& text) {
+  text = {};
   // A short line must not straddle two windows, or its text would be lost.
-  if (!Fill(std::min<uint64_t>(line_.size() + 1, size_ - offset_))) return false;
-  size_t length = window_.find('\n');
-  if (length <= line_.size()) text = window_.substr(0, length);
+  if (!cursor_.Fill(std::min(Cursor::kMaxText + 1, cursor_.left()))) return false;
+  size_t length = cursor_.window().find('\n');
+  if (length <= Cursor::kMaxText) text = cursor_.window().substr(0, length);
   while (length == std::string_view::npos) {
-    Skip(window_.size());
-    if (!Fill(1)) return false;
-    length = window_.find('\n');
+    cursor_.Skip(cursor_.window().size());
+    if (!cursor_.Fill(1)) return false;
+    length = cursor_.window().find('\n');
   }
-  Skip(length + 1);
-  return true;
+  return cursor_.Skip(length + 1);
 }
 
 }  // namespace tierfs::formats

@@ -1,7 +1,5 @@
-// The layout is an 8-byte length, a JSON header of that length, and the tensors. The library sets
-// the file's size before it writes them, so the right size alone proves nothing.
+// The layout is an 8-byte length, a JSON header of that length, and the tensors.
 #include <algorithm>
-#include <string>
 
 #include "tiering/formats/bytes.h"
 #include "tiering/formats/checks.h"
@@ -39,10 +37,6 @@ class TensorTable final : public JsonListener {
   bool in_offsets_ = false;
 };
 
-Finding Unwritten() {
-  return Fragment(Format::kSafetensors, "safetensors file was sized but not fully written");
-}
-
 }  // namespace
 
 bool StartsLikeSafetensors(std::string_view head) {
@@ -55,8 +49,6 @@ Finding CheckSafetensors(const ByteSource& bytes, std::string_view head, Format 
   const bool evident = promised == Format::kSafetensors ||
                        head.find("{\"__metadata__\"") == kLengthSize ||
                        head.find("\"data_offsets\"") != std::string_view::npos;
-  if (evident && bytes.HasUnwrittenBytes()) return Unwritten();
-  if (!StartsLikeSafetensors(head)) return {};
   const Finding undecided = Undecided(evident ? Format::kSafetensors : Format::kUnknown);
 
   const uint64_t header_size = LoadLittle(head, 0, kLengthSize);
@@ -64,13 +56,11 @@ Finding CheckSafetensors(const ByteSource& bytes, std::string_view head, Format 
     if (!evident) return undecided;
     return Fragment(Format::kSafetensors, "safetensors file ends inside its header");
   }
-  if (header_size > kMaxJsonSize) return undecided;
-  std::string buffer(header_size, '\0');
   TensorTable table;
-  if (ScanJson(ReadUpTo(bytes, kLengthSize, buffer), table) != JsonShape::kWhole) return undecided;
+  if (ScanJson(Slice(bytes, kLengthSize, header_size), table) != JsonShape::kWhole)
+    return undecided;
   if (!table.well_formed() || (table.empty() && !evident)) return undecided;
 
-  if (bytes.HasUnwrittenBytes()) return Unwritten();
   const uint64_t actual = bytes.Size() - kLengthSize - header_size;
   if (actual < table.data_size()) {
     return Fragment(Format::kSafetensors, "safetensors file is shorter than its header says");

@@ -15,19 +15,35 @@ bool IsNpzWithCutArray(const ByteSource& bytes, const ZipDirectory& zip) {
   return last && CheckNpy(*last).verdict == Verdict::kFragment;
 }
 
-}  // namespace
-
-Finding CheckZip(const ByteSource& bytes, Format promised) {
+Finding CheckArchive(const ByteSource& bytes, const ZipEnd& end, Format promised) {
   ZipDirectory zip;
-  Finding structure = zip.Load(bytes);
-  if (structure.verdict != Verdict::kComplete) {
-    if (promised == Format::kTorch || promised == Format::kKeras) structure.format = promised;
-    return structure;
-  }
+  const Finding structure = zip.Load(bytes, end);
+  if (structure.verdict != Verdict::kComplete) return structure;
   if (const auto torch = CheckTorch(bytes, zip, promised)) return *torch;
   if (const auto keras = CheckKeras(bytes, zip, promised)) return *keras;
   if (IsNpzWithCutArray(bytes, zip)) return Fragment(Format::kZip, "npz's last array is cut short");
   return structure;
+}
+
+}  // namespace
+
+Finding CheckZip(const ByteSource& bytes, Format promised) {
+  const std::optional<ZipEnd> end = FindLastArchive(bytes, promised);
+  Finding finding =
+      end ? CheckArchive(bytes, *end, promised) : Fragment(Format::kZip, "zip has no end record");
+  if (finding.verdict == Verdict::kComplete) {
+    // Only the file's own reader knows what else should be in it.
+    if (end && (end->start != 0 || end->end != bytes.Size())) finding.verdict = Verdict::kUnknown;
+  } else if (promised == Format::kTorch || promised == Format::kKeras) {
+    finding.format = promised;
+  }
+  return finding;
+}
+
+bool HasZipAfterOtherBytes(const ByteSource& bytes) {
+  const std::optional<ZipEnd> end = FindEndInTail(bytes);
+  // Its offsets may count from the start of the file. The directory then leaves that start out.
+  return end && (end->start != 0 || ZipDirectory().Load(bytes, *end).verdict == Verdict::kUnknown);
 }
 
 }  // namespace tierfs::formats

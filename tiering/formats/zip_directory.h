@@ -8,12 +8,13 @@
 
 #include "tiering/formats/bytes.h"
 #include "tiering/formats/formats.h"
+#include "tiering/formats/zip_end.h"
 
 namespace tierfs::formats {
 
 struct ZipMember {
   std::string_view name;   // Points into the ZipDirectory.
-  uint64_t header_offset;  // Of its local header.
+  uint64_t header_offset;  // Of its local header, in the file.
   uint64_t packed_size;
   bool verbatim;  // Neither compressed nor encrypted.
 };
@@ -26,7 +27,7 @@ class ZipDirectory {
   ZipDirectory& operator=(const ZipDirectory&) = delete;
 
   // Judges the archive's structure. Call once; the rest is meaningful only after kComplete.
-  Finding Load(const ByteSource& bytes);
+  Finding Load(const ByteSource& bytes, const ZipEnd& end);
 
   const std::vector<ZipMember>& members() const { return members_; }
 
@@ -37,7 +38,7 @@ class ZipDirectory {
   std::optional<Slice> Open(const ByteSource& bytes, const ZipMember& member) const;
 
  private:
-  bool ParseEntries();
+  bool ParseEntries(uint64_t start);
 
   uint64_t offset_ = 0;
   std::string entries_;

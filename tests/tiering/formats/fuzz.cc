@@ -15,7 +15,7 @@
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using tierfs::Format;
   const tierfs::samples::MemorySource source({reinterpret_cast<const char*>(data), size});
-  for (int promised = 0; promised <= static_cast<int>(Format::kJson); ++promised) {
+  for (int promised = 0; promised <= static_cast<int>(Format::kGguf); ++promised) {
     const tierfs::Finding finding = tierfs::CheckFormat(source, static_cast<Format>(promised));
     const bool has_reason = *finding.reason != '\0';
     if (source.read_past_end || has_reason != (finding.verdict == tierfs::Verdict::kFragment)) {

@@ -14,11 +14,6 @@ std::string Join(std::initializer_list<std::string_view> parts) {
   return joined;
 }
 
-std::string Zeros(size_t count) {
-  std::string zeros(count, '\0');
-  return zeros;
-}
-
 class Pickler {
  public:
   explicit Pickler(int protocol) : protocol_(protocol), out_("\x80" + Little(protocol, 1)) {}
@@ -75,6 +70,11 @@ std::string Little(uint64_t value, size_t width) {
   std::string bytes;
   for (size_t i = 0; i < width; ++i) bytes += static_cast<char>(value >> (8 * i));
   return bytes;
+}
+
+std::string Zeros(size_t count) {
+  std::string zeros(count, '\0');
+  return zeros;
 }
 
 std::string Zip(const std::vector<Member>& members, const ZipOptions& options) {
@@ -156,16 +156,18 @@ std::string Hdf5(const Hdf5Options& options) {
   const std::string widths = Little(width, 1) + Little(8, 1);
   const std::string base = Little(options.user_block, width);
   const std::string driver = Little(options.has_driver_settings ? 96 : kUndefined, width);
+  const std::string root = Little(120, width);
   std::string out = Zeros(options.user_block) + "\x89HDF\r\n\x1a\n" + Little(options.version, 1);
   if (options.version < 2) {
     out += Join({Zeros(4), widths, Zeros(1), Little(4, 2), Little(16, 2), Little(options.flags, 4),
                  options.version == 1 ? Little(32, 4) : "", base, Little(kUndefined, width),
-                 Little(size, width), driver});
+                 Little(size, width), driver, Zeros(width), root});
   } else {
-    out += Join(
-        {widths, Little(options.flags, 1), base, driver, Little(size, width), Little(48, width)});
+    out += Join({widths, Little(options.flags, 1), base, driver, Little(size, width), root});
   }
-  out.resize(size, 'x');
+  out.resize(options.user_block + 96);
+  if (options.has_driver_settings) out += Zeros(8) + "NCSAfami";
+  out.resize(size, options.flushed ? 'x' : '\0');
   return out;
 }
 
@@ -181,6 +183,20 @@ std::string Safetensors(std::string_view tensor_name, size_t header_size) {
       Join({"{\"", tensor_name, R"(":{"dtype":"U8","shape":[16],"data_offsets":[0,16]}})"});
   header.resize(std::max(header.size(), header_size), ' ');
   return Join({Little(header.size(), 8), header, Zeros(16)});
+}
+
+std::string Gguf(uint64_t last_type) {
+  const auto text = [](std::string_view letters) {
+    return Join({Little(letters.size(), 8), letters});
+  };
+  std::string out = Join({"GGUF", Little(3, 4), Little(2, 8), Little(2, 8)});
+  out += Join({text("general.alignment"), Little(4, 4), Little(64, 4)});
+  out += Join({text("tokens"), Little(9, 4), Little(8, 4), Little(2, 8), text("a"), text("bc")});
+  out += Join({text("first"), Little(1, 4), Little(3, 8), Little(0, 4), Little(0, 8)});
+  out += Join({text("last"), Little(2, 4), Little(32, 8), Little(2, 8), Little(last_type, 4),
+               Little(64, 8)});
+  out.resize((out.size() + 63) / 64 * 64);
+  return out + std::string(64 + 68, 'x');
 }
 
 std::string Pickle(size_t blob_size) {

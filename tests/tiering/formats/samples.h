@@ -10,6 +10,7 @@
 namespace tierfs::samples {
 
 std::string Little(uint64_t value, size_t width);
+std::string Zeros(size_t count);
 
 struct Member {
   std::string name;
@@ -36,6 +37,7 @@ struct Hdf5Options {
   size_t address_width = 8;
   size_t user_block = 0;
   int flags = 0;
+  bool flushed = true;  // Until then the root group has no header.
   bool has_driver_settings = false;
 };
 std::string Hdf5(const Hdf5Options& options = {});
@@ -44,6 +46,9 @@ std::string Npy(std::string_view descr, std::string_view shape, size_t data_size
 
 // One tensor of 16 bytes. The header is padded to `header_size`, if it is shorter.
 std::string Safetensors(std::string_view tensor_name = "w", size_t header_size = 0);
+
+// Aligned to 64 bytes. The last tensor has 64 elements of that type, which as Q8_0 take 68 bytes.
+std::string Gguf(uint64_t last_type = 8);
 
 // A list of a string, a number and `blob_size` bytes, in protocol 4.
 std::string Pickle(size_t blob_size = 300);
