@@ -19,7 +19,7 @@ bool IsArchive(Format format) {
 
 // Whether it is written in one go, and is of no use until it is closed. A mapped array is not.
 bool IsWrittenWhole(const Draft& draft, Format format) {
-  return IsArchive(format) || format == Format::kSafetensors ||
+  return IsArchive(format) || format == Format::kSafetensors || format == Format::kGguf ||
          (format == Format::kNpy && !draft.Mappable());
 }
 

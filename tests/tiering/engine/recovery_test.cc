@@ -254,6 +254,19 @@ TEST_F(Records, ANewerJournalIsRefusedAndLeftForTheVersionThatReadsIt) {
   EXPECT_EQ(InMount("model"), "one");
 }
 
+TEST_F(Records, AJournalOfVersionTwoIsRead) {
+  Save("finished", "one");
+  SaveAndFlush("closed", "old");
+  Save("finished", "two");
+  CloseWithoutRelease(Begin("closed", "new"));
+  Kill();
+  const std::string header = FileHeader({records::kJournalFormat.signature, 2, ""});
+  WriteJournal(ReadJournal().replace(0, header.size(), header));
+  Remount();
+  EXPECT_EQ(InMount("finished"), "two");
+  EXPECT_EQ(InMount("closed"), "new");
+}
+
 TEST_F(Records, AnInterruptedFlushIsFinishedWithoutTheRamTier) {
   InterruptFlush();
   Remount();
