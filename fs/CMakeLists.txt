@@ -12,6 +12,7 @@ add_library(tierfs_common STATIC
   protocol/control_socket.cc
   protocol/mount_table.cc
   ram_limit.cc
+  signals.cc
   subprocess.cc
   units.cc
   unmount.cc)

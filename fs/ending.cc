@@ -4,9 +4,8 @@
 #include <poll.h>
 #include <sys/signalfd.h>
 
-#include <csignal>
-
 #include "fs/holders.h"
+#include "fs/signals.h"
 #include "fs/unmount.h"
 #include "tiering/base/log.h"
 
@@ -15,16 +14,42 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// A mount whose last run was killed, or had to leave it to its command's children.
+// Decides when a mount ends whose last run was killed, or had to leave it to its command's
+// children.
 class LeftMount {
  public:
-  LeftMount(Engine& engine, Mount mount) : engine_(engine), mount_(std::move(mount)) {}
+  LeftMount(Engine& engine, const Runs& runs, Mount mount)
+      : engine_(engine), runs_(runs), mount_(std::move(mount)) {}
 
-  bool IsHeld() {
-    holder_ = FindHolder(mount_, holder_);
-    if (holder_ != 0) StartOver();
-    return holder_ != 0;
+  // Each returns true if the daemon is to stop now.
+  bool OnSignal() {
+    if (!runs_.for_run() || !runs_.Active()) return true;
+    // Slurm and systemd signal a whole job, whose trainer may want to save once more. SIGKILL may
+    // come before it has.
+    stopping_ = true;
+    LogInfo("flushing on a signal; the mount ends with `tierfs run`");
+    std::ignore = engine_.FlushNow(false);
+    return false;
   }
+
+  bool OnWaking() {
+    if (!runs_.for_run()) return stopping_;
+    if (runs_.Active()) {
+      StartOver();
+      return false;
+    }
+    holder_ = FindHolder(mount_, holder_);
+    if (holder_ != 0) {
+      StartOver();
+      // That trainer can outlast a script that started it, and with it the run.
+      if (stopping_) std::ignore = engine_.FlushNow(false);
+      return false;
+    }
+    if (!stopping_) TryToUnmount();
+    return stopping_;
+  }
+
+ private:
   void StartOver() { std::tie(next_try_, pause_) = std::pair(Instant(), 1s); }
 
   // It flushes first: while mounted, a failure is retried, and nobody meets the older files. The
@@ -38,9 +63,10 @@ class LeftMount {
     pause_ = std::min<Duration>(2 * pause_, 30min);
   }
 
- private:
   Engine& engine_;
+  const Runs& runs_;
   const Mount mount_;
+  bool stopping_ = false;
   pid_t holder_ = 0;
   Instant next_try_;
   Duration pause_ = 1s;
@@ -49,19 +75,14 @@ class LeftMount {
 }  // namespace
 
 Fd CatchStopSignals() {
-  sigset_t signals;
-  sigemptyset(&signals);
-  for (const int signal : {SIGTERM, SIGINT, SIGQUIT}) sigaddset(&signals, signal);
-  // A blocked signal arrives even if it is ignored, as under nohup.
-  struct sigaction hang_up {};
-  sigaction(SIGHUP, nullptr, &hang_up);
-  if (hang_up.sa_handler != SIG_IGN) sigaddset(&signals, SIGHUP);
-  sigprocmask(SIG_BLOCK, &signals, nullptr);
+  // A script ignores SIGINT and SIGQUIT for all that it starts in the background, unasked.
+  const sigset_t signals = BlockSignals(kStopSignals, std::array{SIGHUP});
   return Fd(signalfd(-1, &signals, SFD_CLOEXEC));
 }
 
 void IgnoreOtherSignals() {
-  for (const int number : {SIGPIPE, SIGXFSZ, SIGUSR1, SIGUSR2, SIGALRM}) signal(number, SIG_IGN);
+  for (const int number : {SIGPIPE, SIGXFSZ}) signal(number, SIG_IGN);
+  for (const int number : kSaveSignals) signal(number, SIG_IGN);
 }
 
 bool AwaitEnd(Engine& engine, const Session& session, const Workers& workers, const Runs& runs,
@@ -70,29 +91,13 @@ bool AwaitEnd(Engine& engine, const Session& session, const Workers& workers, co
   std::array<pollfd, 3> events = {
       {{workers.ended_fd(), POLLIN}, {signals.get(), POLLIN}, {mount_table.get(), POLLPRI}}};
   auto& [ended, signalled, table] = events;
-  LeftMount left(engine, session.mount());
-  for (bool stopping = false;;) {
+  LeftMount left(engine, runs, session.mount());
+  for (;;) {
     poll(events.data(), events.size(), runs.for_run() ? 1000 : -1);
     if (ended.revents != 0) return true;
-    const bool is_left = runs.for_run() && !runs.Active();
-    if (!is_left) left.StartOver();
-    if (signalled.revents != 0) {
-      if (is_left || !runs.for_run()) return false;
-      stopping = true;
-      // Slurm and systemd signal a whole job, whose trainer may want to save once more. SIGKILL
-      // may come before it has.
-      signalfd_siginfo taken{};
-      std::ignore = read(signals.get(), &taken, sizeof(taken));
-      LogInfo("flushing on a signal; the mount ends with `tierfs run`");
-      std::ignore = engine.FlushNow(false);
-    } else if (is_left && left.IsHeld()) {
-      // That trainer can outlast a script that started it, and with it the run.
-      if (stopping) std::ignore = engine.FlushNow(false);
-    } else if (stopping && (is_left || !runs.for_run())) {
-      return false;
-    } else if (is_left) {
-      left.TryToUnmount();
-    }
+    signalfd_siginfo taken{};
+    if (signalled.revents != 0) std::ignore = read(signals.get(), &taken, sizeof(taken));
+    if (signalled.revents != 0 ? left.OnSignal() : left.OnWaking()) return false;
     if (table.revents == 0 || session.IsAttached()) continue;
     // After `umount -l` the session lasts as long as a file is open, and nobody can ask for a
     // flush.

@@ -32,20 +32,6 @@ Result<std::string> ReadUntilEnd(const Fd& pipe, const std::string& program, Ins
   return Fail(EMSGSIZE, "read the output of", program);
 }
 
-// Whether it exited with 0. One that has closed its output may still go on, until the deadline.
-bool Reap(pid_t child, Instant deadline) {
-  int status = 0;
-  while (waitpid(child, &status, WNOHANG) == 0) {
-    if (std::chrono::steady_clock::now() >= deadline) {
-      // Waiting could hang: a program that waits for a failing drive outlasts even SIGKILL.
-      kill(child, SIGKILL);
-      return false;
-    }
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
-  return status == 0;
-}
-
 }  // namespace
 
 Result<pid_t> Spawn(std::vector<std::string> words, const posix_spawn_file_actions_t* actions) {
@@ -63,6 +49,19 @@ Result<pid_t> Spawn(std::vector<std::string> words, const posix_spawn_file_actio
   posix_spawnattr_destroy(&attributes);
   if (failure != 0) return Fail(failure, "run", words[0]);
   return child;
+}
+
+std::optional<int> Reap(pid_t child, const std::function<bool()>& give_up) {
+  int status = 0;
+  while (waitpid(child, &status, WNOHANG) == 0) {
+    if (give_up()) {
+      // Waiting could hang: a program that waits for a failing drive outlasts even SIGKILL.
+      kill(child, SIGKILL);
+      return std::nullopt;
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  return status;
 }
 
 Result<Captured> Capture(const std::vector<std::string>& words, int stream,
@@ -84,9 +83,11 @@ Result<Captured> Capture(const std::vector<std::string>& words, int stream,
 
   const Instant deadline = limit ? std::chrono::steady_clock::now() + *limit : Instant::max();
   Result<std::string> text = ReadUntilEnd(output, words[0], deadline);
-  const bool succeeded = Reap(*child, text ? deadline : Instant::min());
+  // One that has closed its output may still go on, until the deadline.
+  const std::optional<int> status =
+      Reap(*child, [&] { return !text || std::chrono::steady_clock::now() >= deadline; });
   if (!text) return Fail(text.error());
-  return Captured{std::move(*text), succeeded};
+  return Captured{std::move(*text), status == 0};
 }
 
 }  // namespace tierfs

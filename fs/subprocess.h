@@ -3,6 +3,7 @@
 
 #include <spawn.h>
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -15,6 +16,10 @@ namespace tierfs {
 // Fails with ENOENT if there is no such program.
 Result<pid_t> Spawn(std::vector<std::string> words,
                     const posix_spawn_file_actions_t* actions = nullptr);
+
+// Waits for the child, and returns its wait status. If `give_up` is true before it has ended, it is
+// killed, and there is none.
+std::optional<int> Reap(pid_t child, const std::function<bool()>& give_up);
 
 struct Captured {
   std::string output;

@@ -24,12 +24,12 @@ Status RunFusermount(const std::string& point, bool lazy) {
   return Refuse(Printable(Trim(done.output)));
 }
 
+}  // namespace
+
 bool HasNoDaemon(const std::string& path) {
   struct statfs unused {};
   return statfs(path.c_str(), &unused) != 0 && (errno == ENOTCONN || errno == ECONNABORTED);
 }
-
-}  // namespace
 
 // A daemon that ends in good order hangs up a moment before it unmounts.
 bool IsDead(const Mount& mount) {

@@ -5,7 +5,9 @@
 
 namespace tierfs {
 
-// Whether the mount has lost its daemon. It asks the daemon.
+// Whether nobody serves the FUSE mount at this path. It asks the daemon.
+bool HasNoDaemon(const std::string& path);
+// Whether that lasts, which takes a moment to tell.
 bool IsDead(const Mount& mount);
 // Fails with EBUSY if it is in use and not `lazy`.
 Status Unmount(const std::string& point, bool lazy);

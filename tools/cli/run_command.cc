@@ -2,9 +2,9 @@
 #include <fmt/core.h>
 #include <sys/wait.h>
 
-#include <csignal>
 #include <filesystem>
 
+#include "fs/signals.h"
 #include "fs/subprocess.h"
 #include "tiering/base/text.h"
 #include "tools/cli/commands.h"
@@ -20,26 +20,23 @@ constexpr int kExitCannotRun = 126;
 constexpr int kExitNotFound = 127;
 constexpr int kExitSignalled = 128;
 
-constexpr std::array kPassedOn = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM};
-
 int Complain(const Error& error, int status) {
   std::fprintf(stderr, "tierfs: %s\n", error.Message().c_str());
   return status;
 }
 
 // They stay blocked to the end: in a container, this process's exit would kill the daemon.
-sigset_t BlockSignals() {
-  signal(SIGCHLD, SIG_DFL);  // Ignored, it would leave no exit status to wait for.
-  sigset_t signals;
-  sigemptyset(&signals);
-  for (const int number : kPassedOn) {
-    struct sigaction action {};  // As under nohup.
-    if (sigaction(number, nullptr, &action) == 0 && action.sa_handler != SIG_IGN)
-      sigaddset(&signals, number);
-  }
-  for (const int number : {SIGCHLD, SIGPIPE}) sigaddset(&signals, number);
-  sigprocmask(SIG_BLOCK, &signals, nullptr);
-  return signals;
+sigset_t HoldSignals() {
+  // Ignored, it would leave no exit status to wait for.
+  signal(SIGCHLD, SIG_DFL);
+  std::vector<int> numbers = {SIGCHLD, SIGPIPE};
+  numbers.insert(numbers.end(), kStopSignals.begin(), kStopSignals.end());
+  numbers.insert(numbers.end(), kSaveSignals.begin(), kSaveSignals.end());
+  return BlockSignals(numbers, numbers);
+}
+
+bool IsPassedOn(int number) {
+  return std::ranges::count(kStopSignals, number) + std::ranges::count(kSaveSignals, number) > 0;
 }
 
 // The terminal signals its whole foreground group, but on a hang-up only the session's leader.
@@ -51,7 +48,7 @@ int AwaitCommand(pid_t command, const sigset_t& signals) {
   for (;;) {
     siginfo_t info{};
     const int number = sigwaitinfo(&signals, &info);
-    if (std::ranges::count(kPassedOn, number) > 0 && !CommandHasItToo(info)) kill(command, number);
+    if (IsPassedOn(number) && !CommandHasItToo(info)) kill(command, number);
     // As a container's first process, it also inherits orphans.
     int status = 0;
     for (pid_t ended = 0; (ended = waitpid(-1, &status, WNOHANG)) > 0;) {
@@ -59,16 +56,6 @@ int AwaitCommand(pid_t command, const sigset_t& signals) {
         return WIFEXITED(status) ? WEXITSTATUS(status) : kExitSignalled + WTERMSIG(status);
     }
   }
-}
-
-// 0 if there is none.
-int PendingStopSignal() {
-  sigset_t pending;
-  sigpending(&pending);
-  for (const int number : kStopSignals) {
-    if (sigismember(&pending, number) == 1) return number;
-  }
-  return 0;
 }
 
 int RunCommand(const std::vector<std::string>& command, const sigset_t& signals) {
@@ -101,7 +88,7 @@ Status ReenterWorkingDirectory(const Mount& mount) {
 
 int RunOnMount(const std::string& folder, const std::vector<std::string>& option_lists,
                const std::vector<std::string>& command) {
-  const sigset_t signals = BlockSignals();
+  const sigset_t signals = HoldSignals();
   Result<RunMount> mount = RunMount::Join(folder, option_lists);
   if (!mount && PendingStopSignal() != 0) return kExitSignalled + PendingStopSignal();
   if (!mount) return Complain(mount.error(), kExitOwnFailure);

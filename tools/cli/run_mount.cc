@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "fs/exit_code.h"
+#include "fs/signals.h"
 #include "fs/subprocess.h"
 #include "fs/unmount.h"
 #include "tiering/base/text.h"
@@ -18,23 +19,6 @@
 namespace tierfs {
 namespace {
 
-// mount.tierfs can wait long for an earlier daemon. A signal that ends the wait stays pending.
-Result<int> AwaitMounter(pid_t child) {
-  sigset_t signals;
-  sigemptyset(&signals);
-  for (const int number : kStopSignals) sigaddset(&signals, number);
-  int status = 0;
-  while (waitpid(child, &status, WNOHANG) == 0) {
-    const timespec pause{.tv_nsec = 2'000'000};
-    const int number = sigtimedwait(&signals, nullptr, &pause);
-    if (number < 0) continue;
-    kill(child, SIGKILL);
-    raise(number);
-    return Fail(EINTR, "mount");
-  }
-  return status;
-}
-
 // False if another run was first. If it fails, mount.tierfs says why.
 Result<bool> MountForRun(const std::string& source, const std::string& point,
                          const std::vector<std::string>& option_lists) {
@@ -43,8 +27,10 @@ Result<bool> MountForRun(const std::string& source, const std::string& point,
                                     source, point, "--for-run"};
   for (const std::string& list : option_lists) words.insert(words.end(), {"-o", list});
   TRY_VALUE(child, Spawn(std::move(words)));
-  TRY_VALUE(status, AwaitMounter(child));
-  if (status == 0 || WEXITSTATUS(status) == kExitMountedAlready) return status == 0;
+  // mount.tierfs can wait long for an earlier daemon.
+  const std::optional<int> status = Reap(child, [] { return PendingStopSignal() != 0; });
+  if (!status) return Fail(EINTR, "mount");
+  if (*status == 0 || WEXITSTATUS(*status) == kExitMountedAlready) return *status == 0;
   return Refuse("cannot mount " + Printable(point));
 }
 
@@ -69,12 +55,13 @@ Result<RunMount> RunMount::Join(const std::string& folder,
   bool used_options = false;
   for (int attempt = 1;; ++attempt) {
     Result<Mount> mount = FindMount(path);
-    if (!mount || IsDead(*mount)) {
+    // mount.tierfs finds out whether the daemon is dead or only ending.
+    if (!mount || HasNoDaemon(mount->point)) {
       const Result<bool> mounted = mount ? MountForRun(mount->source, mount->point, option_lists)
                                          : MountForRun(path, path, option_lists);
       used_options = mounted.value_or(false);
       mount = FindMount(path);
-      if (!mount || IsDead(*mount)) TRY(mounted);
+      if (!mount || HasNoDaemon(mount->point)) TRY(mounted);
     }
     Result<RunMount> joined = mount.and_then(Enter);
     if (joined && !used_options && !option_lists.empty()) {

@@ -1,14 +1,9 @@
 // The use of a mount for one job. A mount that is made for it ends when its last job leaves.
 #pragma once
 
-#include <array>
-#include <csignal>
-
 #include "fs/protocol/control_socket.h"
 
 namespace tierfs {
-
-constexpr std::array kStopSignals = {SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 class RunMount {
  public:
