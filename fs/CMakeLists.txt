@@ -6,6 +6,7 @@ add_library(tierfs_common STATIC
   history_requests.cc
   holders.cc
   mount_namespace.cc
+  mount_words.cc
   option_table.cc
   options.cc
   private_tmpfs.cc
@@ -28,6 +29,7 @@ add_library(tierfs_daemon STATIC
   direct_requests.cc
   ending.cc
   file_operations.cc
+  kernel_options.cc
   name_operations.cc
   operations.cc
   replies.cc

@@ -7,6 +7,7 @@
 #include <charconv>
 #include <numeric>
 
+#include "fs/mount_words.h"
 #include "fs/units.h"
 
 namespace tierfs {
@@ -128,15 +129,21 @@ constexpr std::array kOptions = {
     Option{"rw", "", "mount read-write (the default)", SetReadOnly<false>},
 };
 
-constexpr std::array<std::string_view, 6> kKernelFlags = {"dev",    "nodev", "suid",
-                                                          "nosuid", "exec",  "noexec"};
-// Words of mount(8) and fstab that ask nothing of tierfs.
-constexpr auto kIgnored = std::to_array<std::string_view>(
-    {"defaults", "auto",       "noauto",   "user",       "users",
-     "nouser",   "owner",      "group",    "nofail",     "_netdev",
-     "async",    "atime",      "noatime",  "relatime",   "norelatime",
-     "diratime", "nodiratime", "lazytime", "nolazytime", "silent",
-     "loud",     "comment",    "helper",   "uhelper",    "default_permissions"});
+Status ApplyMountWord(MountOptions& options, MountWord word, const std::string& name,
+                      std::string_view value) {
+  if (word == MountWord::kContext) {
+    if (value.empty() || value.find('"') != std::string_view::npos)
+      return Refuse(fmt::format("the option {0} needs an SELinux label: {0}=\"LABEL\"", name));
+    options.contexts[name] = value;
+  } else if (word == MountWord::kSymfollow) {
+    options.follows_symlinks = (name == "symfollow") == (value == "true");
+  } else if (word == MountWord::kFuseFlag && value == "true") {
+    options.kernel_flags.push_back(name);
+  } else if (word == MountWord::kPropagation && value == "true") {
+    options.propagation.push_back(name);
+  }
+  return {};
+}
 
 size_t EditDistance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
@@ -172,9 +179,9 @@ Result<OptionTraits> FindOption(const std::string& name) {
                         .is_path = option->value == "DIR" || option->value == "FILE",
                         .is_policy = option->is_policy};
   }
-  if (std::ranges::count(kKernelFlags, name) > 0) return OptionTraits{.is_flag = true};
-  if (std::ranges::count(kIgnored, name) > 0 || name.starts_with("x-") || name == "remount")
-    return OptionTraits{};
+  if (const std::optional<MountWord> word = FindMountWord(name))
+    return OptionTraits{.is_flag = word != MountWord::kNoEffect && word != MountWord::kContext};
+  if (name == "remount") return OptionTraits{};
   std::vector<std::string_view> names(kOptions.size());
   std::ranges::transform(kOptions, names.begin(), &Option::name);
   const std::optional<std::string_view> nearest = NearestName(name, names);
@@ -185,8 +192,8 @@ Result<OptionTraits> FindOption(const std::string& name) {
 
 Status ApplyOption(OptionTarget& target, const std::string& name, std::string_view value) {
   if (name == "remount") return Refuse("tierfs cannot remount; `tierfs set` changes the policy");
-  if (std::ranges::count(kKernelFlags, name) > 0 && value == "true")
-    target.options.kernel_flags.push_back(name);
+  if (const std::optional<MountWord> word = FindMountWord(name))
+    return ApplyMountWord(target.options, *word, name, value);
   const auto* option = std::ranges::find(kOptions, name, &Option::name);
   if (option == kOptions.end()) return {};
   if (value.empty())

@@ -19,13 +19,21 @@ struct TypedOption {
 };
 using TypedOptions = std::vector<TypedOption>;
 
+// Only a quote that starts a value opens one, so that any other can be part of a path.
 std::vector<std::string> Split(std::string_view list) {
   std::vector<std::string> items(1);
+  size_t quoted_until = 0;
   for (size_t i = 0; i < list.size(); ++i) {
-    if (list[i] == ',') {
+    std::string& item = items.back();
+    if (list[i] == '"' && i > quoted_until && Trim(item).ends_with('=') &&
+        std::ranges::count(item, '=') == 1) {
+      const size_t closing = list.find('"', i + 1);
+      if (closing != std::string_view::npos) quoted_until = closing;
+    }
+    if (list[i] == ',' && i >= quoted_until) {
       items.emplace_back();
     } else {
-      items.back() += list.substr(i).starts_with("\\,") ? list[++i] : list[i];
+      item += list.substr(i).starts_with("\\,") ? list[++i] : list[i];
     }
   }
   return items;
@@ -42,7 +50,13 @@ Result<TypedOption> ParseTyped(std::string_view text, bool mounted) {
   }
   if (equals == std::string_view::npos) return TypedOption{name, traits.is_flag ? "true" : ""};
   if (traits.is_flag) return Refuse(fmt::format("the option {} takes no value", name));
-  return TypedOption{name, std::string(Trim(text.substr(equals + 1)))};
+  std::string_view value = Trim(text.substr(equals + 1));
+  if (value.starts_with('"')) {
+    if (value.size() < 2 || !value.ends_with('"'))
+      return Refuse(fmt::format("the value of {} starts with a quote, and must end with one", Printable(name)));
+    value = value.substr(1, value.size() - 2);
+  }
+  return TypedOption{name, std::string(value)};
 }
 
 Result<TypedOptions> ParseLists(const std::vector<std::string>& lists, bool mounted) {

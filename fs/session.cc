@@ -4,17 +4,15 @@
 
 #include <algorithm>
 
+#include "fs/kernel_options.h"
+
 namespace tierfs {
 
 Result<std::unique_ptr<Session>> Session::Mount(Engine& engine, const MountPaths& paths,
                                                 const MountOptions& options) {
-  std::vector<std::string> words = {"subtype=tierfs", "fsname=" + paths.source,
-                                    "default_permissions", "noatime"};
-  if (options.allow_other) words.emplace_back("allow_other");
-  if (options.settings.read_only) words.emplace_back("ro");
-  words.insert(words.end(), options.kernel_flags.begin(), options.kernel_flags.end());
   char* list = nullptr;
-  for (const std::string& word : words) fuse_opt_add_opt_escaped(&list, word.c_str());
+  for (const std::string& word : WordsForLibfuse(paths.source, options))
+    fuse_opt_add_opt_escaped(&list, word.c_str());
   fuse_args arguments{};
   for (const char* argument : {"tierfs", "-o", static_cast<const char*>(list)})
     fuse_opt_add_arg(&arguments, argument);
@@ -36,6 +34,7 @@ Result<std::unique_ptr<Session>> Session::Mount(Engine& engine, const MountPaths
     return Refuse("the new mount is missing from the mount table");
   }
   session->mount_ = *mount;
+  TRY(AdjustMount(paths.point, options));
   return session;
 }
 

@@ -100,9 +100,33 @@ names each one. After *mount.tierfs .*, type *cd "$PWD"*.
 	A read-only mount recovers nothing, and writes nothing to the directory. The default is rw.
 
 Letter case does not matter, and G, GB and GiB are all 2^30. A duration needs its unit (500ms, 90s,
-1h30m, 2d), and is at least 100 ms. Write a comma in a path as \\,. A leading ~/ is $HOME, which
-sudo may change. The usual words of *mount*(8), such as noexec, nofail and x-\*, are accepted.
-remount is not: *tierfs set* changes the policy.
+1h30m, 2d), and is at least 100 ms. Write a comma in a value as \\, or put the value in double
+quotes. A leading ~/ is $HOME, which sudo may change.
+
+# OPTIONS OF EVERY FILESYSTEM
+
+*exec*, *noexec*, *suid*, *nosuid*, *dev*, *nodev*
+	As in *mount*(8). The defaults are exec, nosuid and nodev; suid and dev need root.
+
+*sync*, *async*, *dirsync*
+	With sync, each write acts as if fdatasync followed it, so an edit or an append is on the disk
+	when it returns. A save still reaches the disk whole, with a flush. So does a new name, also
+	with dirsync. *mount.tierfs* says so. To write everything through, give a rule tier = "disk".
+
+*nosymfollow*, *symfollow*
+	As in *mount*(8). A normal user needs libfuse 3.17 for nosymfollow.
+
+*shared*, *slave*, *private*, *unbindable*
+	As in *mount*(8), also with r in front. They need root.
+
+*context=*, *fscontext=*, *defcontext=*, *rootcontext=*
+	SELinux labels, such as context="system_u:object_r:tmp_t:s0:c1,c2". Without SELinux they are
+	left out. With it, they need root.
+
+These are accepted and change nothing: the words for *mount*(8) and fstab, such as nofail, user,
+comment= and x-\*; those about atime, such as strictatime and lazytime, since reading never changes
+a time; and mand, iversion, silent and their opposites. remount is refused: *tierfs set* changes the
+policy.
 
 # UNMOUNTING
 

@@ -83,6 +83,28 @@ TEST(Options, TheWordsOfFstabAreAcceptedAndTheKernelsArePassedOn) {
             (std::vector<std::string>{"noexec", "nosuid"}));
 }
 
+TEST(Options, AValueInQuotesMayHaveCommas) {
+  std::vector<std::string> lists = {
+      R"(context="u:r:t:s0:c1,c2",X-note="a,rw=",cold = "/a,b" ,log=/c"d,mirror=/e"f,ro)"};
+  for (int pass = 0; pass < 2; ++pass) {
+    const MountOptions options = ParseMountOptions(lists, kTotal).value();
+    EXPECT_EQ(options.contexts.at("context"), "u:r:t:s0:c1,c2");
+    EXPECT_EQ(options.settings.cold, "/a,b");
+    EXPECT_EQ(options.log, "/c\"d");
+    EXPECT_EQ(options.settings.mirror, "/e\"f");
+    EXPECT_TRUE(options.settings.read_only);
+    lists[0] += R"(,odd="x,rw")";
+    EXPECT_EQ(DropUnknownOptions(lists), std::vector<std::string>{"odd"});
+  }
+}
+
+TEST(Options, AStrayQuoteIsRefused) {
+  for (const char* list : {R"(context="a,ro)", R"(log=")", R"(log="a"b)"})
+    EXPECT_TRUE(Refused(Parse(list), "must end with one")) << list;
+  for (const char* list : {"context", R"(fscontext="")", R"(context=a"\,suid)"})
+    EXPECT_TRUE(Refused(Parse(list), "needs an SELinux label")) << list;
+}
+
 TEST(Options, AnUnknownOneGetsTheNearestAsASuggestion) {
   EXPECT_TRUE(Refused(Parse("flsuh=5m"), "did you mean 'flush'?"));
   EXPECT_TRUE(Refused(Parse("flush_interval=5m"), "did you mean 'flush'?"));

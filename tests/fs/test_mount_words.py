@@ -1,0 +1,116 @@
+"""The options that mount(8) knows for every filesystem."""
+
+import contextlib
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.support.mounts import run
+from tests.support.users import ALICE, ROOT, Sandbox
+from tests.support.writers import MIB, noise
+
+WITHOUT_EFFECT = (
+    "defaults,auto,noauto,user,user=ada,nouser,users,nousers,owner,noowner,group,nogroup,nofail,"
+    '_netdev,comment="a,b",x-gvfs-show,X-mount.mkdir=0755,atime,noatime,diratime,nodiratime,'
+    "relatime,norelatime,nostrictatime,strictatime,nolazytime,lazytime,noiversion,iversion,nomand,"
+    "mand,loud,silent,seclabel,nosymfollow,symfollow,sync,async"
+)
+
+
+@pytest.fixture
+def sandbox(make_mount, ramdir):
+    with contextlib.closing(Sandbox(ramdir)) as made:
+        yield made
+
+
+def mount_with(sandbox, user, words, check=True):
+    done = sandbox.shell(user, f"mount.tierfs workspace -o \"$OPTIONS\" -o '{words}'", check)
+    if done.returncode == 0:
+        sandbox.adopt(user, "workspace")
+    return done
+
+
+def shown(sandbox, column="OPTIONS"):
+    listed = sandbox.shell(ROOT, f"findmnt -no {column} --mountpoint workspace", check=False)
+    return set(filter(None, listed.stdout.strip().split(",")))
+
+
+def assert_it_saves(sandbox, user):
+    sandbox.shell(user, "echo 1 > workspace/model; tierfs unmount workspace")
+    assert (sandbox.workspace / "model").read_text() == "1\n"
+
+
+@pytest.mark.parametrize("user", [ROOT, ALICE])
+def test_words_without_effect_are_taken_in_silence(sandbox, user):
+    assert mount_with(sandbox, user, WITHOUT_EFFECT).stderr == ""
+    assert not shown(sandbox) & {"sync", "nosymfollow"}
+    assert_it_saves(sandbox, user)
+
+
+@pytest.mark.parametrize("user", [ROOT, ALICE])
+def test_labels_are_left_out_without_selinux(sandbox, user):
+    if Path("/sys/fs/selinux/enforce").exists():
+        pytest.skip("this machine has SELinux")
+    kinds = ("context", "fscontext", "defcontext", "rootcontext")
+    mount_with(sandbox, user, ",".join(f'{kind}="u:r:t:s0:c1,c2"' for kind in kinds))
+    assert_it_saves(sandbox, user)
+
+
+@pytest.mark.parametrize("user", [ROOT, ALICE])
+@pytest.mark.parametrize("word", ["sync", "dirsync"])
+def test_sync_reaches_the_kernel_and_its_limit_is_told(sandbox, user, word):
+    assert "wait in RAM for a flush" in mount_with(sandbox, user, word).stderr
+    assert word in shown(sandbox)
+    assert_it_saves(sandbox, user)
+
+
+def test_with_sync_an_append_is_on_disk_when_it_returns(workspace):
+    workspace.mount("sync")
+    with open(workspace.path / "events", "ab", buffering=0) as events:
+        events.write(b"1\n")
+        assert (workspace.disk / "events").read_bytes() == b"1\n"
+
+
+@pytest.mark.parametrize("fsync", ["ram", "disk"])
+@pytest.mark.parametrize("end", [signal.SIGTERM, signal.SIGKILL], ids=lambda end: end.name)
+def test_with_sync_half_a_save_displaces_nothing(workspace, fsync, end):
+    old = noise(2 * MIB)
+    (workspace.path / "model").write_bytes(old)
+    workspace.mount(f"sync,fsync={fsync}")
+    saving = os.open(workspace.path / "model", os.O_WRONLY | os.O_TRUNC)
+    try:
+        os.write(saving, noise(MIB, 1))
+        workspace.signal(end)
+        workspace.wait_for_exit()
+    finally:
+        with contextlib.suppress(OSError):
+            os.close(saving)
+    workspace.mount()
+    workspace.unmount(check=False)
+    assert (workspace.path / "model").read_bytes() == old
+
+
+def test_nosymfollow_holds_and_leaves_the_other_flags(sandbox):
+    sandbox.shell(ROOT, "echo 1 > workspace/model; ln -s model workspace/link")
+    mount_with(sandbox, ROOT, "nosymfollow,noexec,dev,ro")
+    assert shown(sandbox, "VFS-OPTIONS") == {"ro", "nosuid", "noexec", "noatime", "nosymfollow"}
+    assert "symbolic links" in sandbox.shell(ROOT, "cat workspace/link", check=False).stderr
+
+
+def test_nosymfollow_is_never_dropped_for_a_normal_user(sandbox):
+    done = mount_with(sandbox, ALICE, "nosymfollow", check=False)
+    version = run("fusermount3", "-V").stdout.split()[-1].split(".")
+    if int(version[1]) >= 17:
+        assert "nosymfollow" in shown(sandbox)
+    else:
+        assert "nosymfollow needs root" in done.stderr
+        assert not shown(sandbox)
+
+
+def test_propagation_is_set_by_root_and_refused_to_others(sandbox):
+    assert "rshared needs root" in mount_with(sandbox, ALICE, "rshared", check=False).stderr
+    assert not shown(sandbox)
+    mount_with(sandbox, ROOT, "rshared")
+    assert shown(sandbox, "PROPAGATION") == {"shared"}
