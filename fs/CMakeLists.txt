@@ -29,6 +29,7 @@ add_library(tierfs_daemon STATIC
   direct_requests.cc
   ending.cc
   file_operations.cc
+  growing_files.cc
   kernel_options.cc
   name_operations.cc
   operations.cc

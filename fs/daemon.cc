@@ -8,6 +8,7 @@
 
 #include "fs/control_server.h"
 #include "fs/ending.h"
+#include "fs/growing_files.h"
 #include "fs/holders.h"
 #include "fs/kernel_options.h"
 #include "fs/private_tmpfs.h"
@@ -50,6 +51,8 @@ Result<FlushReport> Serve(Engine& engine, std::unique_ptr<Session> session, Fd l
   std::optional<UtabEntry> utab;
   if (options.in_utab) utab.emplace(session->mount());
   Runs runs(engine, options.for_run);
+  GrowingFiles growing(engine, *session);
+  session->CallBeforeOpen([&](NodeId node) { growing.CatchUp(node); });
   auto workers = std::make_unique<Workers>(session->get());
   ControlServer control(engine, *session, runs, std::move(listener));
   std::thread schedule([&] { engine.RunSchedule(); });
@@ -59,6 +62,7 @@ Result<FlushReport> Serve(Engine& engine, std::unique_ptr<Session> session, Fd l
   if (ready) Detach(std::move(ready));
 
   const bool unmounted = AwaitEnd(engine, *session, *workers, runs, signals);
+  growing.Stop();
   if (unmounted) {
     control.LeaveSession();
     workers.reset();
@@ -164,10 +168,11 @@ Status Run(const MountPaths& paths, MountOptions& options, Fd ready) {
   const Fd signals = CatchStopSignals();
   if (ready) setsid();
   TRY(StartLog(options));
-  // The shell that waits for `tierfs run` writes nothing meanwhile.
-  const std::vector<pid_t> waiting = Ancestors(options.for_run ? SIZE_MAX : ready ? 1 : 0);
+  // The shell that waits for `tierfs run` writes nothing meanwhile, and a `tee` only the log.
+  std::vector<pid_t> harmless = Ancestors(options.for_run ? SIZE_MAX : ready ? 1 : 0);
+  if (options.for_run) std::ranges::copy(RestOfPipeline(), std::back_inserter(harmless));
   const std::string holders =
-      options.settings.read_only ? "" : DescribeHolders(paths.source, waiting);
+      options.settings.read_only ? "" : DescribeHolders(paths.source, harmless);
   TRY_VALUE(disk, PosixDisk::Create(std::move(directory)));
   const std::string earlier_ramdir(FolderOf(EarlierRamPath(*disk)));
   Status ran = PlaceRamTier(*disk, room, options);

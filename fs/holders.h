@@ -14,11 +14,23 @@ namespace tierfs {
 // first, and sends the daemon no request.
 pid_t FindHolder(const Mount& mount, pid_t likely);
 
+std::vector<int> OwnDescriptorsOn(const Mount& mount);
+
+struct WrittenFile {
+  std::string link;  // A descriptor, in /proc.
+  std::string path;  // From the top of the mount.
+};
+
+// What other processes have open for writing in the mount's source, and not through the mount.
+std::vector<WrittenFile> FilesWrittenBeneath(const Mount& mount);
+
 // A newline and an indented line for each other process whose working directory, open files or
 // mapped files lie in `folder`. Empty if there is none.
 std::string DescribeHolders(const std::string& folder, const std::vector<pid_t>& except = {});
 
 // This process's parent, then that one's, and so on.
 std::vector<pid_t> Ancestors(size_t most);
+// The processes whose stdin is a pipe from this one's stdout or stderr, or from one of theirs.
+std::vector<pid_t> RestOfPipeline();
 
 }  // namespace tierfs

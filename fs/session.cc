@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "fs/kernel_options.h"
+#include "fs/request.h"
 
 namespace tierfs {
 
@@ -17,9 +18,11 @@ Result<std::unique_ptr<Session>> Session::Mount(Engine& engine, const MountPaths
   for (const char* argument : {"tierfs", "-o", static_cast<const char*>(list)})
     fuse_opt_add_arg(&arguments, argument);
   std::unique_ptr<Session> session(new Session(engine));
-  const fuse_lowlevel_ops operations = MakeOperations();
+  fuse_lowlevel_ops operations = MakeOperations();
+  operations.open = Open;
+  Served* served = &session->served_;
   fuse_session* created =
-      fuse_session_new(&arguments, &operations, sizeof(operations), &session->served_);
+      fuse_session_new(&arguments, &operations, sizeof(operations), served);
   fuse_opt_free_args(&arguments);
   free(list);
 
@@ -47,6 +50,16 @@ Session::~Session() {
 
 void Session::Invalidate(uint64_t node) const {
   fuse_lowlevel_notify_inval_inode(get(), node, 0, 0);
+}
+
+void Session::InvalidateAttributes(uint64_t node) const {
+  fuse_lowlevel_notify_inval_inode(get(), node, -1, 0);
+}
+
+void Session::Open(fuse_req_t request, fuse_ino_t node, fuse_file_info* info) {
+  static const auto plain_open = MakeOperations().open;
+  if (const auto& call = static_cast<Hooked&>(ServedOf(request)).before_open) call(node);
+  plain_open(request, node, info);
 }
 
 bool Session::IsAttached() const {

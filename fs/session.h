@@ -1,6 +1,8 @@
 // One FUSE mount in the kernel.
 #pragma once
 
+#include <functional>
+
 #include "fs/claim.h"
 #include "fs/operations.h"
 #include "fs/protocol/mount_table.h"
@@ -20,11 +22,20 @@ class Session {
   bool IsAttached() const;
   // Drops what the kernel has cached of a file. Never call it from a FUSE handler.
   void Invalidate(uint64_t node) const;
+  // This one waits for no request. The kernel drops the pages when it learns of a new size or time.
+  void InvalidateAttributes(uint64_t node) const;
+  // Set it before the session is served.
+  void CallBeforeOpen(std::function<void(NodeId)> call) { served_.before_open = std::move(call); }
 
  private:
-  explicit Session(Engine& engine) : served_{engine} {}
+  struct Hooked : Served {
+    std::function<void(NodeId)> before_open;
+  };
 
-  Served served_;
+  explicit Session(Engine& engine) : served_{{engine}} {}
+  static void Open(fuse_req_t request, fuse_ino_t node, fuse_file_info* info);
+
+  Hooked served_;
   tierfs::Mount mount_;
 };
 

@@ -17,6 +17,7 @@ add_library(tierfs_cli STATIC
   cli/rows.cc
   cli/run_command.cc
   cli/run_mount.cc
+  cli/run_streams.cc
   cli/run_tmpdir.cc
   cli/set_command.cc
   cli/smart.cc

@@ -130,7 +130,8 @@ int main(int argc, char** argv) try {
   const auto dashes = is_run ? std::ranges::find(typed, std::string_view("--")) : typed.end();
   int exit_status = 0;
   CLI::App* run = app.add_subcommand("run", "Mount, run a command, flush, and unmount");
-  run->add_option("DIR", path, "The directory to mount in place")->required();
+  run->add_option("DIR", path, "The directory to mount in place; it is created if missing")
+      ->required();
   run->add_option("-o", words, "Mount options, as for mount.tierfs")
       ->allow_extra_args(false)
       ->type_name("OPTIONS");

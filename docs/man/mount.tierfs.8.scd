@@ -19,7 +19,8 @@ With one path, or the same path twice, it mounts in place, over the directory's 
 returns once the mount serves. A normal user can run it.
 
 A process that is already inside the directory goes on writing beneath the mount. *mount.tierfs*
-names each one. After *mount.tierfs .*, type *cd "$PWD"*.
+names each one. After *mount.tierfs .*, type *cd "$PWD"*. A file that such a process already has
+open for writing, such as a log, stays current through the mount.
 
 # FLAGS
 

@@ -19,7 +19,8 @@ appear as \\xNN. commands.md lists the keys of *--json*.
 # COMMANDS
 
 *run* _DIR_ [*-o* _OPTIONS_] -- _COMMAND_...
-	Mounts _DIR_ in place, runs _COMMAND_, flushes, and unmounts. See *RUNNING A JOB*.
+	Mounts _DIR_ in place, runs _COMMAND_, flushes, and unmounts. It creates _DIR_ if it is missing,
+	with its parents. See *RUNNING A JOB*.
 
 *status* [*--json*] [*--watch* [*--interval* _TIME_]] [*--prometheus*] [_PATH_]
 	What was written, what reached the disk, what is at risk, and the next flush. wear.md describes
@@ -69,8 +70,13 @@ appear as \\xNN. commands.md lists the keys of *--json*.
 # RUNNING A JOB
 
 *tierfs run* can be started from inside _DIR_. It names what was held back, and prints nothing on
-stdout. No shell reads _COMMAND_. A file to which your shell redirects *tierfs run* itself was
-opened before the mount, and is written straight to disk.
+stdout. No shell reads _COMMAND_.
+
+Logs
+	With *> DIR/train.log* or *| tee DIR/train.log*, the log is opened before the mount, and is
+	written straight to disk. Through the mount it is current whenever it is opened, and *tail -f*
+	follows it, unless the mount is read-only. Do not rewrite it through the mount meanwhile: later
+	lines would go to the file that was replaced.
 
 TMPDIR
 	_COMMAND_ gets a folder in _DIR_/.tierfs-tmp. It is in RAM, is never flushed, and is removed

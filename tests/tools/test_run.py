@@ -80,6 +80,31 @@ def test_its_own_failures_have_their_own_status(workspace, tmp_path):
     assert_ended_with(workspace)
 
 
+def test_a_missing_directory_is_created_with_its_parents(workspace):
+    words = command(workspace, "echo 1 > runs/first/model; tierfs status runs/first")
+    words[2] = "runs/first/"
+    done = run(*words, cwd=workspace.path, env=ENVIRONMENT)
+    assert done.stdout.startswith(str(workspace.path / "runs/first"))
+    assert (workspace.path / "runs/first/model").read_text() == "1\n"
+
+
+@pytest.mark.parametrize("daemon", ["alive", "dead"])
+def test_a_missing_directory_is_created_inside_a_mount(mount, daemon):
+    if daemon == "dead":
+        mount.kill()
+    words = command(mount, f"echo 1 > {mount.path}/runs/first/model")
+    words[2] = mount.path / "runs/first"
+    run(*words)
+    assert (mount.disk / "runs/first/model").read_text() == "1\n"
+
+
+def test_a_directory_that_cannot_be_created_is_named(workspace):
+    (workspace.path / "link").symlink_to("absent/target")
+    done = run("tierfs", "run", workspace.path / "link/new", "--", "true", check=False)
+    assert done.returncode == 125
+    assert f"cannot create {workspace.path}/link/new" in done.stderr
+
+
 def test_tmpdir_is_never_flushed_whatever_the_rules_say(workspace, tmp_path):
     (tmp_path / "rules.toml").write_text('[[rule]]\nmatch = "*"\ntier = "disk"\n')
     done = run_script(
@@ -195,7 +220,7 @@ def test_the_mount_of_a_killed_run_is_flushed_before_it_ends_by_itself(workspace
         with started(workspace, script):
             pass
         wait_until(lambda: not is_mounted(workspace.path), "it is unmounted")
-        assert (workspace.path / "model").stat().st_size == 40 * MIB
+        assert (workspace.path / "model").read_bytes() == b"y\n" * (20 * MIB)
     workspace.wait_for_exit()
     assert sorted(os.listdir(workspace.path)) == [".tierfs", "model"]
     assert list(workspace.ramdir.iterdir()) == []
@@ -206,13 +231,13 @@ def test_the_mount_of_a_killed_run_stays_until_a_flush_works(tmp_path, make_moun
         (disk / "workspace").mkdir()
         (disk / "filler").write_bytes(bytes(2 * MIB))
         workspace = make_mount(disk / "workspace")
-        with started(workspace, "head -c 2M /dev/urandom > model; echo; read line"):
+        with started(workspace, "yes | head -c 2M > model; echo; read line"):
             pass
         wait_until(lambda: workspace.status()["errors"], "a flush has failed")
         (disk / "filler").unlink()
         workspace.wait_for_exit()
         assert not is_mounted(workspace.path)
-        assert (workspace.path / "model").stat().st_size == 2 * MIB
+        assert (workspace.path / "model").read_bytes() == b"y\n" * MIB
 
 
 def test_a_signal_ends_the_wait_for_an_earlier_daemon(mount):

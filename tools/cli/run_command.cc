@@ -9,6 +9,7 @@
 #include "tiering/base/text.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/run_mount.h"
+#include "tools/cli/run_streams.h"
 #include "tools/cli/run_tmpdir.h"
 
 namespace tierfs {
@@ -96,6 +97,7 @@ int RunOnMount(const std::string& folder, const std::vector<std::string>& option
   const int status = entered ? RunWithTmpdir(*mount, command, signals)
                              : Complain(entered.error(), kExitOwnFailure);
   std::ignore = chdir("/");
+  EndPipeOnStdout();
   const Status left = mount->Leave();
   return left ? status : Complain(left.error(), status != 0 ? status : kExitOwnFailure);
 }

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 #include <sys/wait.h>
 
+#include <filesystem>
 #include <nlohmann/json.hpp>
 #include <thread>
 
@@ -14,10 +15,18 @@
 #include "tiering/base/text.h"
 #include "tools/cli/client.h"
 #include "tools/cli/flush_report.h"
+#include "tools/cli/run_streams.h"
 #include "tools/cli/unmounting.h"
 
 namespace tierfs {
 namespace {
+
+Status CreateIfMissing(const std::string& folder) {
+  std::error_code error;
+  if (access(folder.c_str(), F_OK) != 0 && errno == ENOENT)
+    std::filesystem::create_directories(folder, error);
+  return error ? Status(Fail(error.value(), "create", folder)) : Status();
+}
 
 // False if another run was first. If it fails, mount.tierfs says why.
 Result<bool> MountForRun(const std::string& source, const std::string& point,
@@ -55,6 +64,7 @@ Result<RunMount> RunMount::Join(const std::string& folder,
   bool used_options = false;
   for (int attempt = 1;; ++attempt) {
     Result<Mount> mount = FindMount(path);
+    if (!mount) TRY(CreateIfMissing(path));
     // mount.tierfs finds out whether the daemon is dead or only ending.
     if (!mount || HasNoDaemon(mount->point)) {
       const Result<bool> mounted = mount ? MountForRun(mount->source, mount->point, option_lists)
@@ -64,6 +74,7 @@ Result<RunMount> RunMount::Join(const std::string& folder,
       if (!mount || HasNoDaemon(mount->point)) TRY(mounted);
     }
     Result<RunMount> joined = mount.and_then(Enter);
+    if (joined) TRY(CreateIfMissing(path));
     if (joined && !used_options && !option_lists.empty()) {
       fmt::print(stderr, "tierfs: {} is mounted already, and keeps its options\n",
                  Printable(mount->point));
@@ -81,6 +92,8 @@ Status RunMount::Leave() {
   const bool is_last = AwaitReply(connection_).value_or(Json::object()).value("unmount", false);
   if (!flushed) return Fail(flushed.error());
 
+  std::optional<ReleasedStreams> released;
+  if (is_last) released.emplace(mount_);
   Status unmounted = is_last ? UnmountFlushed(mount_, *flushed) : Status();
   if (is_last && !FailedWith(unmounted, EBUSY)) return unmounted;
   PrintUnflushed(*flushed);

@@ -7,7 +7,7 @@ namespace tierfs {
 
 class RunMount {
  public:
-  // Mounts `folder` in place, unless it is in a mount already.
+  // Mounts `folder` in place, unless it is in a mount already. Creates it if it is missing.
   static Result<RunMount> Join(const std::string& folder,
                                const std::vector<std::string>& option_lists);
 
