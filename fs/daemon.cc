@@ -10,7 +10,6 @@
 #include "fs/ending.h"
 #include "fs/growing_files.h"
 #include "fs/holders.h"
-#include "fs/kernel_options.h"
 #include "fs/private_tmpfs.h"
 #include "fs/ram_limit.h"
 #include "fs/session.h"
@@ -136,11 +135,6 @@ Status MountAndServe(const MountPaths& paths, const MountOptions& options, Disk&
     return Fail(listener.error());
   }
 
-  if (AsksForSync(options)) {
-    Tell(
-        "with sync or dirsync too, saves and names wait in RAM for a flush; a rule with tier = "
-        "\"disk\" writes them through");
-  }
   if (!holders.empty()) {
     Tell(
         fmt::format("warning: these are already inside {0}, and will write beneath the mount, "

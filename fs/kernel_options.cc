@@ -48,18 +48,19 @@ std::vector<std::string> WordsForLibfuse(const std::string& source, const MountO
 Status AdjustMount(const std::string& point, const MountOptions& options) {
   if (!options.follows_symlinks && !LibfuseKnowsSymfollow()) {
     // A remount sets every flag of the mount anew, and libfuse starts from the first two.
-    std::vector<std::string> words = {"nosuid", "nodev", "noatime", "remount", "bind",
-                                      "nosymfollow", options.settings.read_only ? "ro" : "rw"};
+    std::vector<std::string> words = {"nosuid",
+                                      "nodev",
+                                      "noatime",
+                                      "remount",
+                                      "bind",
+                                      "nosymfollow",
+                                      options.settings.read_only ? "ro" : "rw"};
     words.insert(words.end(), options.kernel_flags.begin(), options.kernel_flags.end());
     TRY(ChangeMount(point, FlagsOf(words), "nosymfollow"));
   }
   for (const std::string& word : options.propagation)
     TRY(ChangeMount(point, FlagsOf({word}), word));
   return {};
-}
-
-bool AsksForSync(const MountOptions& options) {
-  return (FlagsOf(options.kernel_flags) & (MS_SYNCHRONOUS | MS_DIRSYNC)) != 0;
 }
 
 }  // namespace tierfs

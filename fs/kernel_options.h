@@ -10,7 +10,4 @@ std::vector<std::string> WordsForLibfuse(const std::string& source, const MountO
 // Applies to a new mount what those could not say. It sends the daemon no request.
 Status AdjustMount(const std::string& point, const MountOptions& options);
 
-// Whether they have sync or dirsync.
-bool AsksForSync(const MountOptions& options);
-
 }  // namespace tierfs

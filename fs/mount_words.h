@@ -9,7 +9,8 @@ namespace tierfs {
 enum class MountWord {
   kNoEffect,     // It is for mount(8) itself, or asks what the kernel does not do for FUSE.
   kFuseFlag,     // libfuse and fusermount3 hand it to the kernel.
-  kSymfollow,    // They do so from 3.17 on.
+  kSymfollow,    // They do so from libfuse 3.17 on.
+  kSync,         // The daemon sees to it.
   kPropagation,  // It takes a mount(2) of its own.
   kContext,      // An SELinux label.
 };

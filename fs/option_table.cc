@@ -137,6 +137,8 @@ Status ApplyMountWord(MountOptions& options, MountWord word, const std::string& 
     options.contexts[name] = value;
   } else if (word == MountWord::kSymfollow) {
     options.follows_symlinks = (name == "symfollow") == (value == "true");
+  } else if (word == MountWord::kSync) {
+    (name == "dirsync" ? options.dirsync : options.sync) = (name != "async") == (value == "true");
   } else if (word == MountWord::kFuseFlag && value == "true") {
     options.kernel_flags.push_back(name);
   } else if (word == MountWord::kPropagation && value == "true") {

@@ -53,7 +53,8 @@ Result<TypedOption> ParseTyped(std::string_view text, bool mounted) {
   std::string_view value = Trim(text.substr(equals + 1));
   if (value.starts_with('"')) {
     if (value.size() < 2 || !value.ends_with('"'))
-      return Refuse(fmt::format("the value of {} starts with a quote, and must end with one", Printable(name)));
+      return Refuse(fmt::format("the value of {} starts with a quote, and must end with one",
+                                Printable(name)));
     value = value.substr(1, value.size() - 2);
   }
   return TypedOption{name, std::string(value)};
@@ -115,6 +116,13 @@ Result<MountOptions> ParseMountOptions(const std::vector<std::string>& lists, ui
   TRY_VALUE(typed, ParseLists(lists, false));
   TRY_VALUE(text, ReadNamedConfig(typed, total_ram));
   MountOptions options;
+  TRY(ApplyBoth({options, total_ram}, text, typed, false));
+  if (!options.sync && !options.dirsync) return options;
+
+  // These two change the defaults, so that all that is finished is flushed at the first pause.
+  options = {};
+  options.settings.fsync = FsyncMode::kDisk;
+  options.settings.idle = std::chrono::milliseconds(100);
   TRY(ApplyBoth({options, total_ram}, text, typed, false));
   return options;
 }

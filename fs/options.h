@@ -19,15 +19,19 @@ struct MountOptions {
   std::string config;
   bool foreground = false;
   bool allow_other = false;
+  bool sync = false;
+  bool dirsync = false;
   bool follows_symlinks = true;
-  std::vector<std::string> kernel_flags;  // Such as noexec.
-  std::vector<std::string> propagation;  // Such as rshared.
+  std::vector<std::string> kernel_flags;        // Such as noexec.
+  std::vector<std::string> propagation;         // Such as rshared.
   std::map<std::string, std::string> contexts;  // SELinux labels, by the option's name.
-  bool in_utab = true;                    // False with mount's -n.
-  bool for_run = false;                   // The mount ends with the last `tierfs run` on it.
+  bool in_utab = true;                          // False with mount's -n.
+  bool for_run = false;                         // The mount ends with the last `tierfs run` on it.
 };
 
-// Each list is comma-separated, and a value has a comma as `\,` or by standing in double quotes. A later option wins, and all win over the config file. The paths in the result are not resolved, and may be relative.
+// Each list is comma-separated, and a value has a comma as `\,` or by standing in double quotes. A
+// later option wins, and all win over the config file. The paths in the result are not resolved,
+// and may be relative.
 Result<MountOptions> ParseMountOptions(const std::vector<std::string>& lists, uint64_t total_ram);
 // For mount's -s. Takes the unknown options out of the lists, and returns their names.
 std::vector<std::string> DropUnknownOptions(std::vector<std::string>& lists);

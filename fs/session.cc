@@ -1,5 +1,6 @@
 #include "fs/session.h"
 
+#include <fcntl.h>
 #include <poll.h>
 
 #include <algorithm>
@@ -8,6 +9,16 @@
 #include "fs/request.h"
 
 namespace tierfs {
+namespace {
+
+void WriteSyncingAppends(fuse_req_t request, fuse_ino_t node, const char* bytes, size_t size,
+                         off_t offset, fuse_file_info* info) {
+  static const auto plain_write = MakeOperations().write;
+  if ((info->flags & O_APPEND) != 0) info->flags |= O_DSYNC;
+  plain_write(request, node, bytes, size, offset, info);
+}
+
+}  // namespace
 
 Result<std::unique_ptr<Session>> Session::Mount(Engine& engine, const MountPaths& paths,
                                                 const MountOptions& options) {
@@ -20,9 +31,9 @@ Result<std::unique_ptr<Session>> Session::Mount(Engine& engine, const MountPaths
   std::unique_ptr<Session> session(new Session(engine));
   fuse_lowlevel_ops operations = MakeOperations();
   operations.open = Open;
+  if (options.sync) operations.write = WriteSyncingAppends;
   Served* served = &session->served_;
-  fuse_session* created =
-      fuse_session_new(&arguments, &operations, sizeof(operations), served);
+  fuse_session* created = fuse_session_new(&arguments, &operations, sizeof(operations), served);
   fuse_opt_free_args(&arguments);
   free(list);
 

@@ -110,9 +110,11 @@ quotes. A leading ~/ is $HOME, which sudo may change.
 	As in *mount*(8). The defaults are exec, nosuid and nodev; suid and dev need root.
 
 *sync*, *async*, *dirsync*
-	With sync, each write acts as if fdatasync followed it, so an edit or an append is on the disk
-	when it returns. A save still reaches the disk whole, with a flush. So does a new name, also
-	with dirsync. *mount.tierfs* says so. To write everything through, give a rule tier = "disk".
+	sync and dirsync change two defaults, to fsync=disk and idle=100ms. Every finished save and every
+	name is then flushed at the first pause, a few seconds later, so few rewrites are absorbed. With
+	sync, an append is also on the disk when it returns. A save still replaces its predecessor only
+	whole. To have every change on disk at once, give a rule tier = "disk". The mount table shows
+	neither word.
 
 *nosymfollow*, *symfollow*
 	As in *mount*(8). A normal user needs libfuse 3.17 for nosymfollow.

@@ -83,6 +83,13 @@ TEST(Options, TheWordsOfFstabAreAcceptedAndTheKernelsArePassedOn) {
             (std::vector<std::string>{"noexec", "nosuid"}));
 }
 
+TEST(Options, SyncChangesOnlyDefaults) {
+  EXPECT_EQ(Parse("sync").value().settings.fsync, FsyncMode::kDisk);
+  EXPECT_EQ(Parse("dirsync,async").value().settings.idle, 100ms);
+  EXPECT_EQ(Parse("idle=1m,sync").value().settings.idle, 1min);
+  EXPECT_EQ(Parse("sync,async").value().settings.fsync, FsyncMode::kRam);
+}
+
 TEST(Options, AValueInQuotesMayHaveCommas) {
   std::vector<std::string> lists = {
       R"(context="u:r:t:s0:c1,c2",X-note="a,rw=",cold = "/a,b" ,log=/c"d,mirror=/e"f,ro)"};

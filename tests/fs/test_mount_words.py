@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.mounts import run
+from tests.support.mounts import run, wait_until
 from tests.support.users import ALICE, ROOT, Sandbox
 from tests.support.writers import MIB, noise
 
@@ -45,7 +45,7 @@ def assert_it_saves(sandbox, user):
 @pytest.mark.parametrize("user", [ROOT, ALICE])
 def test_words_without_effect_are_taken_in_silence(sandbox, user):
     assert mount_with(sandbox, user, WITHOUT_EFFECT).stderr == ""
-    assert not shown(sandbox) & {"sync", "nosymfollow"}
+    assert "nosymfollow" not in shown(sandbox)
     assert_it_saves(sandbox, user)
 
 
@@ -58,12 +58,15 @@ def test_labels_are_left_out_without_selinux(sandbox, user):
     assert_it_saves(sandbox, user)
 
 
-@pytest.mark.parametrize("user", [ROOT, ALICE])
 @pytest.mark.parametrize("word", ["sync", "dirsync"])
-def test_sync_reaches_the_kernel_and_its_limit_is_told(sandbox, user, word):
-    assert "wait in RAM for a flush" in mount_with(sandbox, user, word).stderr
-    assert word in shown(sandbox)
-    assert_it_saves(sandbox, user)
+def test_with_sync_saves_and_names_reach_the_disk_unasked(workspace, word):
+    run("mount.tierfs", workspace.path, "-o", f"{word},ram=64M,ramdir={workspace.ramdir}")
+    workspace.watch_daemon()
+    (workspace.path / "run").mkdir()
+    wait_until((workspace.disk / "run").exists, "the name is flushed")
+    (workspace.path / "model").write_text("1")
+    wait_until((workspace.disk / "model").exists, "the save is flushed")
+    assert (workspace.disk / "model").read_text() == "1"
 
 
 def test_with_sync_an_append_is_on_disk_when_it_returns(workspace):
@@ -73,13 +76,13 @@ def test_with_sync_an_append_is_on_disk_when_it_returns(workspace):
         assert (workspace.disk / "events").read_bytes() == b"1\n"
 
 
-@pytest.mark.parametrize("fsync", ["ram", "disk"])
+@pytest.mark.parametrize("access", [os.O_WRONLY, os.O_RDWR])
 @pytest.mark.parametrize("end", [signal.SIGTERM, signal.SIGKILL], ids=lambda end: end.name)
-def test_with_sync_half_a_save_displaces_nothing(workspace, fsync, end):
+def test_with_sync_half_a_save_displaces_nothing(workspace, access, end):
     old = noise(2 * MIB)
     (workspace.path / "model").write_bytes(old)
-    workspace.mount(f"sync,fsync={fsync}")
-    saving = os.open(workspace.path / "model", os.O_WRONLY | os.O_TRUNC)
+    workspace.mount("sync")
+    saving = os.open(workspace.path / "model", access | os.O_TRUNC)
     try:
         os.write(saving, noise(MIB, 1))
         workspace.signal(end)
