@@ -92,14 +92,14 @@ def test_a_command_may_seek_in_its_output(workspace):
 )
 def test_a_flush_takes_a_change_to_the_log_for_no_conflict(workspace, change, name):
     (workspace.path / "a").mkdir()
-    command = f"echo 1; {change}; echo 2; tierfs flush-now; echo 3"
+    command = f"echo 1; {change}; echo 2; tierfs flush-now >/dev/null; echo 3"
     shell(workspace, f"cd $D; job sh -ec '{command}' > a/log")
     assert (workspace.path / name).read_text() == "1\n2\n3\n"
 
 
 def test_the_mirror_gets_the_log(workspace, tmp_path):
     (tmp_path / "mirror").mkdir()
-    command = "echo 1; tierfs flush-now $D; echo 2"
+    command = "echo 1; tierfs flush-now $D >/dev/null; echo 2"
     shell(workspace, f"job sh -ec '{command}' > $D/log", f"mirror={tmp_path}/mirror")
     assert (tmp_path / "mirror/log").read_text() == "1\n2\n"
 
