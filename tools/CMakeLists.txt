@@ -27,7 +27,8 @@ add_library(tierfs_cli STATIC
   cli/tier_commands.cc
   cli/unmounting.cc
   cli/wear_command.cc
-  cli/wear_text.cc)
+  cli/wear_text.cc
+  cli/write_counters.cc)
 target_link_libraries(tierfs_cli PUBLIC tierfs_common)
 # Most of the time goes into the JSON header, so one unity file is quicker than two.
 set_target_properties(tierfs_cli PROPERTIES UNITY_BUILD_BATCH_SIZE 0)

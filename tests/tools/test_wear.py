@@ -181,6 +181,82 @@ def test_no_unit_is_guessed_and_the_reason_is_given(folder, smartctl, report, wh
     assert why in drive["why_no_smart"]
 
 
+def sata(sectors, *attributes, known=True):
+    """Each attribute is its number, name and count."""
+    report = statistics(True) | {"logical_block_size": 512, "in_smartctl_database": known}
+    report["ata_device_statistics"]["pages"][0]["table"][0]["value"] = sectors
+    table = [{"id": id, "name": name, "raw": {"value": count}} for id, name, count in attributes]
+    return report | {"ata_smart_attributes": {"table": table}}
+
+
+GIB = 1024 * MIB
+SECTORS = 14_000 * GIB // 512
+
+
+@pytest.mark.parametrize(
+    "report",
+    [
+        sata(SECTORS + 99_999, (241, "Lifetime_Writes_GiB", 14_000)),
+        sata(SECTORS, (225, "Host_Writes_32MiB", 447_990), (246, "Total_LBAs_Written", SECTORS)),
+        sata(SECTORS, (241, "Total_LBAs_Written", 14_000), known=False),
+        sata(SECTORS, (233, "Flash_Writes_GiB", 50_000), (246, "SLC_Writes_32MiB", 9)),
+        sata(SECTORS, (241, "Host_Writes_GiB", SECTORS)),
+    ],
+)
+def test_counters_that_agree_or_say_nothing_raise_no_doubt(folder, smartctl, report):
+    smartctl.answers(report)
+    drive = smartctl.drive(folder)
+    assert (drive["source"], drive["disagreement"]) == ("sata_statistics", None)
+    assert "disagree" not in smartctl.run(folder).stdout
+
+
+@pytest.mark.parametrize(
+    ("report", "source", "fault"),
+    [
+        (sata(SECTORS % 2**32, (241, "Lifetime_Writes_GiB", 14_000)), "sata_attribute", "32 bits"),
+        (sata(SECTORS, (241, "Total_LBAs_Written", SECTORS % 2**32)), "sata_statistics", "32 bits"),
+        (sata(448_000, (225, "Host_Writes_32MiB", 448_000)), "sata_attribute", "of 32 MiB"),
+        (sata(SECTORS, (241, "Total_LBAs_Written", 14_000)), "sata_statistics", "of 1.0 GiB"),
+    ],
+)
+def test_a_counter_that_wrapped_or_has_another_unit_is_named_and_passed_over(
+    folder, smartctl, report, source, fault
+):
+    smartctl.answers(report)
+    disk = smartctl.disk("--tbw", "100T", folder)
+    (drive,) = disk["drives"]
+    assert (drive["source"], drive["written_bytes"]) == (source, 14_000 * GIB)
+    assert len({counter["bytes"] for counter in drive["counters"]}) == 2
+    assert drive["disagreement"]["explained"] and disk["endurance"]["past_writes_known"]
+    assert disk["endurance"]["remaining_bytes"] == 100 * TB - 14_000 * GIB
+    text = smartctl.run(folder).stdout
+    assert "Counters disagree" in text and "Logical Sectors Written gives" in text
+    assert fault in text and fault in drive["disagreement"]["text"]
+
+
+@pytest.mark.parametrize(
+    "report",
+    [
+        sata(SECTORS // 2, (241, "Host_Writes_GiB", 14_000)),
+        sata(SECTORS, (241, "Host_Writes_GiB", 9_000)),
+        sata(SECTORS % 2**32, (241, "Total_LBAs_Written", SECTORS), known=False),
+    ],
+)
+def test_the_years_go_by_the_highest_counter_when_none_is_shown_wrong(folder, smartctl, report):
+    smartctl.answers(report)
+    disk = smartctl.disk("--tbw", "100T", folder)
+    assert not disk["drives"][0]["disagreement"]["explained"]
+    assert not disk["endurance"]["past_writes_known"]
+    assert disk["endurance"]["remaining_bytes"] == 100 * TB - 14_000 * GIB
+    assert "Counters disagree" in smartctl.run(folder).stdout
+
+
+def test_a_lone_counter_is_doubted_when_the_kernel_has_counted_more(on_disk, smartctl):
+    save_four_and_flush_one(on_disk)
+    smartctl.answers(sata(100))
+    assert "the kernel" in smartctl.drive(on_disk.path)["disagreement"]["text"]
+
+
 def test_a_smartctl_that_hangs_is_given_up_on(folder, smartctl):
     smartctl.does("exec sleep 600")
     assert "did not answer" in smartctl.drive(folder)["why_no_smart"]

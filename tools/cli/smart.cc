@@ -68,21 +68,61 @@ std::optional<uint64_t> AttributeUnit(const Json& report, const std::string& nam
   if (name == "Host_Writes_GiB" || name == "Lifetime_Writes_GiB" || name == "Total_Writes_GiB")
     return kGiB;
   // smartctl calls attribute 241 Total_LBAs_Written on any drive that it does not know.
-  if (name == "Total_Host_Sector_Write" ||
+  if (name == "Total_Host_Sector_Write" || name == "Total_Host_LBA_Written" ||
+      name == "Write_Sectors_Tot_Ct" ||
       (name == "Total_LBAs_Written" && FieldOf(report, "in_smartctl_database") == true)) {
     return NumberIn(report, "logical_block_size");
   }
   return std::nullopt;
 }
 
-Result<SmartCounter> InBytes(uint64_t count, uint64_t unit, const char* source) {
-  uint64_t bytes = 0;
-  if (__builtin_mul_overflow(count, unit, &bytes))
-    return Refuse("the drive reports an impossible count of writes");
-  return SmartCounter{bytes, source};
+// For a count of the host's writes whose name leaves the unit open.
+std::optional<uint64_t> LeastUnit(const std::string& name) {
+  if (name == "Total_Writes_GB") return 1'000'000'000;
+  if (name == "Total_LBAs_Written" || name == "Host_Writes") return 512;
+  return std::nullopt;
+}
+
+std::vector<WriteCounter> CountersIn(const Json& report, const Json& nvme_log) {
+  constexpr uint64_t kNvmeUnit = 512000;
+  std::vector<WriteCounter> counters;
+  if (const auto units = NumberIn(nvme_log, "data_units_written"))
+    counters.push_back({"nvme", "Data Units Written", *units, kNvmeUnit});
+
+  const char* statistic = "Logical Sectors Written";
+  const auto sectors = DeviceStatistic(report, 1, statistic);
+  const auto sector_bytes = NumberIn(report, "logical_block_size");
+  if (sectors && sector_bytes)
+    counters.push_back({"sata_statistics", statistic, *sectors, *sector_bytes});
+
+  for (const Json& attribute : FieldOf(FieldOf(report, "ata_smart_attributes"), "table")) {
+    const std::string name = TextIn(attribute, "name");
+    const auto count = NumberIn(FieldOf(attribute, "raw"), "value");
+    const auto known = AttributeUnit(report, name);
+    const auto unit = known ? known : LeastUnit(name);
+    if (!count || !unit) continue;
+    counters.push_back(
+        {"sata_attribute",
+         fmt::format("attribute {} ({})", NumberIn(attribute, "id").value_or(0), name), *count,
+         *unit, known.has_value()});
+  }
+  return counters;
+}
+
+bool IsImpossible(const WriteCounter& counter) {
+  constexpr uint64_t kMostBySata = 200'000'000'000'000'000;  // Ten years at the bus's full speed.
+  const uint64_t most = counter.source == "nvme" ? UINT64_MAX : kMostBySata;
+  return counter.unit == 0 || counter.count > most / counter.unit;
 }
 
 std::string WhyNoCounter(const Json& report) {
+  for (const Json& attribute : FieldOf(FieldOf(report, "ata_smart_attributes"), "table")) {
+    const uint64_t id = NumberIn(attribute, "id").value_or(0);
+    const auto count = NumberIn(FieldOf(attribute, "raw"), "value");
+    if ((id != 241 && id != 246) || !count) continue;
+    return fmt::format("attribute {} ({}) is {}, but its meaning on this drive is not known", id,
+                       Printable(TextIn(attribute, "name")), *count);
+  }
   for (const Json& message : FieldOf(FieldOf(report, "smartctl"), "messages")) {
     const std::string text = Printable(TextIn(message, "string"));
     if (text.starts_with("Device is in ")) return "the drive is asleep, and was not woken";
@@ -92,39 +132,21 @@ std::string WhyNoCounter(const Json& report) {
   return "the drive reports no count of its writes";
 }
 
-Result<SmartCounter> WrittenBy(const Json& report, const Json& nvme_log) {
-  constexpr uint64_t kNvmeUnit = 512000;
-  if (const auto units = NumberIn(nvme_log, "data_units_written"))
-    return InBytes(*units, kNvmeUnit, "nvme");
-
-  const auto sectors = DeviceStatistic(report, 1, "Logical Sectors Written");
-  const auto sector_bytes = NumberIn(report, "logical_block_size");
-  if (sectors && sector_bytes) return InBytes(*sectors, *sector_bytes, "sata_statistics");
-
-  std::string unclear;
-  for (const Json& attribute : FieldOf(FieldOf(report, "ata_smart_attributes"), "table")) {
-    const uint64_t id = NumberIn(attribute, "id").value_or(0);
-    const auto count = NumberIn(FieldOf(attribute, "raw"), "value");
-    if ((id != 241 && id != 246) || !count) continue;
-    const std::string name = TextIn(attribute, "name");
-    if (const auto unit = AttributeUnit(report, name))
-      return InBytes(*count, *unit, "sata_attribute");
-    if (unclear.empty()) {
-      unclear = fmt::format("attribute {} ({}) is {}, but its meaning on this drive is not known",
-                            id, Printable(name), *count);
-    }
-  }
-  return Refuse(unclear.empty() ? WhyNoCounter(report) : unclear);
-}
-
 }  // namespace
 
-SmartReading ReadSmart(const std::string& node) {
-  const Result<Json> report = RunSmartctl(node);
+SmartReading ReadSmart(const Drive& drive) {
+  const Result<Json> report = RunSmartctl(drive.node);
   if (!report) return {.written = Fail(report.error())};
   const Json& nvme_log = FieldOf(*report, "nvme_smart_health_information_log");
+  std::vector<WriteCounter> counters = CountersIn(*report, nvme_log);
+  const bool had_impossible = std::erase_if(counters, IsImpossible) > 0;
+  Result<WrittenByDrive> written = Refuse(
+      had_impossible ? "the drive reports an impossible count of writes" : WhyNoCounter(*report));
+  if (auto compared = CompareCounters(counters, drive.written_bytes))
+    written = std::move(*compared);
   return {
-      .written = WrittenBy(*report, nvme_log),
+      .counters = std::move(counters),
+      .written = std::move(written),
       .model = TextIn(*report, "model_name"),
       .percentage_used = nvme_log.is_null()
                              ? DeviceStatistic(*report, 7, "Percentage Used Endurance Indicator")

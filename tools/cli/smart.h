@@ -6,22 +6,20 @@
 #include <string>
 
 #include "tiering/base/error.h"
+#include "tools/cli/block_devices.h"
+#include "tools/cli/write_counters.h"
 
 namespace tierfs {
 
-struct SmartCounter {
-  uint64_t bytes = 0;  // By all writers, in the drive's whole life.
-  std::string source;  // "nvme", "sata_statistics" or "sata_attribute".
-};
-
 struct SmartReading {
-  Result<SmartCounter> written;  // Or why the drive gave none in a known unit.
+  std::vector<WriteCounter> counters;
+  Result<WrittenByDrive> written;  // Or why the drive gave no count in a known unit.
   std::string model;
   std::optional<uint64_t> percentage_used;  // The drive's own estimate, which can pass 100.
   bool spins = false;
 };
 
-// `node` is a whole drive, such as /dev/sda. One that sleeps is left asleep.
-SmartReading ReadSmart(const std::string& node);
+// A drive that sleeps is left asleep.
+SmartReading ReadSmart(const Drive& drive);
 
 }  // namespace tierfs

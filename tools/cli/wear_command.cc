@@ -19,15 +19,36 @@ Json OrNull(const std::optional<T>& value) {
   return value ? Json(*value) : Json();
 }
 
+Json CounterReports(const std::vector<WriteCounter>& counters) {
+  Json reports = Json::array();
+  for (const WriteCounter& counter : counters) {
+    reports.push_back({{"source", counter.source},
+                       {"name", counter.name},
+                       {"count", counter.count},
+                       {"bytes", counter.unit_is_known ? Json(counter.Bytes()) : Json()}});
+  }
+  return reports;
+}
+
+Json DisagreementReport(const WrittenByDrive& written) {
+  if (written.disagreement.empty()) return {};
+  return {{"text", written.disagreement},
+          {"explained", written.is_settled},
+          {"most_bytes", written.most_bytes}};
+}
+
 Json DriveReport(const Drive& drive) {
-  const SmartReading smart = ReadSmart(drive.node);
+  const SmartReading smart = ReadSmart(drive);
   const std::string& model = smart.model.empty() ? drive.model : smart.model;
   const Json fallback = drive.written_bytes ? Json("kernel") : Json();
   return {{"device", Printable(drive.node)},
           {"model", model.empty() ? Json() : Json(Printable(model))},
-          {"written_bytes", OrNull(smart.written ? smart.written->bytes : drive.written_bytes)},
-          {"source", smart.written ? Json(smart.written->source) : fallback},
+          {"written_bytes",
+           OrNull(smart.written ? smart.written->believed.Bytes() : drive.written_bytes)},
+          {"source", smart.written ? Json(smart.written->believed.source) : fallback},
           {"why_no_smart", smart.written ? Json() : Json(smart.written.error().Message())},
+          {"counters", CounterReports(smart.counters)},
+          {"disagreement", smart.written ? DisagreementReport(*smart.written) : Json()},
           {"percentage_used", OrNull(smart.percentage_used)},
           {"hard_disk", smart.spins}};
 }
@@ -37,9 +58,11 @@ Json EnduranceReport(const Lifetime& lifetime, const Json& drives, uint64_t rati
   uint64_t used = 0;
   bool past_known = !drives.empty();
   for (const Json& drive : drives) {
-    const Json& written = drive.at("written_bytes");
+    const Json& doubt = drive.at("disagreement");
+    const Json& written = doubt.is_null() ? drive.at("written_bytes") : doubt.at("most_bytes");
     if (!written.is_null()) used = std::max(used, written.get<uint64_t>());
-    past_known = past_known && drive.at("why_no_smart").is_null();
+    past_known = past_known && drive.at("why_no_smart").is_null() &&
+                 (doubt.is_null() || doubt.at("explained") == true);
   }
   const uint64_t remaining = rating - std::min(rating, used);
   const auto years = [&](uint64_t bytes) {

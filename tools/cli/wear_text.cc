@@ -3,6 +3,8 @@
 #include <fmt/chrono.h>
 
 #include <nlohmann/json.hpp>
+#include <sstream>
+#include <utility>
 
 #include "tiering/base/text.h"
 #include "tools/cli/endurance.h"
@@ -20,6 +22,12 @@ void AddDriveRows(const Json& drive, Rows& rows) {
     rows.push_back({"SMART", FormatDecimalSize(written) + " written in its life, by everything"});
   } else {
     rows.push_back({"No SMART count", drive.at("why_no_smart")});
+  }
+  if (const Json& doubt = drive.at("disagreement"); !doubt.is_null()) {
+    const char* label = "Counters disagree";
+    std::istringstream figures(doubt.at("text").get<std::string>());
+    for (std::string figure; std::getline(figures >> std::ws, figure, ';');)
+      rows.push_back({std::exchange(label, ""), figure});
   }
   if (drive.at("source") == "kernel") {
     rows.push_back({"Kernel's count", FormatDecimalSize(written) + " written, by everything,"});

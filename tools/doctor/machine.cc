@@ -97,13 +97,16 @@ Finding CheckIoUring() {
 }
 
 Finding CheckDrive(const Drive& drive) {
-  const SmartReading smart = ReadSmart(drive.node);
+  const SmartReading smart = ReadSmart(drive);
   const std::string name = Printable(drive.node);
   if (!smart.written) {
     return {Finding::kAbsent, "SMART", name + ": " + smart.written.error().Message()};
   }
-  std::string text = fmt::format("{}: {} written", name, FormatSize(smart.written->bytes));
+  std::string text =
+      fmt::format("{}: {} written", name, FormatSize(smart.written->believed.Bytes()));
   if (smart.percentage_used) text += fmt::format(", {}% of its life used", *smart.percentage_used);
+  if (!smart.written->disagreement.empty())
+    text += "; its counters disagree, as `tierfs wear` shows";
   if (smart.percentage_used.value_or(0) < 90) return {Finding::kOk, "SMART", text};
   return {Finding::kWarning, "SMART", text,
           "plan to replace it, and mount with mirror= until then"};
