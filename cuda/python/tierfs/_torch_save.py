@@ -9,6 +9,9 @@ from typing import IO, Any, Literal, cast, overload
 
 import torch
 
+# Not `torch.save`, which a program may have replaced with ours, or with a wrapper of it.
+from torch.serialization import save as pytorch_save
+
 from ._library import FilePath, Format, Save, warn_once
 from ._pickling import pickle_state
 from ._running import is_readable, run
@@ -21,6 +24,7 @@ def save(
     pickle_module: ModuleType = ...,
     pickle_protocol: int = ...,
     _use_new_zipfile_serialization: bool = ...,
+    _disable_byteorder_record: bool = ...,
     *,
     non_blocking: Literal[False] = ...,
 ) -> None: ...
@@ -31,6 +35,7 @@ def save(
     pickle_module: ModuleType = ...,
     pickle_protocol: int = ...,
     _use_new_zipfile_serialization: bool = ...,
+    _disable_byteorder_record: bool = ...,
     *,
     non_blocking: Literal[True],
 ) -> Future[None]: ...
@@ -41,6 +46,7 @@ def save(
     pickle_module: ModuleType = ...,
     pickle_protocol: int = ...,
     _use_new_zipfile_serialization: bool = ...,
+    _disable_byteorder_record: bool = ...,
     *,
     non_blocking: bool,
 ) -> Future[None] | None: ...
@@ -50,6 +56,7 @@ def save(
     pickle_module: ModuleType = pickle,
     pickle_protocol: int = 2,
     _use_new_zipfile_serialization: bool = True,
+    _disable_byteorder_record: bool = False,
     *,
     non_blocking: bool = False,
 ) -> Future[None] | None:
@@ -61,9 +68,8 @@ def save(
     is_path = isinstance(f, str | bytes | os.PathLike)
     if not is_path or f == os.devnull or not _use_new_zipfile_serialization:
         warn_once("only a zip archive with a path of its own is saved directly; this one is not")
-        torch.save(
-            obj, cast(Any, f), pickle_module, pickle_protocol, _use_new_zipfile_serialization
-        )
+        flags = (_use_new_zipfile_serialization, _disable_byteorder_record)
+        pytorch_save(obj, cast(Any, f), pickle_module, pickle_protocol, *flags)
         done: Future[None] = Future()
         done.set_result(None)
         return done if non_blocking else None
