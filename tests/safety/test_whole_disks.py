@@ -1,5 +1,7 @@
 """The directory is the top of a filesystem of its own."""
 
+import os
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -15,8 +17,8 @@ def types_mounted_on(path):
     return run("findmnt", "-no", "FSTYPE", "--mountpoint", path, check=False).stdout.split()
 
 
-def start(*words):
-    return subprocess.Popen([BIN / words[0], *words[1:]], stderr=subprocess.DEVNULL)
+def start(*words, **options):
+    return subprocess.Popen([BIN / words[0], *words[1:]], stderr=subprocess.DEVNULL, **options)
 
 
 @pytest.fixture
@@ -55,6 +57,40 @@ def test_rival_recoveries_clear_only_the_dead_mount(mount):
         assert statuses == [0, 32, 32, 32]
         assert types_mounted_on(mount.path) == ["tmpfs", "fuse.tierfs"]
         assert (mount.path / "model").read_text() == str(step)
+    mount.unmount()
+
+
+@pytest.fixture(scope="module")
+def stopping(tmp_path_factory):
+    """The environment for a program that stops itself, but for STOP_AT."""
+    if not shutil.which("c++"):
+        pytest.skip("needs a C++ compiler")
+    library = tmp_path_factory.mktemp("preload") / "stop.so"
+    source = Path(__file__).with_name("stop_at_dead_mount.cc")
+    run("c++", "-shared", "-fPIC", "-o", library, source, "-ldl")
+    sanitizer = os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
+    return os.environ | {"LD_PRELOAD": str(library), "ASAN_OPTIONS": sanitizer}
+
+
+@pytest.mark.parametrize("look", [1, 2, 3])
+def test_a_recovery_that_is_overtaken_leaves_the_winners_mount(mount, stopping, look):
+    """It looks twice to tell that the mount is dead, and once more as it detaches it."""
+    mount.mount()
+    (mount.path / "model").write_text("1")
+    mount.kill()
+    words = ("mount.tierfs", mount.path, "-o", f"foreground,ram=64M,ramdir={mount.ramdir}")
+    with start(*words, env=stopping | {"STOP_AT": str(look)}) as late:
+        try:
+            state = Path(f"/proc/{late.pid}/status")
+            wait_until(lambda: "(stopped)" in state.read_text(), "it has seen the dead mount")
+            mount.mount()
+            late.send_signal(signal.SIGCONT)
+            assert late.wait(TIMEOUT) == 32
+        finally:
+            late.kill()
+    assert types_mounted_on(mount.path) == ["tmpfs", "fuse.tierfs"]
+    assert mount.status()["pid"] == mount.pid
+    assert (mount.path / "model").read_text() == "1"
     mount.unmount()
 
 

@@ -13,8 +13,8 @@ void EndPipeOnStdout();
 
 class ReleasedStreams {
  public:
-  // Lets go of every descriptor on the mount, and of a pipe on stdout, whose reader may have a file
-  // there. If stderr is among them, what is written to it from now on is kept.
+  // Lets go of every descriptor on the mount. If stderr is among them, what is written to it from
+  // now on is kept.
   explicit ReleasedStreams(const Mount& mount);
   // Makes that file stderr again, by its path, and appends what was kept.
   ~ReleasedStreams();
