@@ -37,9 +37,14 @@ void ClearSetId(fuse_req_t request, fuse_ino_t node) {
   fuse_lowlevel_notify_inval_inode(ServedOf(request).session, node, -1, 0);
 }
 
+int FlagsOf(fuse_req_t request, const fuse_file_info& info) {
+  return info.flags | (ServedOf(request).syncs_writes ? O_DSYNC : 0);
+}
+
 void Open(fuse_req_t request, fuse_ino_t node, fuse_file_info* info) {
+  if (const auto& call = ServedOf(request).before_open) call(node);
   Files& files = EngineOf(request).files();
-  Reply(request, files.Open(node, info->flags), [&](const Opened& opened) {
+  Reply(request, files.Open(node, FlagsOf(request, *info)), [&](const Opened& opened) {
     Describe(request, opened, *info);
     if (opened.privileged && (info->flags & O_TRUNC) != 0) ClearSetId(request, node);
     if (fuse_reply_open(request, info) != 0) files.Release(opened.handle);
@@ -50,7 +55,7 @@ void Create(fuse_req_t request, fuse_ino_t folder, const char* name, mode_t mode
             fuse_file_info* info) {
   Engine& engine = EngineOf(request);
   const NewNode wanted{S_IFREG | mode, CallerOf(request)};
-  Reply(request, engine.files().Create(folder, name, wanted, info->flags),
+  Reply(request, engine.files().Create(folder, name, wanted, FlagsOf(request, *info)),
         [&](const Opened& opened) {
           Describe(request, opened, *info);
           const fuse_entry_param entry = ToEntry(opened.info);

@@ -35,6 +35,8 @@ std::vector<std::string> WordsForLibfuse(const std::string& source, const MountO
                                     "noatime"};
   if (options.allow_other) words.emplace_back("allow_other");
   if (options.settings.read_only) words.emplace_back("ro");
+  if (options.sync) words.emplace_back("sync");
+  if (options.dirsync) words.emplace_back("dirsync");
   if (!options.follows_symlinks && LibfuseKnowsSymfollow()) words.emplace_back("nosymfollow");
   words.insert(words.end(), options.kernel_flags.begin(), options.kernel_flags.end());
   // Without SELinux the kernel would refuse a label, so mount(8) leaves them out too.

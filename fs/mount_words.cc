@@ -10,8 +10,6 @@ std::optional<MountWord> FindMountWord(std::string_view name) {
     return std::ranges::count(words, name) > 0;
   };
   if (is_among({"dev", "nodev", "suid", "nosuid", "exec", "noexec"})) return MountWord::kFuseFlag;
-  // Told of sync, the kernel would sync after each write, which says that half a save is worth
-  // keeping. It does nothing about dirsync on FUSE.
   if (is_among({"sync", "async", "dirsync"})) return MountWord::kSync;
   if (is_among({"symfollow", "nosymfollow"})) return MountWord::kSymfollow;
   if (is_among({"shared", "rshared", "slave", "rslave", "private", "rprivate", "unbindable",

@@ -10,7 +10,7 @@ enum class MountWord {
   kNoEffect,     // It is for mount(8) itself, or asks what the kernel does not do for FUSE.
   kFuseFlag,     // libfuse and fusermount3 hand it to the kernel.
   kSymfollow,    // They do so from libfuse 3.17 on.
-  kSync,         // The daemon sees to it.
+  kSync,         // The kernel sees to writes, and the daemon to names.
   kPropagation,  // It takes a mount(2) of its own.
   kContext,      // An SELinux label.
 };

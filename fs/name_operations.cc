@@ -22,6 +22,14 @@ void Lookup(fuse_req_t request, fuse_ino_t folder, const char* name) {
   fuse_reply_entry(request, &absent);
 }
 
+// The change has been made, so a flush that fails is left to `status` and to its retry.
+template <typename Outcome>
+Outcome Changed(fuse_req_t request, fuse_ino_t folder, Outcome outcome) {
+  if (outcome && ServedOf(request).syncs_names)
+    std::ignore = EngineOf(request).files().SyncFolder(folder);
+  return outcome;
+}
+
 void Forget(fuse_req_t request, fuse_ino_t node, uint64_t references) {
   EngineOf(request).names().Forget(node, references);
   fuse_reply_none(request);
@@ -39,8 +47,9 @@ void ReadLink(fuse_req_t request, fuse_ino_t node) {
 }
 
 void MakeNode(fuse_req_t request, fuse_ino_t folder, const char* name, mode_t mode, dev_t device) {
+  const NewNode wanted{mode, CallerOf(request), device};
   ReplyEntry(request,
-             EngineOf(request).names().Make(folder, name, {mode, CallerOf(request), device}));
+             Changed(request, folder, EngineOf(request).names().Make(folder, name, wanted)));
 }
 
 void MakeFolder(fuse_req_t request, fuse_ino_t folder, const char* name, mode_t mode) {
@@ -48,25 +57,27 @@ void MakeFolder(fuse_req_t request, fuse_ino_t folder, const char* name, mode_t 
 }
 
 void Symlink(fuse_req_t request, const char* target, fuse_ino_t folder, const char* name) {
-  ReplyEntry(request, EngineOf(request).names().Make(
-                          folder, name, {S_IFLNK | 0777, CallerOf(request), 0, target}));
+  const NewNode wanted{S_IFLNK | 0777, CallerOf(request), 0, target};
+  ReplyEntry(request,
+             Changed(request, folder, EngineOf(request).names().Make(folder, name, wanted)));
 }
 
 void Link(fuse_req_t request, fuse_ino_t node, fuse_ino_t folder, const char* name) {
-  ReplyEntry(request, EngineOf(request).names().Link(node, folder, name));
+  ReplyEntry(request, Changed(request, folder, EngineOf(request).names().Link(node, folder, name)));
 }
 
 void Unlink(fuse_req_t request, fuse_ino_t folder, const char* name) {
-  Reply(request, EngineOf(request).names().Unlink(folder, name));
+  Reply(request, Changed(request, folder, EngineOf(request).names().Unlink(folder, name)));
 }
 
 void RemoveFolder(fuse_req_t request, fuse_ino_t folder, const char* name) {
-  Reply(request, EngineOf(request).names().RemoveFolder(folder, name));
+  Reply(request, Changed(request, folder, EngineOf(request).names().RemoveFolder(folder, name)));
 }
 
 void Rename(fuse_req_t request, fuse_ino_t from, const char* from_name, fuse_ino_t to,
             const char* to_name, unsigned flags) {
-  Reply(request, EngineOf(request).names().Rename(from, from_name, to, to_name, flags));
+  Reply(request, Changed(request, to,
+                         EngineOf(request).names().Rename(from, from_name, to, to_name, flags)));
 }
 
 // An open folder holds the listing from its last read at offset 0, so offsets stay valid while the

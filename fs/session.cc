@@ -1,24 +1,12 @@
 #include "fs/session.h"
 
-#include <fcntl.h>
 #include <poll.h>
 
 #include <algorithm>
 
 #include "fs/kernel_options.h"
-#include "fs/request.h"
 
 namespace tierfs {
-namespace {
-
-void WriteSyncingAppends(fuse_req_t request, fuse_ino_t node, const char* bytes, size_t size,
-                         off_t offset, fuse_file_info* info) {
-  static const auto plain_write = MakeOperations().write;
-  if ((info->flags & O_APPEND) != 0) info->flags |= O_DSYNC;
-  plain_write(request, node, bytes, size, offset, info);
-}
-
-}  // namespace
 
 Result<std::unique_ptr<Session>> Session::Mount(Engine& engine, const MountPaths& paths,
                                                 const MountOptions& options) {
@@ -29,11 +17,11 @@ Result<std::unique_ptr<Session>> Session::Mount(Engine& engine, const MountPaths
   for (const char* argument : {"tierfs", "-o", static_cast<const char*>(list)})
     fuse_opt_add_arg(&arguments, argument);
   std::unique_ptr<Session> session(new Session(engine));
-  fuse_lowlevel_ops operations = MakeOperations();
-  operations.open = Open;
-  if (options.sync) operations.write = WriteSyncingAppends;
-  Served* served = &session->served_;
-  fuse_session* created = fuse_session_new(&arguments, &operations, sizeof(operations), served);
+  session->served_.syncs_writes = options.sync;
+  session->served_.syncs_names = options.sync || options.dirsync;
+  const fuse_lowlevel_ops operations = MakeOperations();
+  fuse_session* created =
+      fuse_session_new(&arguments, &operations, sizeof(operations), &session->served_);
   fuse_opt_free_args(&arguments);
   free(list);
 
@@ -65,12 +53,6 @@ void Session::Invalidate(uint64_t node) const {
 
 void Session::InvalidateAttributes(uint64_t node) const {
   fuse_lowlevel_notify_inval_inode(get(), node, -1, 0);
-}
-
-void Session::Open(fuse_req_t request, fuse_ino_t node, fuse_file_info* info) {
-  static const auto plain_open = MakeOperations().open;
-  if (const auto& call = static_cast<Hooked&>(ServedOf(request)).before_open) call(node);
-  plain_open(request, node, info);
 }
 
 bool Session::IsAttached() const {

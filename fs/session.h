@@ -1,8 +1,6 @@
 // One FUSE mount in the kernel.
 #pragma once
 
-#include <functional>
-
 #include "fs/claim.h"
 #include "fs/operations.h"
 #include "fs/protocol/mount_table.h"
@@ -25,17 +23,14 @@ class Session {
   // This one waits for no request. The kernel drops the pages when it learns of a new size or time.
   void InvalidateAttributes(uint64_t node) const;
   // Set it before the session is served.
-  void CallBeforeOpen(std::function<void(NodeId)> call) { served_.before_open = std::move(call); }
+  void CallBeforeOpen(std::function<void(fuse_ino_t)> call) {
+    served_.before_open = std::move(call);
+  }
 
  private:
-  struct Hooked : Served {
-    std::function<void(NodeId)> before_open;
-  };
+  explicit Session(Engine& engine) : served_{engine} {}
 
-  explicit Session(Engine& engine) : served_{{engine}} {}
-  static void Open(fuse_req_t request, fuse_ino_t node, fuse_file_info* info);
-
-  Hooked served_;
+  Served served_;
   tierfs::Mount mount_;
 };
 

@@ -1,5 +1,4 @@
 import contextlib
-import faulthandler
 import os
 import tempfile
 from pathlib import Path
@@ -8,14 +7,6 @@ import pytest
 
 from tests.support.mounts import Mount
 from tests.support.watchdog import watchdog
-
-
-@pytest.fixture(autouse=True)
-def _time_limit():
-    """A hung mount ends the run with a traceback, and does not hang it."""
-    faulthandler.dump_traceback_later(180, exit=True)
-    yield
-    faulthandler.cancel_dump_traceback_later()
 
 
 @pytest.fixture

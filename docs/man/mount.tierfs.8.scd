@@ -110,11 +110,10 @@ quotes. A leading ~/ is $HOME, which sudo may change.
 	As in *mount*(8). The defaults are exec, nosuid and nodev; suid and dev need root.
 
 *sync*, *async*, *dirsync*
-	sync and dirsync change two defaults, to fsync=disk and idle=100ms. Every finished save and every
-	name is then flushed at the first pause, a few seconds later, so few rewrites are absorbed. With
-	sync, an append is also on the disk when it returns. A save still replaces its predecessor only
-	whole. To have every change on disk at once, give a rule tier = "disk". The mount table shows
-	neither word.
+	With dirsync, a new folder or link, a rename and a removal are flushed before they return. With
+	sync, so is each write, too: a save that replaces a file goes to the disk beside it, and takes
+	its place at the close. Both change two defaults, to fsync=disk and idle=100ms, so that all else
+	is flushed at the first pause. Few rewrites are absorbed then.
 
 *nosymfollow*, *symfollow*
 	As in *mount*(8). A normal user needs libfuse 3.17 for nosymfollow.

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pickle
 import signal
 from pathlib import Path
 
@@ -63,17 +64,34 @@ def test_with_sync_saves_and_names_reach_the_disk_unasked(workspace, word):
     run("mount.tierfs", workspace.path, "-o", f"{word},ram=64M,ramdir={workspace.ramdir}")
     workspace.watch_daemon()
     (workspace.path / "run").mkdir()
-    wait_until((workspace.disk / "run").exists, "the name is flushed")
-    (workspace.path / "model").write_text("1")
-    wait_until((workspace.disk / "model").exists, "the save is flushed")
+    assert (workspace.disk / "run").is_dir()
+    (workspace.path / "run/model").write_text("1")
+    wait_until((workspace.disk / "run/model").exists, "the save is flushed")
+    (workspace.path / "run/model").rename(workspace.path / "model")
     assert (workspace.disk / "model").read_text() == "1"
+    (workspace.path / "model").unlink()
+    assert not (workspace.disk / "model").exists()
+    assert word in run("findmnt", "-no", "OPTIONS", workspace.path).stdout.strip().split(",")
 
 
-def test_with_sync_an_append_is_on_disk_when_it_returns(workspace):
+@pytest.mark.parametrize("mode", ["ab", "wb", "w+b"])
+def test_with_sync_a_write_to_a_new_file_is_on_disk_when_it_returns(workspace, mode):
     workspace.mount("sync")
-    with open(workspace.path / "events", "ab", buffering=0) as events:
-        events.write(b"1\n")
-        assert (workspace.disk / "events").read_bytes() == b"1\n"
+    with open(workspace.path / "events", mode, buffering=0) as events:
+        for count in (1, 2):
+            events.write(b"1")
+            assert (workspace.disk / "events").read_bytes() == b"1" * count
+
+
+@pytest.mark.parametrize("mode", ["wb", "w+b"])
+def test_with_sync_a_save_takes_its_place_at_its_close_and_no_sooner(workspace, mode):
+    (workspace.path / "model").write_bytes(b"old")
+    workspace.mount("sync")
+    with open(workspace.path / "model", mode, buffering=0) as file:
+        for step in (1, 2):
+            file.write(pickle.dumps(step))
+            assert (workspace.disk / "model").read_bytes() == b"old"
+    assert (workspace.disk / "model").read_bytes() == pickle.dumps(1) + pickle.dumps(2)
 
 
 @pytest.mark.parametrize("access", [os.O_WRONLY, os.O_RDWR])

@@ -87,10 +87,12 @@ void OfferCandidate(State& state, Node& node) {
     JournalDraft(state, node, closing);
 }
 
-void OfferSyncedDraft(State& state, Node& node) {
-  Draft& draft = *node.draft();
+void OfferSyncedDraft(State& state, const Handle& writer) {
+  Draft& draft = *writer.node->draft();
   draft.followed = true;
-  if (draft.journalled < Closing::kPerhaps) JournalDraft(state, node, Closing::kPerhaps);
+  const bool may_be_done = !writer.syncs_writes && draft.writers.size() == 1;
+  const Closing closing = may_be_done ? Closing::kPerhaps : Closing::kOpen;
+  if (draft.journalled < closing) JournalDraft(state, *writer.node, closing);
 }
 
 void BeforeDraftChanges(State& state, Node& node) {

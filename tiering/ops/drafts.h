@@ -17,7 +17,7 @@ bool LeaveDraft(Handle& handle);
 // really closed only later, or never.
 void OfferCandidate(State& state, Node& node);
 // A writer has called fsync on the draft. It is in the journal from now on, as is each change.
-void OfferSyncedDraft(State& state, Node& node);
+void OfferSyncedDraft(State& state, const Handle& writer);
 // These two must enclose any change to the draft's bytes. The second comes even if that has failed,
 // and before the slots that it let go of are freed.
 void BeforeDraftChanges(State& state, Node& node);

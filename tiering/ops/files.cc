@@ -50,10 +50,10 @@ struct WriteLocks {
 
 Opened Files::NewHandle(Node& node, int flags) {
   const bool writable = (flags & O_ACCMODE) != O_RDONLY;
-  Opened opened{
-      .handle = new Handle{&node, Tree::Attach(node), writable, (flags & O_ACCMODE) == O_RDWR},
-      .privileged = (node.attr.mode & (S_ISUID | S_ISGID)) != 0,
-      .cache_is_valid = !node.cache_is_stale};
+  Opened opened{.handle = new Handle{&node, Tree::Attach(node), writable,
+                                     (flags & O_ACCMODE) == O_RDWR, (flags & O_DSYNC) != 0},
+                .privileged = (node.attr.mode & (S_ISUID | S_ISGID)) != 0,
+                .cache_is_valid = !node.cache_is_stale};
   // An open that does not keep the cache drops it.
   if (!writable) node.cache_is_stale = false;
   return opened;
@@ -334,7 +334,7 @@ Status Files::SyncSave(Handle& handle) {
     Node& node = *handle.node;
     if (state_.sealed) return Fail(EIO);
     // A reader's fsync vouches for nothing.
-    if (handle.in_draft) OfferSyncedDraft(state_, node);
+    if (handle.in_draft) OfferSyncedDraft(state_, handle);
     if (TreatmentOf(state_.settings, node).fsync == FsyncMode::kRam ||
         IsScratch(state_.settings, node)) {
       return {};
@@ -349,7 +349,9 @@ Status Files::SyncSave(Handle& handle) {
 Status Files::SyncDraftToDisk(Lock& lock, Handle& handle) {
   Node& node = *handle.node;
   Draft& draft = *node.draft();
-  const Finding finding = CheckDraft(lock, node);
+  Finding finding = CheckDraft(lock, node);
+  // The first of several arrays, pickles or archives looks complete.
+  if (handle.in_draft && handle.syncs_writes) finding = {};
   const bool by_only_writer = handle.in_draft && draft.writers.size() == 1;
   const Closing closing =
       std::max(draft.closing(), by_only_writer ? Closing::kPerhaps : Closing::kOpen);

@@ -122,10 +122,11 @@ enum class Closing : uint8_t {
 };
 
 struct Handle {
-  Node* node = nullptr;  // This and the next three never change.
+  Node* node = nullptr;  // This and the next four never change.
   std::shared_ptr<OpenFile> file;
   bool writable = false;
-  bool mappable = false;  // Stores through a mapping may follow its close.
+  bool mappable = false;      // Stores through a mapping may follow its close.
+  bool syncs_writes = false;  // Each one, so that an fsync does not mark the end of anything.
 
   bool in_draft = false;
   Closing closing = Closing::kOpen;
