@@ -6,6 +6,7 @@
 
 #include <charconv>
 #include <future>
+#include <sstream>
 #include <thread>
 
 #include "tiering/base/fd.h"
@@ -26,22 +27,38 @@ std::optional<uint64_t> NumberAfter(std::string_view text, std::string_view labe
 }
 
 // Fails if the process is gone or hidden.
+Result<Closing> LookAt(int folder, const std::string& fdinfo, const CloseQuestion& question) {
+  const Result<std::string> info = ReadWholeFile(folder, fdinfo);
+  if (IsMissing(info)) return Closing::kClosed;
+  if (!info) return Fail(info.error());
+  const std::optional<uint64_t> number = NumberAfter(*info, "\nino:\t", 10);
+  if (!number) return Closing::kPerhaps;  // Linux has it from 5.14 on.
+  const bool writes = (NumberAfter(*info, "\nflags:\t", 8).value_or(0) & O_ACCMODE) != O_RDONLY;
+  return number == question.number && writes ? Closing::kShared : Closing::kClosed;
+}
+
 Result<Closing> LookIn(uint64_t thread, const CloseQuestion& question) {
   const std::unique_ptr<DIR, int (*)(DIR*)> folder(
       opendir(fmt::format("/proc/{}/fdinfo", thread).c_str()), closedir);
   if (!folder) return FailErrno("list");
-  // Looking at a descriptor takes about as long as saving 16 KiB.
-  uint64_t allowance = 64 + question.size / (64 * kKiB);
+  // A look at a descriptor takes about as long as saving a few pages.
+  uint64_t allowance = 1024 + question.size / (64 * kKiB);
   while (const dirent* entry = readdir(folder.get())) {
     if (entry->d_name[0] == '.') continue;
     if (allowance-- == 0) return Closing::kPerhaps;
-    const Result<std::string> info = ReadWholeFile(dirfd(folder.get()), entry->d_name);
-    if (IsMissing(info)) continue;
-    if (!info) return Fail(info.error());
-    const std::optional<uint64_t> number = NumberAfter(*info, "\nino:\t", 10);
-    if (!number) return Closing::kPerhaps;  // Linux has it from 5.14 on.
-    const uint64_t flags = NumberAfter(*info, "\nflags:\t", 8).value_or(0);
-    if (number == question.number && (flags & O_ACCMODE) != O_RDONLY) return Closing::kShared;
+    TRY_VALUE(found, LookAt(dirfd(folder.get()), entry->d_name, question));
+    if (found != Closing::kClosed) return found;
+  }
+  return Closing::kClosed;
+}
+
+// A forked worker has the descriptor by chance, but a command that has it as stdout will write.
+Closing LookAtCommands(uint32_t thread, const CloseQuestion& question) {
+  std::istringstream children(
+      ReadWholeFile(AT_FDCWD, fmt::format("/proc/{0}/task/{0}/children", thread)).value_or(""));
+  for (uint64_t child = 0; children >> child;) {
+    if (LookAt(AT_FDCWD, fmt::format("/proc/{}/fdinfo/1", child), question) == Closing::kShared)
+      return Closing::kShared;
   }
   return Closing::kClosed;
 }
@@ -57,6 +74,7 @@ Closing LookInParent(uint32_t thread, const CloseQuestion& question) {
 Closing Look(const CloseQuestion& question) {
   Closing least = LookIn(question.closer, question).value_or(Closing::kPerhaps);
   if (least != Closing::kShared) least = std::min(least, LookInParent(question.closer, question));
+  if (least != Closing::kShared) least = std::min(least, LookAtCommands(question.closer, question));
   if (least == Closing::kShared || question.writer == question.closer) return least;
   return std::min(least, LookIn(question.writer, question).value_or(Closing::kClosed));
 }

@@ -6,7 +6,8 @@
 namespace tierfs {
 
 // Looks in /proc for a descriptor that is open for writing on the file, in the processes that the
-// question names and in their parents. Whatever it cannot see makes the answer kPerhaps.
+// question names, the closer's parent, and the stdout of its children. Whatever it cannot see makes
+// the answer kPerhaps.
 Closing LookForDescriptors(const CloseQuestion& question);
 
 }  // namespace tierfs

@@ -76,6 +76,7 @@ add_library(tierfs_tiering STATIC
   ram/spill.cc
   ram/version.cc
   recovery/journal_reader.cc
+  recovery/open_files.cc
   recovery/reconcile.cc
   recovery/recovery.cc
   recovery/workspace.cc

@@ -99,7 +99,7 @@ Result<std::shared_ptr<Version>> History::Copy(const EarlierSet::File& file) {
 Status History::SetFragmentAside(Lock& lock, const Node& node, Restored& restored) {
   if (!node.version_dirty || HoldReason(node) == nullptr) return {};
   if (restored.fragments_in.empty())
-    restored.fragments_in = JoinPath(layout::kHeld, FormatStamp(state_.clock.Wall()));
+    restored.fragments_in = HeldFolder(FormatStamp(state_.clock.Wall()));
   const std::shared_ptr<Version> fragment = node.version;
   const std::string path = PathNow(node);
   const Unlocked unlocked(lock);

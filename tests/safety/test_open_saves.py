@@ -96,6 +96,20 @@ def test_an_export_by_several_commands_of_a_shell(mount, cleanup, end):
     assert (mount.disk / "model.bin").read_bytes() == OLD
 
 
+@each_ending
+def test_an_export_that_a_command_is_to_go_on_with(mount, cleanup, end):
+    if not Path(f"/proc/self/task/{os.getpid()}/children").exists():
+        pytest.skip("this kernel does not list a process's children")
+    save_and_flush(mount, "model.bin", OLD)
+    with open(mount.path / "model.bin", "wb", buffering=0) as file:
+        file.write(npy(1))
+        command = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=file)
+    cleanup.enter_context(command)
+    end(mount)
+    command.communicate(timeout=TIMEOUT)
+    assert (mount.disk / "model.bin").read_bytes() == OLD
+
+
 @pytest.mark.parametrize("end", [terminate, kill_and_recover, cut_the_connection])
 def test_a_closed_save_counts_though_a_forked_worker_holds_it(mount, start_python, end):
     if "ino:" not in Path("/proc/self/fdinfo/0").read_text():

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tiering/flush/set_aside.h"
 #include "tiering/ops/drafts.h"
 #include "tiering/ops/spiller.h"
 #include "tiering/rules/treatment.h"
@@ -37,13 +38,21 @@ bool IsFinished(const Node& node, const Finding& finding, const FlushRequest& re
   return finding.verdict == Verdict::kComplete && (overdue || closing == Closing::kClosed);
 }
 
+// An open file may be the successor of any of those.
+bool IsAnythingRemoved(const State& state) {
+  return std::ranges::any_of(state.journal.Tracked(), [](const Node* node) {
+    return node->OnDisk() && node->NamesPending();
+  });
+}
+
 // It drops the lock.
 Fate FateOf(State& state, Lock& lock, Node& node, const FlushRequest& request, bool published) {
   const Draft& draft = *node.draft();
   const Finding finding = CheckDraft(lock, node);
   const bool is_last = request.IsLast();
-  const bool overdue = IsOverdue(state, draft) ||
-                       (is_last && (HasLogName(node) || draft.followed || !draft.is_save));
+  const bool last_chance = is_last && (HasLogName(node) || !draft.is_save ||
+                                       (draft.followed && !IsAnythingRemoved(state)));
+  const bool overdue = last_chance || IsOverdue(state, draft);
   if (IsFinished(node, finding, request, overdue)) return Fate::kFinished;
   if (published && (!draft.is_save || request.is_database)) return Fate::kLog;
   if (!overdue) return Fate::kWaits;
@@ -53,9 +62,10 @@ Fate FateOf(State& state, Lock& lock, Node& node, const FlushRequest& request, b
   }
   if (IsWrittenWhole(draft, finding.format)) return Fate::kWaits;
   // A finished version in RAM goes to disk first, so that there is a predecessor to keep.
-  if (LastComplete(node) && !is_last) return Fate::kWaits;
+  if (LastComplete(node) && !(is_last && draft.mutated)) return Fate::kWaits;
   if (MayOvertake(state, lock, node)) return Fate::kLog;
-  if (draft.LooksFinished() && !draft.Mappable()) return Fate::kFinished;
+  if (draft.mutated && draft.closing() == Closing::kClosed && !draft.Mappable())
+    return Fate::kFinished;
   const bool is_of_use = draft.mutated && !is_last && !IsScratch(state.settings, node);
   return is_of_use ? Fate::kBeside : Fate::kWaits;
 }
@@ -67,9 +77,17 @@ Status Resolve(State& state, Lock& lock, Node& node, const FlushRequest& request
   const Fate fate = FateOf(state, lock, node, request, published);
   if (fate == Fate::kWaits) return {};
   if (fate == Fate::kBeside) {
-    TRY_VALUE(spill, Spiller(state, nullptr, lock, node).SpillDraft());
+    TRY_VALUE(spill, Spiller(state, nullptr, lock, node).SpillDraft(true));
     io.unlock();
     return WithoutLock(lock, [&] { return spill->Preserve(name); });
+  }
+  const std::shared_ptr<Version> earlier = LastComplete(node);
+  if (fate == Fate::kLog && request.IsLast() && node.draft()->is_save && earlier) {
+    const std::string top = HeldFolder(FormatStamp(state.clock.Wall()), kCompleteEnding);
+    const Unlocked unlocked(lock);
+    SyncBatch batch(state.disk);
+    TRY(WriteAside(state.disk, top, name, *earlier, batch));
+    TRY(batch.Commit());
   }
   if (fate == Fate::kLog) node.draft()->bytes->as_is = node.open->log = node.open->edited = true;
   Change change(state);

@@ -2,12 +2,17 @@
 
 #include <unistd.h>
 
+#include "tiering/cold/placement.h"
 #include "tiering/disk/layout.h"
 #include "tiering/flush/stage.h"
 #include "tiering/rules/treatment.h"
 #include "tiering/tree/vetting.h"
 
 namespace tierfs {
+
+std::string HeldFolder(const std::string& stamp, const char* ending) {
+  return JoinPath(layout::kHeld, stamp + ending);
+}
 
 Status WriteAside(Disk& disk, const std::string& top, const std::string& path,
                   const Version& version, SyncBatch& batch) {
@@ -36,18 +41,19 @@ Result<std::vector<Left>> SetAside(State& state, Lock& lock) {
     std::shared_ptr<Version> version;
     const char* reason;
   };
-  const std::string top = JoinPath(layout::kHeld, FormatStamp(state.clock.Wall()));
+  const std::string top = HeldFolder(FormatStamp(state.clock.Wall()));
   std::vector<Item> items;
   for (const Node* node : state.journal.Tracked()) {
     if (!node->IsFile() || !node->HasName() || IsScratch(state.settings, *node)) continue;
     const std::string path = PathNow(*node);
     const char* held = HoldReason(*node);
-    const char* waits = "it belongs with files that are not complete";
+    const char* waits = HasUnsafeSpill(*node) ? WhySpillIsUnsafe(*node)
+                                              : "it belongs with files that are not complete";
     if (node->version_dirty)
       items.push_back({top, path, node->version, held != nullptr ? held : waits});
-    if (node->fallback) items.push_back({top + "-complete", path, node->fallback, waits});
+    if (node->fallback) items.push_back({top + kCompleteEnding, path, node->fallback, waits});
     if (const Draft* draft = node->draft(); draft != nullptr && draft->mutated) {
-      items.push_back({top + "-unfinished", path, draft->bytes, "it was still being written"});
+      items.push_back({top + kUnfinishedEnding, path, draft->bytes, "it was still being written"});
     }
   }
 

@@ -6,6 +6,10 @@
 
 namespace tierfs {
 
+constexpr const char* kCompleteEnding = "-complete";      // Versions that a later one hides.
+constexpr const char* kUnfinishedEnding = "-unfinished";  // Files that were still open.
+std::string HeldFolder(const std::string& stamp, const char* ending = "");
+
 // After the last flush: copies what is still only in RAM to .tierfs/held, so that nothing is
 // thrown away. Returns where each file went. The mount must be sealed; the lock may be dropped.
 Result<std::vector<Left>> SetAside(State& state, Lock& lock);

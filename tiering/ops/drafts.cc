@@ -14,7 +14,10 @@ void DescribeBytes(const Node& node) {
   const bool heeds_holes = draft.is_save || draft.holes.inherited();
   draft.bytes->unwritten = heeds_holes && draft.holes.Unwritten();
   // Emptying a log under its writer is one way to rotate it.
-  draft.bytes->broken = draft.failed_at || (heeds_holes && draft.holes.Torn() && !HasLogName(node));
+  const auto is_rotated = [&] {
+    return draft.looks_like_log && (!draft.holes.shared() || IsSurelyLog(node));
+  };
+  draft.bytes->broken = draft.failed_at || (heeds_holes && draft.holes.Torn() && !is_rotated());
   draft.bytes->edited = !draft.is_save;
   draft.bytes->mtime = node.attr.mtime;
 }
@@ -54,6 +57,7 @@ void BeginDraft(Change& change, Handle& handle, std::shared_ptr<Version> bytes, 
   if (file.draft) {
     WithdrawCandidate(state, node);
     draft->writers = std::move(file.draft->writers);
+    draft->looks_like_log = file.draft->looks_like_log;
   }
   draft->is_save = is_save;
   draft->stored = bytes->StoredBytes();
@@ -91,7 +95,7 @@ void OfferSyncedDraft(State& state, const Handle& writer) {
   Draft& draft = *writer.node->draft();
   draft.followed = true;
   const bool may_be_done = !writer.syncs_writes && draft.writers.size() == 1;
-  const Closing closing = may_be_done ? Closing::kPerhaps : Closing::kOpen;
+  const Closing closing = may_be_done ? Closing::kSynced : Closing::kOpen;
   if (draft.journalled < closing) JournalDraft(state, *writer.node, closing);
 }
 
@@ -103,8 +107,11 @@ void BeforeDraftChanges(State& state, Node& node) {
 
 void AfterDraftChanged(State& state, Node& node, const Mutation& change, uint64_t size_before) {
   Draft& draft = *node.draft();
-  draft.followed = draft.followed || (size_before < kLogHead ? LooksLikeLog(node)
-                                                             : !draft.is_save && HasLogName(node));
+  if (!draft.looks_like_log) {
+    draft.looks_like_log =
+        size_before < kLogHead ? LooksLikeLog(node) : !draft.is_save && HasLogName(node);
+  }
+  draft.followed = draft.followed || draft.looks_like_log;
   if (!draft.followed) return;
   const bool resized = change.kind == Mutation::Kind::kResize;
   JournalDraft(state, node, Closing::kOpen, change.offset, resized ? UINT64_MAX : change.End());
@@ -136,15 +143,37 @@ Finding CheckDraft(Lock& lock, Node& node) {
   return bytes.finding;
 }
 
+bool IsVouchedFor(const Node& node, Closing closing, const Finding& finding) {
+  if (closing == Closing::kClosed) return true;
+  if (closing < Closing::kSynced || finding.verdict != Verdict::kComplete) return false;
+  // Programs sync between the pickles, arrays or archives of a series, and the first looks whole.
+  const bool may_go_on = finding.format == Format::kPickle || finding.format == Format::kNpy ||
+                         PromisedFormat(node) == Format::kUnknown;
+  return closing == Closing::kPerhaps || !may_go_on;
+}
+
 bool MayBeTakenAsFinished(const Node& node, Closing closing, const Finding& finding) {
-  if (closing != Closing::kPerhaps) return closing == Closing::kClosed;
-  return finding.verdict == Verdict::kComplete || WorthBeneathDraft(node) == Worth::kNone;
+  return IsVouchedFor(node, closing, finding) ||
+         (closing >= Closing::kSynced && WorthBeneathDraft(node) == Worth::kNone);
+}
+
+bool FinishIfClosed(State& state, Lock& lock, Node& node) {
+  if (node.draft() == nullptr || !node.draft()->LooksFinished()) return false;
+  const Finding finding = CheckDraft(lock, node);
+  if (state.sealed || !MayBeTakenAsFinished(node, node.draft()->closing(), finding)) return false;
+  Change change(state);
+  FinishDraft(change, node);
+  return true;
+}
+
+Worth MostToOvertake(const Node& node) {
+  return IsSurelyLog(node) ? Worth::kRecognised : Worth::kNone;
 }
 
 bool MayOvertake(State& state, Lock& lock, Node& node) {
   const Tree::Hold hold(state.tree);
   for (Node* old : Predecessors(node)) Examine(state, lock, *old);
-  return WorthBeneathDraft(node) <= (IsSurelyLog(node) ? Worth::kRecognised : Worth::kNone);
+  return WorthBeneathDraft(node) <= MostToOvertake(node);
 }
 
 void FinishDraft(Change& change, Node& node) {
@@ -153,6 +182,8 @@ void FinishDraft(Change& change, Node& node) {
   const std::unique_ptr<Draft> draft = std::move(node.open->draft);
   for (Handle* writer : draft->writers) writer->in_draft = false;
   state.drafts.erase(node.id);
+  // What its writers may yet add must not start another draft.
+  if (draft->looks_like_log && !draft->writers.empty()) node.open->log = true;
   if (draft->journalled) state.journal.Record(node, Role::kCandidate, nullptr);
   if (draft->is_save) ++state.counters.saves;
   InstallVersion(change, node, std::move(draft->bytes));

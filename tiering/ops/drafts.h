@@ -30,8 +30,14 @@ void NoteWritten(State& state, Node& node, uint64_t bytes);
 
 // Checks the format of the draft's bytes. It drops the lock to do so.
 Finding CheckDraft(Lock& lock, Node& node);
-// Whether a draft with that finding may be taken for finished, where it is now or never.
+// Whether the close, or else the format check, shows that a draft is finished.
+bool IsVouchedFor(const Node& node, Closing closing, const Finding& finding);
+// Where it is now or never, a draft that displaces nothing need only seem so.
 bool MayBeTakenAsFinished(const Node& node, Closing closing, const Finding& finding);
+// Finishes the node's draft, if it has one whose RELEASE seems only to be late. It drops the lock.
+bool FinishIfClosed(State& state, Lock& lock, Node& node);
+// The most that the node may displace while it is open.
+Worth MostToOvertake(const Node& node);
 // Whether the draft may take its place while it is open: there is nothing of worth, or it is surely
 // a log. It drops the lock to examine what is on disk.
 bool MayOvertake(State& state, Lock& lock, Node& node);

@@ -32,10 +32,12 @@ bool MustFlushFolder(const Settings& settings, const Node& folder) {
          });
 }
 
-// Asking about each of many small new files would cost more than writing them.
+// Asking about a small file costs more than writing it. A new one displaces nothing, and JSON that
+// is cut short is known for that.
 bool IsWorthAsking(const Node& node) {
-  return node.attr.size >= 64 * kKiB || node.version_dirty || node.fallback ||
-         !Predecessors(node).empty();
+  if (node.attr.size >= 64 * kKiB) return true;
+  return PromisedFormat(node) != Format::kJson &&
+         (node.version_dirty || node.fallback || !Predecessors(node).empty());
 }
 
 // Takes the two locks that a change to a file's bytes needs, in their order.
@@ -129,12 +131,9 @@ Result<Opened> Files::Open(NodeId id, int flags) {
 Status Files::BeginSave(Handle& handle) {
   WriteLocks locks(state_, handle);
   Node& node = *handle.node;
-  // RELEASE of the save before may still be on its way.
-  const bool earlier_is_finished = node.draft() != nullptr && node.draft()->LooksFinished();
-  if (earlier_is_finished) CheckDraft(locks.state, node);
+  FinishIfClosed(state_, locks.state, node);
   TRY(state_.CheckWritable(node));
   Change change(state_);
-  if (earlier_is_finished) FinishDraft(change, node);
   BeginDraft(change, handle, std::make_shared<Version>(), true);
   return {};
 }
@@ -172,16 +171,13 @@ Result<bool> Files::NoteClose(Handle& handle, const Closer& closer) {
   }
   handle.closing = closing;
   OfferCandidate(state_, node);
-  if (!node.draft()->flush_at_close || !node.draft()->LooksFinished()) return false;
-  CheckDraft(locks.state, node);
-  Change change(state_);
-  FinishDraft(change, node);
-  return true;
+  return node.draft()->flush_at_close && FinishIfClosed(state_, locks.state, node);
 }
 
 void Files::Release(Handle* released) {
   const std::unique_ptr<Handle> handle(released);
   Node& node = *handle->node;
+  bool must_flush = false;
   Lock lock(state_.mutex);
   if (handle->in_draft) {
     lock.unlock();
@@ -192,7 +188,7 @@ void Files::Release(Handle* released) {
     if (was_last && !cut_off) {
       CheckDraft(locks.state, node);
       if (IsSlowDirectSave(node)) state_.NoteLostSave(state_.clock.Now());
-      if (node.draft()->flush_at_close) state_.NotePressure();
+      must_flush = node.draft()->flush_at_close && !state_.sealed;
       Change change(state_);
       state_.NoteSave();
       FinishDraft(change, node);
@@ -213,6 +209,7 @@ void Files::Release(Handle* released) {
   if (state_.spills.NeedsSweep()) state_.schedule.notify_all();
   lock.unlock();  // The handle may hold the last reference to a file on disk.
   if (to_close != 0) state_.disk_files.Close(to_close);
+  if (must_flush) std::ignore = flusher_.Flush({.kind = FlushRequest::kAtOnce});  // It is retried.
 }
 
 // Calls one of the two, without State::mutex, on the bytes that programs see.
@@ -354,11 +351,11 @@ Status Files::SyncDraftToDisk(Lock& lock, Handle& handle) {
   if (handle.in_draft && handle.syncs_writes) finding = {};
   const bool by_only_writer = handle.in_draft && draft.writers.size() == 1;
   const Closing closing =
-      std::max(draft.closing(), by_only_writer ? Closing::kPerhaps : Closing::kOpen);
+      std::max(draft.closing(), by_only_writer ? Closing::kSynced : Closing::kOpen);
   const bool is_log =
       draft.closing() != Closing::kClosed && IsSurelyLog(node) && MayOvertake(state_, lock, node);
   if (is_log || MayBeTakenAsFinished(node, closing, finding)) {
-    node.open->log = is_log;
+    node.open->log = node.open->log || is_log;
     Change change(state_);
     FinishDraft(change, node);
     return {};
@@ -366,7 +363,7 @@ Status Files::SyncDraftToDisk(Lock& lock, Handle& handle) {
   if (!handle.in_draft || !node.HasName()) return {};
   draft.flush_at_close = true;
   const std::string name = PathNow(node);
-  TRY_VALUE(spill, Spiller(state_, &kept_, lock, node).SpillDraft());
+  TRY_VALUE(spill, Spiller(state_, &kept_, lock, node).SpillDraft(true));
   return WithoutLock(lock, [&] { return spill->Preserve(name); });
 }
 

@@ -41,9 +41,10 @@ Status Spiller::Apply(const Mutation& mutation, const Version& version) {
   return {};
 }
 
-Result<std::shared_ptr<Spill>> Spiller::SpillDraft() {
+Result<std::shared_ptr<Spill>> Spiller::SpillDraft(bool safely) {
   if (!node_.draft()->bytes->spill) {
     TRY_VALUE(copy, Copy(*node_.draft()->bytes));
+    if (safely) TRY(WithoutLock(lock_, [&] { return copy->spill->Sync(); }));
     ReplaceDraftBytes(state_, node_, std::move(copy));
   }
   return node_.draft()->bytes->spill;

@@ -20,8 +20,9 @@ class Spiller {
   Result<std::shared_ptr<Version>> CopyTo(bool to_cold, const Version& version);
   // It leaves `version.size` to the caller.
   Status Apply(const Mutation& mutation, const Version& version);
-  // Moves the node's draft to a spill, unless it is in one.
-  Result<std::shared_ptr<Spill>> SpillDraft();
+  // Moves the node's draft to a spill, unless it is in one. With `safely`, it stays in RAM until
+  // the disk has it for good.
+  Result<std::shared_ptr<Spill>> SpillDraft(bool safely);
 
   // Calls `write` once more if the main disk is full. This one is called without the lock.
   Status MakingRoom(bool is_cold, const std::function<Status()>& write);

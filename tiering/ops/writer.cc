@@ -36,12 +36,7 @@ Result<std::shared_ptr<Version>> ReadArchive(DiskFile& file, SlotPool& pool) {
 Status Writer::Apply(const WriteOrigin& origin) {
   if (mutation_.End() > state_.disk.traits().max_file_size) return Fail(EFBIG);
   // A finished save whose RELEASE is still on its way must not be taken for this edit's start.
-  const Draft* draft = node_.draft();
-  if (draft != nullptr && draft->LooksFinished() && !handle_.in_draft && !origin.mapped) {
-    CheckDraft(lock_, node_);
-    Change change(state_);
-    FinishDraft(change, node_);
-  }
+  if (!handle_.in_draft && !origin.mapped) FinishIfClosed(state_, lock_, node_);
   if (!origin.mapped) {
     handle_.closing = Closing::kOpen;
     if (origin.owner != 0) handle_.last_writer = origin.owner;
@@ -111,7 +106,7 @@ Status Writer::ApplyToDraft(Draft& draft, Retired& retired) {
     if (in_ram() || (MakeRoomInRam() && in_ram())) return {};
     // Waiting for a flush would stall the trainer, and could split a set of files.
     state_.NoteShortage();
-    TRY(spiller_.SpillDraft());
+    TRY(spiller_.SpillDraft(false));
   }
   Status status = spiller_.Apply(mutation_, *draft.bytes);
   if (IsDiskFull(status) && draft.bytes->spill->is_cold()) {

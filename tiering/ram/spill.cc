@@ -46,6 +46,7 @@ Result<std::shared_ptr<DiskFile>> Spill::Open() {
 }
 
 Status Spill::Change(uint64_t size_after, const std::function<Status(DiskFile&)>& change) {
+  if (safety_ == kLost) return Fail(EIO, "write", Path());
   TRY_VALUE(file, Open());
   std::unique_lock lock(size_mutex_);
   size_ = std::min(size_, size_after);

@@ -9,10 +9,9 @@
 #include "tiering/flush/apply.h"
 #include "tiering/flush/rescue.h"
 #include "tiering/flush/set_aside.h"
-#include "tiering/ops/drafts.h"
 #include "tiering/recovery/journal_reader.h"
+#include "tiering/recovery/open_files.h"
 #include "tiering/recovery/reconcile.h"
-#include "tiering/rules/treatment.h"
 #include "tiering/tree/logs.h"
 #include "tiering/tree/vetting.h"
 
@@ -40,7 +39,7 @@ class Recovery {
     } else {
       TRY(Rebuild());
     }
-    TRY(SetUnfinishedAside());
+    TRY(open_files_.SetAside(stamp_));
     state_.too_many_edited = journal_.present;  // The dead daemon's edits on disk may be unsynced.
     versions_.clear();
     slots_.clear();
@@ -232,40 +231,6 @@ class Recovery {
     return node;
   }
 
-  // Whether a draft becomes what programs see. One that was open displaces only an earlier log.
-  static bool TakesItsPlace(const Node& node, Version& candidate, Closing closing) {
-    const bool displaces = node.version || node.OnDisk() || !Predecessors(node).empty() ||
-                           (node.HasName() && node.names.front().on_disk != nullptr);
-    if (!displaces) return true;
-    // A shell closes a descriptor to a redirected file before anything is written to it.
-    if (candidate.size == 0) return false;
-    if (closing == Closing::kClosed || IsSurelyLog(node)) return true;
-    const bool is_complete =
-        FindingOf(candidate, PromisedFormat(node)).verdict == Verdict::kComplete;
-    const bool over_nothing = WorthBeneathDraft(node) == Worth::kNone && node.disk.size == 0;
-    return over_nothing || (closing == Closing::kPerhaps && is_complete);
-  }
-
-  // What was still open, and could not take its place, may yet be of use.
-  Status SetUnfinishedAside() {
-    const std::string top = JoinPath(layout::kHeld, stamp_ + "-unfinished");
-    SyncBatch batch(state_.disk);
-    const auto report = [&](const std::string& name, const Status& written) -> Status {
-      // A full disk must still mount.
-      if (!IsDiskFull(written) && !IsRefused(written) && !FailedWith(written, EEXIST))
-        TRY(Status(written));
-      state_.ReportWarning(Printable(name) + " was still being written when the daemon died, and " +
-                           (written ? "is in " + top : "is lost: " + written.error().Message()));
-      return {};
-    };
-    for (const auto& [name, version] : std::exchange(unfinished_, {}))
-      TRY(report(name, WriteAside(state_.disk, top, name, *version, batch)));
-    TRY_VALUE(unclaimed, state_.spills.ListUnclaimed());
-    for (const auto& [spill, name] : unclaimed)
-      TRY(report(name, MoveAside(state_.disk, top, name, spill, batch)));
-    return batch.Commit();
-  }
-
   void RestoreBytes(Node& node) {
     auto& [current, fallback, candidate] = versions_[node.id];
     node.version = current ? current : fallback;
@@ -280,10 +245,7 @@ class Recovery {
                             "the cold disk that it spilled to is absent"};
     }
     const Closing closing = journal_.nodes[node.id][Role::kCandidate].closing;
-    const bool is_aside = candidate && !TakesItsPlace(node, *candidate, closing);
-    lost_a_save_ = lost_a_save_ || (closing == Closing::kOpen && !HasLogName(node));
-    if (is_aside && candidate->size > 0 && node.HasName() && !IsScratch(state_.settings, node))
-      unfinished_.emplace_back(PathNow(node), candidate);
+    const bool is_aside = candidate && !open_files_.TakesItsPlace(node, candidate, closing);
     if (candidate && !is_aside) {
       candidate->serial = ++state_.last_serial;
       candidate->mtime = node.attr.mtime;
@@ -348,7 +310,8 @@ class Recovery {
       if (node->IsFile()) RestoreBytes(*node);
     }
     TRY(Reconcile(state_, nodes, stamp_));
-    if (lost_a_save_ || journal_.direct_save_unfinished) TRY(RescueRemoved(nodes));
+    if (lost_a_save_ || open_files_.any_cut_off() || journal_.direct_save_unfinished)
+      TRY(RescueRemoved(nodes));
 
     size_t pending = 0;
     for (Node* node : nodes) {
@@ -370,8 +333,8 @@ class Recovery {
   const std::string stamp_;
   bool lost_a_save_ = false;
   std::map<NodeId, Versions> versions_;
-  std::vector<std::pair<std::string, std::shared_ptr<Version>>> unfinished_;  // With their paths.
-  std::map<uint64_t, Slot> slots_;                                            // By position.
+  OpenFiles open_files_{state_};
+  std::map<uint64_t, Slot> slots_;  // By position.
 };
 
 }  // namespace

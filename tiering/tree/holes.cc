@@ -31,11 +31,14 @@ void Holes::Note(const Mutation& change, uint64_t size, const void* writer, bool
   if (holes_.empty()) furthest_ = size;
 
   const uint64_t grown_to = is_write ? change.offset : size_after;
+  ever_ = ever_ || grown_to > size;
   if (grown_to > size) holes_[size] = {grown_to, is_write && continues};
   if (size_after < size) Fill(size_after, size);
   if (is_write || change.ZeroesRange()) Fill(change.offset, change.End());
   gave_up_ = holes_.size() > kMostHoles;
   if (gave_up_) holes_.clear();
+  // A writer that stopped short does not come back to set the size.
+  if (change.kind == Mutation::Kind::kResize && size_after == size) sized_first_ = false;
   if (!is_write) return;
 
   if (writer_ == nullptr) writer_ = writer;

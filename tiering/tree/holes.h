@@ -22,8 +22,8 @@ class Holes {
   // Several writers left a gap, or a single one set the size and then did not fill it. A sparse
   // copy is neither: it sets the size last, or passes over whole blocks on its one way through.
   bool Unwritten() const;
-  // Whether a change other than a write has made the file longer.
-  bool sized() const { return sized_; }
+  bool ever() const { return ever_; }      // Whether there has been any.
+  bool shared() const { return shared_; }  // Whether there have been several writers.
   bool inherited() const { return inherited_; }
 
  private:
@@ -38,7 +38,8 @@ class Holes {
   const void* writer_ = nullptr;    // The first.
   bool shared_ = false;
   bool inherited_ = false;
-  bool sized_ = false;
+  bool ever_ = false;
+  bool sized_ = false;  // A change other than a write has made the file longer.
   bool sized_first_ = false;
   bool skips_blocks_ = false;
   bool jumps_ = false;  // Otherwise than forward to a block's start.

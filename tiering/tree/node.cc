@@ -46,7 +46,7 @@ Closing Draft::closing() const {
   if (writers.empty()) return Closing::kOpen;
   const Closing least = std::ranges::min(writers, {}, &Handle::closing)->closing;
   // A program that sizes a file, maps it and closes it has not begun to write.
-  return Mappable() && holes.sized() ? std::min(least, Closing::kPerhaps) : least;
+  return Mappable() && holes.ever() ? std::min(least, Closing::kPerhaps) : least;
 }
 
 bool Node::NamesPending() const {

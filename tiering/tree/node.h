@@ -117,7 +117,8 @@ struct Extras {
 enum class Closing : uint8_t {
   kOpen,     // It has closed nothing since it last wrote.
   kShared,   // It has closed one descriptor, and another is still open.
-  kPerhaps,  // It has closed one or synced, and nothing shows whether more will be written.
+  kSynced,   // Of a draft in the journal only: its writer has synced, and not written since.
+  kPerhaps,  // It has closed one, and nothing shows whether more will be written.
   kClosed,
 };
 
@@ -142,8 +143,9 @@ struct Draft {
   std::vector<Handle*> writers;
   bool is_save = false;
   bool mutated = false;
-  bool followed = false;              // It may be a log, so each change to it is journalled.
-  bool flush_at_close = false;        // Its writer's fsync could not put it in its place on disk.
+  bool looks_like_log = false;
+  bool followed = false;        // It looks like a log or was synced, so each change is journalled.
+  bool flush_at_close = false;  // Its writer's fsync could not put it in its place on disk.
   std::optional<Closing> journalled;  // If set, the journal has the bytes as they are, and this.
   std::optional<uint64_t> failed_at;  // Where a write failed that has not been repeated.
   Holes holes;
@@ -155,8 +157,8 @@ struct Draft {
   // That of the writer that is furthest from done.
   Closing closing() const;
   bool Mappable() const { return std::ranges::any_of(writers, &Handle::mappable); }
-  // It has been written and closed, and only the kernel's word on that is missing.
-  bool LooksFinished() const { return mutated && closing() == Closing::kClosed; }
+  // It has been written and closed, and only the kernel's word on that may be missing.
+  bool LooksFinished() const { return mutated && closing() >= Closing::kPerhaps; }
 };
 
 // What would be lost with a version.

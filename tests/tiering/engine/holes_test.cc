@@ -52,6 +52,15 @@ TEST_F(Gaps, ASparseCopyThatSetsItsSizeFirstPasses) {
   EXPECT_TRUE(Passes());
 }
 
+TEST_F(Gaps, ASparseCopyThatSetsItsSizeFirstAndLastPasses) {
+  Handle* save = Begin(kModel, "");
+  Resize(save, new_.size());
+  Put(save, 0, 1001);
+  Resize(save, new_.size());
+  Close(save);
+  EXPECT_TRUE(Passes());
+}
+
 TEST_F(Gaps, ASizedFileThatIsFilledOutOfOrderPassesOnlyWhenFull) {
   for (const uint64_t end : {8191, 8192}) {
     Handle* save = Begin(kModel, "");
@@ -104,13 +113,13 @@ TEST_F(Gaps, ASaveThatASecondWriterTruncatedPassesOnlyIfThatOneCatchesUp) {
 }
 
 TEST_F(Gaps, ALogThatWasEmptiedUnderItsWriterPasses) {
-  SaveAndFlush("train.log", "first run\n");
-  Handle* log = Begin("train.log", "one\n");
-  Must(mount_->Truncate("train.log", 0));
+  SaveAndFlush("output", "first run\n");
+  Handle* log = Begin("output", "one\n");
+  Must(mount_->Truncate("output", 0));
   Must(mount_->Write(log, 4, "two\n"));
   Close(log);
   FlushNow();
-  EXPECT_EQ(OnDisk("train.log"), std::string(4, '\0') + "two\n");
+  EXPECT_EQ(OnDisk("output"), std::string(4, '\0') + "two\n");
 }
 
 TEST(HolesTest, AreJustTheBytesThatNobodyWrote) {

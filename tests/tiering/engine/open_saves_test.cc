@@ -166,7 +166,95 @@ TEST_F(OpenSaves, OneWhoseLastDescriptorIsWithAForkedWorkerIsFlushedAfterTheGrac
   EXPECT_TRUE(IsDurable("model", "new"));
 }
 
+TEST_F(OpenSaves, OneThatMayBeClosedAndIsCompleteOutlivesTheNextSave) {
+  Must(CloseOne<Closing::kPerhaps>(Begin("model", Checkpoint(1))));
+  Begin("model", Fragment(2));
+  FlushNow();
+  EXPECT_EQ(OnDisk("model"), Checkpoint(1));
+}
+
+TEST_F(OpenSaves, OneThatWasSyncedCountsOnlyIfItsFormatShowsItsEnd) {
+  const std::map<std::string, std::string> saves = {
+      {"a.zip", Checkpoint(1)}, {"b.pkl", samples::Pickle()}, {"c.distcp", Checkpoint(1)}};
+  for (const auto& [name, bytes] : saves) {
+    SaveAndFlush(name, "whole");
+    Fsync(Begin(name, bytes));
+  }
+  Remount();
+  for (const auto& [name, bytes] : saves)
+    EXPECT_EQ(InMount(name), name == "a.zip" ? bytes : "whole");
+}
+
+TEST_F(OpenSaves, WhatWasRemovedBeforeASyncedOneStaysAtASignal) {
+  Must(mount_->Unlink("model"));
+  Fsync(Begin("next", "ha"));
+  engine().Seal();
+  Must(engine().End(false));
+  EXPECT_EQ(OnDisk("model"), "whole");
+  EXPECT_EQ(OnDiskAt(layout::kHeld), Strings{"ha"});
+}
+
+TEST_F(OpenSaves, WhatWasRemovedBeforeASyncedOneIsRescuedAfterAKill) {
+  Must(mount_->Unlink("model"));
+  Fsync(Begin("next", "ha"));
+  Remount();
+  FlushNow();
+  EXPECT_EQ(OnDiskAt(layout::kRescued), Strings{"whole"});
+}
+
+TEST_F(OpenSaves, OneThatTheDiskFailsToTakeBesideItsPredecessorStaysInRam) {
+  Handle* save = Begin("model", "new");
+  FailCalls("sync", EIO);
+  Pass(1h, 1min);
+  EXPECT_TRUE(Mentions(status().warnings, "not safe from a power cut"));
+  disk_->SetHook({});
+  Close(save);
+  FlushNow();
+  EXPECT_TRUE(IsDurable("model", "new"));
+}
+
+TEST_F(OpenSaves, WithFsyncDiskTheReleaseFlushesWhatTheCloseCouldNot) {
+  UseFsyncDisk();
+  Handle* save = Begin("model", "new");
+  Fsync(save);
+  Must(CloseOne<Closing::kPerhaps>(save));
+  EXPECT_EQ(OnDisk("model"), "whole");
+  mount_->Release(save);
+  EXPECT_TRUE(IsDurable("model", "new"));
+}
+
 using KilledLogs = EngineTest;
+
+TEST_F(KilledLogs, SetAsideAnEarlierOneThatTheDiskNeverHad) {
+  for (const bool killed : {true, false}) {
+    Save("train.log", "first\n");
+    Begin("train.log", "second\n");
+    if (killed) Remount();
+    engine().Seal();
+    Must(engine().End(false));
+    EXPECT_EQ(OnDisk("train.log"), "second\n");
+    EXPECT_EQ(OnDiskAt(layout::kHeld), Strings{"first\n"});
+    Must(RemoveTree(*disk_, layout::kHeld));
+    Remount();
+  }
+}
+
+TEST_F(KilledLogs, ReplaceNoCompleteCheckpoint) {
+  SaveAndFlush("model.out", Checkpoint(1));
+  Begin("model.out", "text\n");
+  Remount();
+  EXPECT_EQ(InMount("model.out"), Checkpoint(1));
+}
+
+TEST_F(KilledLogs, ComeBackThoughAnotherProgramAppendedInBetween) {
+  const std::string lines(kLogHead, '\n');
+  Handle* log = Begin("output", lines);
+  CloseWithoutRelease(log);
+  Must(mount_->Append("output", "a"));
+  Must(mount_->Write(log, lines.size() + 1, "b"));
+  Remount();
+  EXPECT_TRUE(InMount("output") == lines + "ab");
+}
 
 TEST_F(KilledLogs, ComeBackWithAllThatWasWritten) {
   const std::string binary = "\1\2";
