@@ -150,9 +150,7 @@ bool Mover::IsShort(double margin) {
 
 Status Mover::Sweep(const Settings& settings, bool is_short) {
   size_t count = 0;
-  const auto demote = [&](const std::string& path) -> Status {
-    // A reader shows that a file is in use, which does not matter to a rule.
-    const bool only_if_closed = TierOfPath(settings, path) != Tier::kCold;
+  const auto demote = [&](const std::string& path, bool only_if_closed) -> Status {
     TRY_VALUE(moved, Move({path, true, only_if_closed, &stopping_}));
     // A long sweep must not hold up what flushes leave to do.
     if (moved.bytes && (++count % 100 == 0 || *moved.bytes >= 64 * kMiB)) CatchUp();
@@ -168,7 +166,8 @@ Status Mover::Sweep(const Settings& settings, bool is_short) {
     // The main disk alone is asked, so that the cold one can sleep.
     TRY_VALUE(stat, StatIfPresent(state_.cold->main(), path));
     if (!stat || !S_ISREG(stat->st_mode) || stat->st_size == 0) return {};
-    if (tier == Tier::kCold) return demote(path);
+    // A reader shows that a file is in use, which does not matter to a rule.
+    if (tier == Tier::kCold) return demote(path, false);
     if (std::cmp_less(stat->st_size, kSmallestDemoted)) return {};
 
     Lock lock(state_.mutex);
@@ -176,7 +175,7 @@ Status Mover::Sweep(const Settings& settings, bool is_short) {
         LastUse(state_.usage, stat->st_ino, ToFileTime(stat->st_atim), ToFileTime(stat->st_mtim));
     lock.unlock();
     if (settings.demote && used <= state_.clock.Wall() - settings.demote->count())
-      return demote(path);
+      return demote(path, true);
     if (is_short && std::cmp_greater_equal(stat->st_size, kSmallestSpared))
       by_last_use.emplace(used, path);
     return {};
@@ -184,7 +183,7 @@ Status Mover::Sweep(const Settings& settings, bool is_short) {
   TRY(ForEachFile("", look_at));
   for (const auto& [used, path] : by_last_use) {
     if (!IsShort(1.5)) break;
-    TRY(demote(path));
+    TRY(demote(path, true));
   }
   return {};
 }
