@@ -3,7 +3,9 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/file.h>
+#include <sys/statfs.h>
 
+#include <array>
 #include <thread>
 
 #include "fs/private_tmpfs.h"
@@ -107,6 +109,27 @@ Result<Fd> ClaimDirectory(const MountPaths& paths, const MountOptions& options,
     }
     std::this_thread::sleep_for(20ms);
   }
+}
+
+std::string ExplainFailedMount(const MountPaths& paths) {
+  // Those that checkpoints are kept on, and that fusermount3 3.14 does not know.
+  constexpr std::array<std::pair<uint32_t, const char*>, 6> kForbidden = {{{0x01021997, "9p"},
+                                                                           {0x19830326, "BeeGFS"},
+                                                                           {0x7366746e, "ntfs3"},
+                                                                           {0x858458f6, "ramfs"},
+                                                                           {0xaad7aaea, "PanFS"},
+                                                                           {0x18031977, "WekaFS"}}};
+  std::string message = "cannot mount on " + Printable(paths.point);
+  struct statfs filesystem {};
+  if (geteuid() == 0 || statfs(paths.point.c_str(), &filesystem) != 0) return message;
+  for (const auto& [type, name] : kForbidden) {
+    if (type != static_cast<uint32_t>(filesystem.f_type)) continue;
+    return fmt::format(
+        "{}: it is on {}, over which fusermount3 may not let a normal user mount. Mount as root, "
+        "or make an empty folder on a local disk and work there: mount.tierfs {} FOLDER",
+        message, name, Printable(paths.source));
+  }
+  return message;
 }
 
 }  // namespace tierfs

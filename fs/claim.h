@@ -25,4 +25,7 @@ using Notify = std::function<void(const std::string&)>;
 Result<Fd> ClaimDirectory(const MountPaths& paths, const MountOptions& options,
                           const Notify& notify);
 
+// What to tell the user when libfuse could not mount.
+std::string ExplainFailedMount(const MountPaths& paths);
+
 }  // namespace tierfs

@@ -23,10 +23,13 @@ add_library(tierfs_tiering STATIC
   direct/saver.cc
   disk/disk_util.cc
   disk/file_cache.cc
+  disk/filesystem.cc
   disk/image_writer.cc
+  disk/naming.cc
   disk/posix_disk.cc
   disk/posix_file.cc
   disk/posix_metadata.cc
+  disk/tenancy.cc
   engine.cc
   explain.cc
   history.cc
@@ -56,6 +59,7 @@ add_library(tierfs_tiering STATIC
   mirror/copier.cc
   mirror/database.cc
   mirror/mirror.cc
+  mirror/misfits.cc
   mirror/notes.cc
   mirror/pins.cc
   mirror/removals.cc

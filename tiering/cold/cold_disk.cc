@@ -6,6 +6,7 @@
 #include "tiering/base/text.h"
 #include "tiering/cold/cold_file.h"
 #include "tiering/disk/layout.h"
+#include "tiering/disk/naming.h"
 
 namespace tierfs {
 namespace {
@@ -41,7 +42,9 @@ Result<std::unique_ptr<ColdDisk>> ColdDisk::Open(Disk& main, const std::string& 
   if (!IsMissing(records)) TRY(records);
   const bool in_use = records && !records->empty();
   if (path.empty() && !in_use) return nullptr;
-  if (!main.traits().hard_links)
+  const Candidate link{.name = "link", .mode = S_IFLNK, .target = "target"};
+  if (!main.traits().hard_links || (!in_use && !read_only && NeedsTrial(main.traits(), link) &&
+                                    !TryToMake(main, layout::kSpill, link)))
     return Refuse("a cold tier needs symlinks and hard links, which this directory's disk lacks");
   TRY_VALUE(recorded, RecordedPath(main, VolumeRole::kCold));
   TRY_VALUE(volume, Volume::Open(main, {VolumeRole::kCold, path, read_only,
@@ -232,7 +235,7 @@ Status ColdDisk::SyncEdits(const std::vector<std::string>& paths, bool and_other
   const std::shared_lock following(following_);
   std::vector<uint64_t> links;
   if (and_others) {
-    TRY(volume_->Reach().and_then(&Disk::SyncAll));
+    TRY(volume_->Reach().and_then([](const auto& cold) { return SyncEverything(*cold); }));
     links = ListRecords(main_).value_or(links);
   }
   for (const std::string& path : paths) {

@@ -78,6 +78,9 @@ class ColdDisk final : public Disk {
   // A fault of the cold disk must not keep other files off the main one.
   Status Sync(const std::string& path) override;
   Status SyncAll() override;
+  bool AreOneFile(const std::string& path, const std::string& other) override {
+    return main_.AreOneFile(path, other);
+  }
 
  private:
   ColdDisk(Disk& main, std::unique_ptr<Volume> volume) : main_(main), volume_(std::move(volume)) {}

@@ -58,7 +58,7 @@ class FileTransfer {
     if (node_->Pending() || !node_->OnDisk()) return "it has changes that are not flushed";
     if (node_->foreign || !state_.CanChange(*ParentOnDisk(*node_)))
       return "its folder is read-only";
-    return PathOnDisk(*node_) == path_ && node_->disk.inode == before_.st_ino ? nullptr : kChanged;
+    return PathOnDisk(*node_) == path_ && node_->disk.MayHaveInodeOf(before_) ? nullptr : kChanged;
   }
 
   Result<Transferred> CopyAndSwap() {
@@ -116,7 +116,8 @@ class FileTransfer {
 
   Result<bool> RenameIfUnchanged(const std::string& folder) {
     TRY_VALUE(now, StatIfPresent(disk_, path_));
-    if (!now || Identity::Of(*now) != Identity::Of(before_) || now->st_nlink != 1 ||
+    if (!now || !Identity::Of(before_).Matches(*now) || now->st_dev == kOutOfReach ||
+        now->st_nlink != 1 ||
         std::tie(now->st_mode, now->st_uid, now->st_gid) !=
             std::tie(metadata_.mode, metadata_.uid, metadata_.gid) ||
         disk_.ReadXattrs(path_) != *metadata_.xattrs) {

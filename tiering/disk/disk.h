@@ -35,6 +35,8 @@ constexpr uint64_t InodeElsewhere(uint64_t number) {
 constexpr bool IsElsewhere(uint64_t inode) { return inode == InodeElsewhere(inode); }
 // As st_dev: the file cannot be reached, and all but its inode and type are a guess.
 constexpr dev_t kOutOfReach = ~dev_t{0};
+// As st_dev: its disk may give the file another inode at any time, as FAT and overlayfs do.
+constexpr dev_t kRenumbering = kOutOfReach - 1;
 
 // What tells that a file on disk is still the one that tierfs recorded.
 struct Identity {
@@ -49,10 +51,13 @@ struct Identity {
     const FileTime mtime = stat.st_dev == kOutOfReach ? kChanging : ToFileTime(stat.st_mtim);
     return {stat.st_ino, static_cast<uint64_t>(stat.st_size), mtime};
   }
+  bool MayHaveInodeOf(const Stat& stat) const {
+    return stat.st_dev == kRenumbering ? inode != 0 : inode == stat.st_ino;
+  }
   // A folder's size and time follow its entries, so only its inode counts.
   bool Matches(const Stat& stat) const {
     const bool by_inode = S_ISDIR(stat.st_mode) || mtime == kChanging || stat.st_dev == kOutOfReach;
-    return by_inode ? inode == stat.st_ino : *this == Of(stat);
+    return MayHaveInodeOf(stat) && (by_inode || (size == Of(stat).size && mtime == Of(stat).mtime));
   }
   bool operator==(const Identity&) const = default;
   static auto Fields(auto& self) { return std::tie(self.inode, self.size, self.mtime); }
@@ -66,6 +71,8 @@ struct Metadata {
   FileTime atime = 0;
   FileTime mtime = 0;
   std::optional<Xattrs> xattrs;  // The whole set; absent leaves them alone.
+  // Not stored: a file or folder on the same disk, whose choice of compression a new one takes.
+  const std::string* compress_like = nullptr;
 
   static auto Fields(auto& self) {
     return std::tie(self.mode, self.uid, self.gid, self.set_times, self.atime, self.mtime,
@@ -102,13 +109,28 @@ struct Image {
 // Called with each further count of bytes written.
 using OnWritten = std::function<void(uint64_t)>;
 
+// Who else may write to a disk.
+enum class Sharing : uint8_t {
+  kNone,
+  kLocal,    // Other processes, and the machines to which it is exported.
+  kNetwork,  // It may be another machine's.
+};
+
 struct DiskTraits {
   uint64_t device = 0;
-  uint64_t filesystem = 0;  // Unlike the device, it lasts when the disk is plugged in anew. Or 0.
+  // Unlike the device, it lasts when the disk is plugged in anew. Or 0. Without lasting inodes, it
+  // stands for the directory's path on that disk.
+  uint64_t filesystem = 0;
   bool hard_links = true;
   bool reflinks = false;
   bool xattrs = true;
   bool sync_all = true;  // Whether SyncAll() really reaches stable storage.
+  bool lasting_inodes = true;
+  bool picky = false;       // It refuses some names, or some kinds of file.
+  bool folds_case = false;  // Names that differ only in case are one.
+  bool layered = false;     // overlayfs, which copies a lower layer's file in order to change it.
+  bool compresses = false;  // It may, but only what is written plainly.
+  Sharing sharing = Sharing::kNone;
   uint64_t max_file_size = INT64_MAX;
   size_t max_xattr_bytes = 65536;  // Of all names and values of one file.
   size_t max_name = 255;
@@ -165,6 +187,16 @@ class Disk {
 
   virtual Status Sync(const std::string& path) = 0;
   virtual Status SyncAll() = 0;
+
+  // For a disk that is shared: creates the file if need be, and locks it while the result lives.
+  // Fails with EWOULDBLOCK if another has it. Where the disk has no locks, it only opens it.
+  virtual Result<std::shared_ptr<DiskFile>> OpenLocked(const std::string& path) {
+    return Fail(EOPNOTSUPP, "lock", path);
+  }
+  // For a layered disk: false for two links to a lower layer's file, which any change would part.
+  virtual bool AreOneFile(const std::string& /*path*/, const std::string& /*other*/) {
+    return true;
+  }
 };
 
 }  // namespace tierfs

@@ -5,12 +5,34 @@
 #include <algorithm>
 
 #include "tiering/base/text.h"
+#include "tiering/disk/layout.h"
 
 namespace tierfs {
 namespace {
 
 // Each fsync costs a cache flush, while syncing the disk also waits for other programs' data.
 constexpr size_t kMostSingleSyncs = 48;
+// By then a kernel has long written the changes out on its own.
+constexpr time_t kLatelySeconds = 3600;
+
+Status MoveByParts(Disk& disk, const std::string& from, const std::string& to) {
+  TRY_VALUE(stat, disk.GetStat(from));
+  Metadata metadata = MetadataOf(stat);
+  metadata.xattrs = disk.ReadXattrs(from).value_or(Xattrs());
+  SyncBatch batch(disk);
+  TRY(MakeFolders(disk, to, batch));
+  TRY(batch.Commit());
+  TRY_VALUE(entries, disk.List(from));
+  for (const DirEntry& entry : entries) {
+    const std::string source = JoinPath(from, entry.name);
+    const Status renamed = disk.Rename(source, JoinPath(to, entry.name));
+    TRY_VALUE(left, FailedWith(renamed, EXDEV) ? disk.GetStat(source) : Stat{});
+    TRY(S_ISDIR(left.st_mode) ? MoveByParts(disk, source, JoinPath(to, entry.name)) : renamed);
+  }
+  TRY(disk.SetMetadata(to, metadata));
+  TRY(disk.Sync(to));
+  return disk.RemoveFolder(from);
+}
 
 }  // namespace
 
@@ -26,7 +48,7 @@ void SyncBatch::Add(std::string_view path) {
 void SyncBatch::AddFolderOf(std::string_view path) { Add(FolderOf(path)); }
 
 Status SyncBatch::Commit() {
-  if (everything_) TRY(disk_.SyncAll());
+  if (everything_) TRY(SyncEverything(disk_));
   for (const std::string& path : paths_) {
     if (Status synced = disk_.Sync(path); !synced && !IsMissing(synced)) return synced;
   }
@@ -35,9 +57,24 @@ Status SyncBatch::Commit() {
   return {};
 }
 
+Status SyncEverything(Disk& disk) {
+  TRY(disk.SyncAll());
+  if (disk.traits().sync_all) return {};
+  const time_t since = time(nullptr) - kLatelySeconds;
+  Status status = disk.Sync("");
+  TRY(Walk(disk, "", [&](const std::string& path, const DirEntry& entry) {
+    if (!status || (!S_ISREG(entry.type) && !S_ISDIR(entry.type))) return false;
+    const Result<Stat> stat = disk.GetStat(path);
+    if (stat && std::max(stat->st_mtime, stat->st_ctime) < since) return true;
+    if (Status synced = disk.Sync(path); !IsMissing(synced) && !IsRefused(synced)) status = synced;
+    return true;
+  }));
+  return status;
+}
+
 Result<Origin> Origin::Of(Disk& disk) {
   TRY_VALUE(top, disk.GetStat(""));
-  return Origin{top.st_ino, disk.traits().filesystem};
+  return Origin{top.st_ino, disk.traits().filesystem, disk.traits().lasting_inodes};
 }
 
 Result<std::optional<Stat>> StatIfPresent(Disk& disk, const std::string& path) {
@@ -105,6 +142,20 @@ Status RemoveTree(Disk& disk, const std::string& path) {
   if (!S_ISDIR(stat->st_mode)) return disk.Unlink(path);
   TRY(EmptyFolder(disk, path));
   return disk.RemoveFolder(path);
+}
+
+std::string DetourOf(const std::string& from) {
+  return JoinPath(layout::kParked, "moving-" + std::to_string(std::hash<std::string>()(from)));
+}
+
+Status RenameAnyhow(Disk& disk, const std::string& from, const std::string& to) {
+  Status renamed = disk.Rename(from, to);
+  if (!NeedsDetour(disk, renamed) || IsWithin(from, layout::kOwn)) return renamed;
+  TRY_VALUE(stat, disk.GetStat(from));
+  if (!S_ISDIR(stat.st_mode)) return renamed;
+  TRY(MoveByParts(disk, from, DetourOf(from)));
+  TRY(disk.Sync(std::string(FolderOf(from))));  // No power cut may leave both folders.
+  return disk.Rename(DetourOf(from), to);
 }
 
 Result<std::string> ReadSmallFile(Disk& disk, const std::string& path) {

@@ -24,16 +24,27 @@ class SyncBatch {
   bool everything_ = false;
 };
 
+// Makes durable what nobody has kept a list of. Where Disk::SyncAll() cannot be trusted, it goes
+// through the directory, and syncs what has changed lately.
+Status SyncEverything(Disk& disk);
+
 // What tells a disk's directory from a copy of it. The inode alone does not: the tops of all
 // filesystems of a kind have the same one, and a snapshot keeps every inode.
 struct Origin {
   uint64_t inode = 0;
   uint64_t filesystem = 0;
+  bool lasting_inode = true;  // Not stored.
 
   static Result<Origin> Of(Disk& disk);
-  bool Matches(const Origin& other) const {
-    return inode == other.inode &&
-           (filesystem == other.filesystem || filesystem == 0 || other.filesystem == 0);
+  // `now` is from Of(). Without a lasting inode, it does to have kept either that or the path.
+  bool Matches(const Origin& now) const {
+    if (!now.lasting_inode) return inode == now.inode || filesystem == now.filesystem;
+    return inode == now.inode &&
+           (filesystem == now.filesystem || filesystem == 0 || now.filesystem == 0);
+  }
+  // Whether it matches by the inode alone, which may not last, and so should be stored anew.
+  bool IsOutdatedBy(const Origin& now) const {
+    return !now.lasting_inode && filesystem != now.filesystem;
   }
   static auto Fields(auto& self) { return std::tie(self.inode, self.filesystem); }
 };
@@ -45,6 +56,14 @@ Status MakeFolders(Disk& disk, const std::string& path, SyncBatch& batch);
 // Removes all that is in a folder; with RemoveTree, the folder or file itself too.
 Status EmptyFolder(Disk& disk, const std::string& path);
 Status RemoveTree(Disk& disk, const std::string& path);
+// Renames. A folder that the disk will not rename, as overlayfs will not one of a lower layer, is
+// moved file by file to DetourOf(from), and renamed from there. A second call goes on with that.
+Status RenameAnyhow(Disk& disk, const std::string& from, const std::string& to);
+std::string DetourOf(const std::string& from);
+// The folder gets a new inode on the way, so that is only for disks where none is relied on.
+inline bool NeedsDetour(const Disk& disk, const Status& renamed) {
+  return FailedWith(renamed, EXDEV) && !disk.traits().lasting_inodes;
+}
 // Calls `visit` for everything below `path`, each folder before its contents. It enters a folder
 // only if `visit` returns true. It passes over what vanishes and folders that it may not read.
 Status Walk(Disk& disk, const std::string& path,

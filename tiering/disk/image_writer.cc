@@ -117,10 +117,10 @@ Status WriteLarge(int fd, std::vector<Piece>& pieces, const OnWritten& on_writte
 
 }  // namespace
 
-Status WriteImage(int fd, const Image& image, const OnWritten& on_written) {
+Status WriteImage(int fd, const Image& image, bool direct, const OnWritten& on_written) {
   std::vector<Piece> pieces = image.pieces;
   const uint64_t end = pieces.empty() ? 0 : pieces.back().offset + pieces.back().bytes.size();
-  if (end >= kLargeImage) TRY(WriteLarge(fd, pieces, on_written));
+  if (direct && end >= kLargeImage) TRY(WriteLarge(fd, pieces, on_written));
   for (Piece& piece : pieces) {
     TRY(WriteAt(fd, piece.offset, piece.bytes));
     Consume(piece, piece.bytes.size(), on_written);

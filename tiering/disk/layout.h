@@ -7,6 +7,8 @@ namespace tierfs::layout {
 
 inline const std::string kOwn = ".tierfs";
 inline const std::string kFormat = ".tierfs/format";    // Its version, and where the RAM tier is.
+inline const std::string kHolder = ".tierfs/holder";    // The machine that has the directory.
+inline const std::string kLock = ".tierfs/lock";        // Locked by it, on a network disk.
 inline const std::string kIntent = ".tierfs/intent";    // The steps of a flush that has committed.
 inline const std::string kLedger = ".tierfs/ledger";    // Counts of bytes, for wear and the budget.
 inline const std::string kReserve = ".tierfs/reserve";  // Space to give up if a rename needs it.

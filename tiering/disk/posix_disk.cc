@@ -3,28 +3,23 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <linux/btrfs.h>
-#include <linux/btrfs_tree.h>
 #include <linux/fs.h>
 #include <linux/limits.h>
-#include <linux/magic.h>
 #include <linux/openat2.h>
+#include <sys/file.h>
 #include <sys/ioctl.h>
-#include <sys/statfs.h>
 #include <sys/syscall.h>
-#include <sys/xattr.h>
-
-#include <bit>
 
 #include "tiering/base/text.h"
+#include "tiering/disk/filesystem.h"
 #include "tiering/disk/image_writer.h"
+#include "tiering/disk/layout.h"
+#include "tiering/disk/naming.h"
 #include "tiering/disk/posix_file.h"
 #include "tiering/disk/posix_metadata.h"
 
 namespace tierfs {
 namespace {
-
-constexpr int64_t kFuseMagic = 0x65735546;  // Not in linux/magic.h before Linux 5.17.
 
 Status Check(int outcome) {
   if (outcome != 0) return FailErrno("");
@@ -36,20 +31,6 @@ Result<Fd> OpenQuietly(int folder, const std::string& name, int flags) {
   flags |= O_NOFOLLOW | O_NONBLOCK;
   Result<Fd> fd = OpenAt(folder, name, flags | O_NOATIME, 0600);
   return FailedWith(fd, EPERM) ? OpenAt(folder, name, flags, 0600) : std::move(fd);
-}
-
-// ext4 makes f_fsid from its UUID. That of XFS or btrfs can follow the device, so there the
-// directory's birth time serves, with the subvolume's number. Elsewhere, either may change.
-uint64_t LastingNumberOf(const struct statfs& filesystem, int top) {
-  if (filesystem.f_type == EXT4_SUPER_MAGIC) return std::bit_cast<uint64_t>(filesystem.f_fsid);
-  const bool is_btrfs = filesystem.f_type == BTRFS_SUPER_MAGIC;
-  if (!is_btrfs && filesystem.f_type != XFS_SUPER_MAGIC) return 0;
-  btrfs_ioctl_ino_lookup_args subvolume{.objectid = BTRFS_FIRST_FREE_OBJECTID};
-  if (is_btrfs && ioctl(top, BTRFS_IOC_INO_LOOKUP, &subvolume) != 0) return 0;
-  struct statx stat {};
-  if (statx(top, ".", 0, STATX_BTIME, &stat) != 0) return 0;
-  return ((static_cast<uint64_t>(stat.stx_btime.tv_sec) << 32) | stat.stx_btime.tv_nsec) ^
-         subvolume.treeid;
 }
 
 }  // namespace
@@ -161,41 +142,41 @@ Result<Fd> PosixDisk::OpenPath(const std::string& path, int flags) {
 }
 
 Result<std::unique_ptr<PosixDisk>> PosixDisk::Create(Fd top) {
-  struct statfs filesystem {};
-  TRY_VALUE(stat, StatAt(top.get(), "."));
-  if (fstatfs(top.get(), &filesystem) != 0) return FailErrno("examine the disk");
-  std::unique_ptr<PosixDisk> disk(new PosixDisk(std::move(top)));
-  DiskTraits& traits = disk->traits_;
-  traits.reserve_bytes = 256 * kKiB;
-  traits.device = stat.st_dev;
-  traits.filesystem = LastingNumberOf(filesystem, disk->top_.get());
-  traits.max_name = std::min<size_t>(filesystem.f_namelen, NAME_MAX);
-  traits.xattrs =
-      fgetxattr(disk->top_.get(), "user.tierfs", nullptr, 0) >= 0 || errno != EOPNOTSUPP;
-  traits.sync_all = filesystem.f_type != kFuseMagic;  // A FUSE daemon does not hear syncfs.
-  if (filesystem.f_type == EXT4_SUPER_MAGIC) {
-    traits.max_xattr_bytes = filesystem.f_bsize - 36;  // One block, less its header and end mark.
-  }
-  return disk;
+  TRY_VALUE(traits, DescribeFilesystem(top.get()));
+  return std::unique_ptr<PosixDisk>(new PosixDisk(std::move(top), traits));
 }
 
+// On a full disk it finds what it can, and leaves the disk picky, so that each odd name is tried.
 Status PosixDisk::Probe(const std::string& folder) {
+  std::string shouted = folder;
+  for (char& letter : shouted) letter = static_cast<char>(std::toupper(letter));
+  traits_.folds_case = GetStat(shouted).has_value();
+  traits_.picky = !TryToMake(*this, folder, {"\xff\t\"*:<>?\\|.", S_IFLNK, 0, "\xff"}) ||
+                  !TryToMake(*this, folder, {"aux", S_IFIFO});
+
   const std::string file = JoinPath(folder, "probe");
   const std::string link = JoinPath(folder, "probe-link");
-  TRY_VALUE(fd, OpenPath(file, O_RDWR | O_CREAT));
-  const Status linked = Link(file, link);
+  Result<Fd> fd = OpenPath(file, O_RDWR | O_CREAT);
+  const Status linked = Link(fd ? file : layout::kFormat, link);
   traits_.hard_links =
       !FailedWith(linked, EPERM) && !FailedWith(linked, EOPNOTSUPP) && !FailedWith(linked, ENOSYS);
+  if (linked) TRY(Unlink(link));
+  if (!fd) return Fail(fd.error());
   // A seek is refused exactly past the largest size.
   uint64_t largest = 0;
   for (uint64_t bit = uint64_t{1} << 62; bit != 0; bit >>= 1) {
-    if (lseek(fd.get(), static_cast<off_t>(largest | bit), SEEK_SET) >= 0) largest |= bit;
+    if (lseek(fd->get(), static_cast<off_t>(largest | bit), SEEK_SET) >= 0) largest |= bit;
   }
   traits_.max_file_size = largest;
-  if (linked) TRY(Unlink(link));
+  *fd = Fd();  // FUSE and NFS keep an open file under another name.
   traits_.reflinks = Reflink(file, link).has_value();
   if (Status removed = Unlink(link); !IsMissing(removed)) TRY(removed);
   return Unlink(file);
+}
+
+Result<Stat> PosixDisk::Seen(Result<Stat> stat) const {
+  if (stat) *stat = AsSeenOn(traits_, *stat);
+  return stat;
 }
 
 Result<Space> PosixDisk::GetSpace() {
@@ -205,7 +186,8 @@ Result<Space> PosixDisk::GetSpace() {
 }
 
 Result<Stat> PosixDisk::GetStat(const std::string& path) {
-  return At("examine", path, false, [](const Location& at) { return StatAt(at.folder, at.name); });
+  return At("examine", path, false,
+            [&](const Location& at) { return Seen(StatAt(at.folder, at.name)); });
 }
 
 Result<std::vector<DirEntry>> PosixDisk::List(const std::string& path) {
@@ -245,16 +227,44 @@ Result<std::shared_ptr<DiskFile>> PosixDisk::Open(const std::string& path, OpenM
                     : mode == OpenMode::kReadWrite ? O_RDWR
                                                    : O_RDWR | O_CREAT | O_EXCL;
   TRY_VALUE(fd, OpenPath(path, flags));
-  return MakePosixFile(std::move(fd), path);
+  return MakePosixFile(std::move(fd), path, traits_);
+}
+
+// NFS and CIFS send the server a lock only on a regular file, and NFS only if it is writable.
+Result<std::shared_ptr<DiskFile>> PosixDisk::OpenLocked(const std::string& path) {
+  TRY_VALUE(fd, OpenPath(path, O_RDWR | O_CREAT));
+  if (flock(fd.get(), LOCK_EX | LOCK_NB) != 0 && (errno == EWOULDBLOCK || errno == EACCES))
+    return Fail(EWOULDBLOCK, "lock", path);
+  return MakePosixFile(std::move(fd), path, traits_);
+}
+
+// overlayfs gives each link that it would part an inode of its own in memory, and locks go by that.
+bool PosixDisk::AreOneFile(const std::string& path, const std::string& other) {
+  const auto is_plain = [&](const std::string& name) {
+    return S_ISREG(GetStat(name).value_or(Stat{}).st_mode);
+  };
+  if (!is_plain(path) || !is_plain(other)) return true;
+  const Result<Fd> one = OpenPath(path, O_RDONLY);
+  const Result<Fd> two = OpenPath(other, O_RDONLY);
+  return !one || !two || flock(one->get(), LOCK_EX | LOCK_NB) != 0 ||
+         flock(two->get(), LOCK_EX | LOCK_NB) != 0;
+}
+
+// A courtesy, so a failure is passed over.
+void PosixDisk::CompressLike(const Metadata& metadata, const Location& at) {
+  if (metadata.compress_like == nullptr) return;
+  if (const Result<Location> model = Locate(*metadata.compress_like, nullptr))
+    CopyCompression(model->folder, model->name, at.folder, at.name);
 }
 
 Result<Stat> PosixDisk::WriteFile(const std::string& path, const Image& image,
                                   const Metadata& metadata, const OnWritten& on_written) {
   return At("write", path, false, [&](const Location& at) -> Result<Stat> {
     TRY_VALUE(fd, OpenAt(at.folder, at.name, O_WRONLY | O_CREAT | O_EXCL, metadata.mode & 0777));
-    TRY(WriteImage(fd.get(), image, on_written));
+    CompressLike(metadata, at);
+    TRY(WriteImage(fd.get(), image, !traits_.compresses, on_written));
     TRY(Check(close(fd.release())));  // Network filesystems report write errors here.
-    return SetMetadataAt(at.folder, at.name, metadata);
+    return Seen(SetMetadataAt(at.folder, at.name, metadata));
   });
 }
 
@@ -283,11 +293,12 @@ Result<Stat> PosixDisk::SetMetadata(const std::string& path, const Metadata& met
     // A loan that ended meanwhile would put the old mode back.
     const std::lock_guard no_loan(loan_mutex_);
     if (Result<Location> at = Locate(path, nullptr)) {
-      if (Result<Stat> stat = SetMetadataAt(at->folder, at->name, metadata)) return stat;
+      CompressLike(metadata, *at);
+      if (Result<Stat> stat = SetMetadataAt(at->folder, at->name, metadata)) return Seen(stat);
     }
   }
   return At("set the attributes of", path, false,
-            [&](const Location& at) { return SetMetadataAt(at.folder, at.name, metadata); });
+            [&](const Location& at) { return Seen(SetMetadataAt(at.folder, at.name, metadata)); });
 }
 
 Status PosixDisk::Rename(const std::string& from, const std::string& to) {
@@ -308,9 +319,12 @@ Status PosixDisk::RemoveFolder(const std::string& path) {
 Status PosixDisk::Sync(const std::string& path) {
   TRY_VALUE(stat, GetStat(path));
   // Nothing else can be opened to be synced.
-  if (!S_ISREG(stat.st_mode) && !S_ISDIR(stat.st_mode)) return SyncAll();
-  Result<Fd> fd = OpenPath(path, O_RDONLY);
-  if (FailedWith(fd, EACCES)) return SyncAll();
+  Result<Fd> fd =
+      S_ISREG(stat.st_mode) || S_ISDIR(stat.st_mode) ? OpenPath(path, O_RDONLY) : Fail(EACCES);
+  if (FailedWith(fd, EACCES)) {
+    TRY(SyncAll());
+    return traits_.sync_all || path.empty() ? Status() : Sync(std::string(FolderOf(path)));
+  }
   if (!fd) return Fail(fd.error());
   // EINVAL: this filesystem has nothing to sync for a folder.
   if (fsync(fd->get()) != 0 && !(errno == EINVAL && S_ISDIR(stat.st_mode))) {

@@ -33,12 +33,14 @@ class PosixDisk final : public Disk {
   Status RemoveFolder(const std::string& path) override;
   Status Sync(const std::string& path) override;
   Status SyncAll() override;
+  Result<std::shared_ptr<DiskFile>> OpenLocked(const std::string& path) override;
+  bool AreOneFile(const std::string& path, const std::string& other) override;
 
  private:
   struct Location;
   class Loan;
 
-  explicit PosixDisk(Fd top) : top_(std::move(top)) {}
+  PosixDisk(Fd top, const DiskTraits& traits) : top_(std::move(top)), traits_(traits) {}
 
   Result<Location> Locate(std::string_view path, Loan* loan) const;
   template <typename Call>
@@ -46,6 +48,8 @@ class PosixDisk final : public Disk {
   template <typename Call>
   Status Between(const char* operation, const std::string& from, const std::string& to, Call call);
   Result<Fd> OpenPath(const std::string& path, int flags);
+  Result<Stat> Seen(Result<Stat> stat) const;
+  void CompressLike(const Metadata& metadata, const Location& at);
 
   Fd top_;
   DiskTraits traits_;

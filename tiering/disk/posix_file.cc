@@ -3,12 +3,15 @@
 #include <fcntl.h>
 #include <sys/uio.h>
 
+#include "tiering/disk/filesystem.h"
+
 namespace tierfs {
 namespace {
 
 class PosixFile final : public DiskFile {
  public:
-  PosixFile(Fd fd, std::string path) : fd_(std::move(fd)), path_(std::move(path)) {}
+  PosixFile(Fd fd, std::string path, const DiskTraits& disk)
+      : fd_(std::move(fd)), path_(std::move(path)), disk_(disk) {}
 
   Result<size_t> Read(uint64_t offset, std::span<char> out) override {
     return Named(ReadAt(fd_.get(), offset, out));
@@ -34,7 +37,7 @@ class PosixFile final : public DiskFile {
   Result<Stat> GetStat() override {
     Stat stat{};
     TRY(Check(fstat(fd_.get(), &stat), "examine"));
-    return stat;
+    return AsSeenOn(disk_, stat);
   }
   Status Sync() override { return Check(fsync(fd_.get()), "sync"); }
   Status SyncData() override { return Check(fdatasync(fd_.get()), "sync"); }
@@ -52,12 +55,13 @@ class PosixFile final : public DiskFile {
 
   Fd fd_;
   std::string path_;
+  DiskTraits disk_;  // A copy, since the file may outlive its Disk.
 };
 
 }  // namespace
 
-std::shared_ptr<DiskFile> MakePosixFile(Fd fd, std::string path) {
-  return std::make_shared<PosixFile>(std::move(fd), std::move(path));
+std::shared_ptr<DiskFile> MakePosixFile(Fd fd, std::string path, const DiskTraits& disk) {
+  return std::make_shared<PosixFile>(std::move(fd), std::move(path), disk);
 }
 
 }  // namespace tierfs

@@ -6,6 +6,6 @@
 namespace tierfs {
 
 // A DiskFile on a descriptor. `path` is for messages.
-std::shared_ptr<DiskFile> MakePosixFile(Fd fd, std::string path);
+std::shared_ptr<DiskFile> MakePosixFile(Fd fd, std::string path, const DiskTraits& disk = {});
 
 }  // namespace tierfs

@@ -14,6 +14,8 @@
 namespace tierfs {
 namespace {
 
+constexpr const char* kCompression = "btrfs.compression";
+
 // The xattr calls have no *at form.
 std::string ProcPath(int folder, const std::string& name) {
   return fmt::format("/proc/self/fd/{}/{}", folder, name);
@@ -66,11 +68,24 @@ Result<Xattrs> ReadXattrsAt(int folder, const std::string& name) {
   for (ssize_t at = 0; at < length;) {
     const std::string key(&names[at]);
     at += std::ssize(key) + 1;
+    if (key == kCompression) continue;  // It is part of how this one disk stores the file.
     const ssize_t size = lgetxattr(path.c_str(), key.c_str(), value.data(), value.size());
     if (size < 0 && errno != ENODATA) return FailErrno("read the xattrs of");
     if (size >= 0) xattrs[key] = value.substr(0, size);
   }
   return xattrs;
+}
+
+void CopyCompression(int from_folder, const std::string& from, int folder,
+                     const std::string& name) {
+  std::array<char, 64> value{};
+  const ssize_t size =
+      lgetxattr(ProcPath(from_folder, from).c_str(), kCompression, value.data(), value.size());
+  if (size > 0) {
+    lsetxattr(ProcPath(folder, name).c_str(), kCompression, value.data(), size, 0);
+  } else if (lgetxattr(ProcPath(folder, name).c_str(), kCompression, nullptr, 0) > 0) {
+    lremovexattr(ProcPath(folder, name).c_str(), kCompression);
+  }
 }
 
 Result<Stat> SetMetadataAt(int folder, const std::string& name, const Metadata& metadata) {

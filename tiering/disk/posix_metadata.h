@@ -8,6 +8,8 @@ namespace tierfs {
 
 Result<Stat> StatAt(int folder, const std::string& name);
 Result<Xattrs> ReadXattrsAt(int folder, const std::string& name);
+// Gives the second file the first one's choice of compression, which on btrfs is an xattr.
+void CopyCompression(int from_folder, const std::string& from, int folder, const std::string& name);
 // As Disk::SetMetadata.
 Result<Stat> SetMetadataAt(int folder, const std::string& name, const Metadata& metadata);
 

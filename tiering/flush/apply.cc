@@ -22,8 +22,7 @@ class Applier {
 
   // A step that was done before still has its folders synced, since that may not have been.
   Status Run() {
-    for (const Move& move : intent_.parks) TRY(Apply(move));
-    TRY(batch_.Commit());
+    TRY(Park());
     for (const Move& move : intent_.placements) TRY(Apply(move));
     // What a removal gives up must be replaced for good first.
     if (!intent_.removals.empty()) TRY(batch_.Commit());
@@ -34,10 +33,36 @@ class Applier {
   }
 
  private:
+  Status Park() {
+    if (intent_.parks.empty()) return {};
+    const bool by_mark = intent_.parks.front().source.identity.inode == 0;
+    const std::string mark = JoinPath(layout::kStage, "parked-" + intent_.stamp);
+    TRY_VALUE(done, by_mark ? StatIfPresent(disk_, mark) : std::optional<Stat>());
+    if (!done) {
+      for (const Move& move : intent_.parks) {
+        TRY_VALUE(source, StatIfPresent(disk_, move.from));
+        batch_.AddFolderOf(move.from);
+        batch_.AddFolderOf(move.to);
+        if (by_mark || !source || source->st_ino == move.source.identity.inode ||
+            IsWithin(move.from, layout::kOwn))
+          TRY(Apply(move));
+      }
+      TRY(batch_.Commit());
+      if (by_mark) TRY(WriteSmallFile(disk_, mark, ""));
+    }
+    return by_mark ? disk_.Sync(layout::kStage) : Status();
+  }
+
   Status Apply(const Move& move) {
     batch_.AddFolderOf(move.to);
     if (!IsWithin(move.from, layout::kStage)) batch_.AddFolderOf(move.from);
     TRY_VALUE(source, StatIfPresent(disk_, move.from));
+    if (!source && !IsWithin(move.from, layout::kOwn)) {
+      Move rest = move;
+      rest.from = DetourOf(move.from);
+      rest.source = {};
+      return Apply(rest);
+    }
     if (!source || (move.source.identity.inode != 0 && !move.source.Matches(*source))) return {};
 
     const Status placed = Place(move);
@@ -47,25 +72,44 @@ class Applier {
   Status Place(const Move& move) {
     std::string to = move.to;
     TRY_VALUE(occupant, StatIfPresent(disk_, to));
-    if (occupant && !move.replaces.Matches(*occupant)) {
+    // A folder that is expected is always parked.
+    if (occupant && (!move.replaces.Matches(*occupant) ||
+                     (S_ISDIR(occupant->st_mode) && move.park_as.empty()))) {
       const std::string aside =
           JoinPath(FolderOf(to), ConflictName(NameOf(to), intent_.stamp, disk_.traits().max_name));
       const bool ours = precedence_ == Precedence::kOurs;
-      if (ours) TRY(disk_.Rename(to, aside));
+      if (ours) TRY(RenameAnyhow(disk_, to, aside));
       Report(to +
              (ours ? " was changed beneath the mount; that file is now "
                    : " has changed since the last mount; the version from then is ") +
              aside);
       if (!ours) to = aside;
     } else if (occupant && !move.park_as.empty()) {
-      TRY(disk_.Rename(to, move.park_as));
+      TRY(Displace(to, move.park_as));
     } else if (occupant && move.keep) {
       Keep(to);
     }
-    if (Status renamed = disk_.Rename(move.from, to); !IsMissing(renamed)) return renamed;
+    if (Status renamed = RenameAnyhow(disk_, move.from, to); !IsMissing(renamed)) return renamed;
     // Someone else has removed the folder.
     TRY(MakeFolders(disk_, std::string(FolderOf(to)), batch_));
-    return disk_.Rename(move.from, to);
+    return RenameAnyhow(disk_, move.from, to);
+  }
+
+  // overlayfs would have to copy a lower layer's folder just for it to be removed. Its successor is
+  // safe in the stage, so it is removed where it is.
+  Status Displace(const std::string& path, const std::string& parked) {
+    if (Status renamed = disk_.Rename(path, parked); !NeedsDetour(disk_, renamed)) return renamed;
+    for (const Removal& removal : intent_.removals) {
+      if (removal.rescue || !applied_.stranded.empty() || !IsWithin(removal.path, parked)) continue;
+      const std::string place = path + removal.path.substr(parked.size());
+      TRY_VALUE(found, StatIfPresent(disk_, place));
+      if (!found || !removal.expected.Matches(*found)) continue;
+      // What stays is parked after all.
+      std::ignore = S_ISDIR(found->st_mode) ? disk_.RemoveFolder(place) : disk_.Unlink(place);
+    }
+    const Status rest = RenameAnyhow(disk_, path, parked);
+    if (!IsMissing(rest)) TRY(rest);
+    return disk_.Sync(std::string(FolderOf(path)));
   }
 
   // A step that can never work must not keep all other files, and all later ones, off the disk.
@@ -127,7 +171,7 @@ class Applier {
 
   Status Apply(const Update& update) {
     TRY_VALUE(found, StatIfPresent(disk_, update.path));
-    if (!found || found->st_ino != update.expected.identity.inode) return {};
+    if (!found || !update.expected.identity.MayHaveInodeOf(*found)) return {};
     Metadata metadata = update.metadata;
     metadata.set_times = metadata.set_times && update.expected.identity.Matches(*found);
     TRY_VALUE(stat, disk_.SetMetadata(update.path, metadata));

@@ -13,7 +13,7 @@ struct Expected {
   uint64_t node = 0;   // Not stored: the node whose identity it is.
 
   bool Matches(const Stat& stat) const {
-    return exact ? identity.Matches(stat) : identity.inode == stat.st_ino;
+    return exact ? identity.Matches(stat) : identity.MayHaveInodeOf(stat);
   }
   static auto Fields(auto& self) { return std::tie(self.identity, self.exact); }
 };
@@ -52,8 +52,10 @@ struct Update {
 // The steps run in this order. The disk is synced after the parks, after the placements, and at
 // the end.
 struct Intent {
-  std::string stamp;              // Names this flush's folders and conflicts.
-  std::vector<Move> parks;        // Out of the way, shallowest first.
+  std::string stamp;  // Names this flush's folders and conflicts.
+  // Out of the way, shallowest first. Where no inode can tell a source from the file that later
+  // takes its name, they expect none, and a mark in the stage says that they are done.
+  std::vector<Move> parks;
   std::vector<Move> placements;   // Shallowest first.
   std::vector<Removal> removals;  // Deepest first.
   std::vector<Update> updates;

@@ -151,11 +151,17 @@ class Planner {
 
   // What goes in a new folder is built inside it, and arrives with it in one rename.
   void Stage(const Entry& entry, CutNode* taken, const std::string* source) {
+    const std::string* like = nullptr;
+    if (rules_.compresses && taken != nullptr) {
+      const Node* model = taken->node;
+      while (!model->OnDisk()) model = model == taken->node ? entry.folder : Parent(*model);
+      like = Own(PathOnDisk(*model));
+    }
     if (!entry.folder->OnDisk()) {
-      plan_.items.push_back({staged_folders_.at(entry.folder), entry.name, taken, source});
+      plan_.items.push_back({staged_folders_.at(entry.folder), entry.name, taken, source, like});
       return;
     }
-    plan_.items.push_back({&layout::kStage, Own(NextNumber()), taken, source});
+    plan_.items.push_back({&layout::kStage, Own(NextNumber()), taken, source, like});
     Place(plan_.items.back().Path(), entry, {});
   }
 

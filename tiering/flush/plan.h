@@ -15,6 +15,7 @@ struct StageItem {
   CutNode* node = nullptr;  // What to create; null for one more link to `source`.
   // With `node`, the file on disk whose xattrs it takes over, if any.
   const std::string* source = nullptr;
+  const std::string* compress_like = nullptr;  // What it would take that from, without the stage.
 
   std::string Path() const;
 };
@@ -34,6 +35,7 @@ struct PlanRules {
   std::string stamp;
   std::function<bool(std::string_view path)> keep;
   std::function<bool(const Node&)> can_link;
+  bool compresses = false;
 };
 
 // Call it under the same hold of the lock as TakeCut(). The plan points into the cut.

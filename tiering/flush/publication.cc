@@ -43,7 +43,8 @@ Publication::Publication(State& state, Cut cut, const std::string& stamp,
                             [&](std::string_view path) {
                               return request.keep_all || state.settings.For(path).keep > 0;
                             },
-                            [&](const Node& node) { return state.CanLink(node); }})),
+                            [&](const Node& node) { return state.CanLink(node); },
+                            state.disk.traits().compresses})),
       edited_(std::exchange(state.edited_on_disk, {})),
       too_many_edited_(std::exchange(state.too_many_edited, false)) {
   if (!request.is_database) cold_candidates_ = FindColdCandidates(state, cut_);
@@ -197,11 +198,12 @@ void Publication::FillIdentities() {
         created != new_folders.end() ? created->second : state_.tree.Get(expected.node).disk;
   };
   Intent& intent = plan_.intent;
-  for (std::vector<Move>* moves : {&intent.parks, &intent.placements}) {
-    for (Move& move : *moves) {
-      fill(move.source);
-      fill(move.replaces);
-    }
+  for (Move& move : intent.parks) {
+    if (state_.disk.traits().lasting_inodes) fill(move.source);
+  }
+  for (Move& move : intent.placements) {
+    fill(move.source);
+    fill(move.replaces);
   }
   for (Removal& removal : intent.removals) fill(removal.expected);
   for (Update& update : intent.updates) {

@@ -20,7 +20,7 @@ Result<std::string> Rescuer::Place(std::string_view name) {
 
 Result<std::string> Rescuer::Move(const std::string& from, std::string_view name) {
   TRY_VALUE(path, Place(name));
-  TRY(disk_.Rename(from, path));
+  TRY(RenameAnyhow(disk_, from, path));
   return std::move(path);
 }
 

@@ -3,7 +3,7 @@
 #include "tiering/base/random.h"
 #include "tiering/cold/placement.h"
 #include "tiering/disk/layout.h"
-#include "tiering/mirror/scanner.h"
+#include "tiering/mirror/misfits.h"
 #include "tiering/tree/checksums.h"
 #include "tiering/tree/vetting.h"
 
@@ -94,9 +94,10 @@ Result<std::vector<Left>> Bypass::Run(Disk& mirror, const FlushRequest& request)
   TRY_VALUE(items, CollectSound(request, may_remove));
   std::vector<Left> unreadable;
   Differences differences;
+  ExactPaths in_mirror(mirror);
   std::map<std::string, Written> written = written_;
   for (auto& [path, item] : items) {
-    TRY_VALUE(mirrored, FactsAt(mirror, path));
+    TRY_VALUE(mirrored, in_mirror.FactsAt(path));
     item.difference.mirrored = mirrored;
     Written now = written_.contains(path) ? written_.at(path) : Written{.is_new = !mirrored};
     if (const Version* version = item.version.get()) {
@@ -111,9 +112,14 @@ Result<std::vector<Left>> Bypass::Run(Disk& mirror, const FlushRequest& request)
   }
   for (const auto& [path, earlier] : written_) {
     if (!may_remove || !unreadable.empty() || !earlier.is_new || items.contains(path)) continue;
-    TRY_VALUE(mirrored, FactsAt(mirror, path));
+    TRY_VALUE(mirrored, in_mirror.FactsAt(path));
     differences[path] = {.mirrored = mirrored};
     written.erase(path);
+  }
+  TRY_VALUE(misfits, LeaveOutMisfits(mirror, differences));
+  for (Left& misfit : misfits) {
+    EraseTree(written, misfit.path);
+    unreadable.push_back(std::move(misfit));
   }
 
   // From here on, a later mount must not take the main disk's files for the newer ones.

@@ -28,7 +28,6 @@ class MirrorPlanner {
       Status planned = Plan(path, difference);
       if (!IsRefused(planned) && !FailedWith(planned, EOPNOTSUPP)) TRY(planned);
       if (planned) continue;
-      // Its filesystem may have no symlinks, or not take this name.
       refused_.insert(path);
       messages.push_back(Error{planned.error().code, "create", path}.Message());
     }
@@ -42,6 +41,10 @@ class MirrorPlanner {
     const auto& [source, mirrored] = std::tie(difference.source, difference.mirrored);
     if (refused_.contains(std::string(FolderOf(path)))) refused_.insert(path);
     if (refused_.contains(path) || (!source && !mirrored)) return {};
+    if (difference.in_the_way) {
+      intent_.parks.push_back({.from = path, .to = NextIn(layout::kParked)});
+      return Remove(path, intent_.parks.back().to, difference);
+    }
     if (!source) return Remove(path, OldPlace(path), difference);
     const bool stays =
         IsFolder(source) ? IsFolder(mirrored) : IsFile(source) && difference.staged.empty();

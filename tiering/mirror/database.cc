@@ -34,8 +34,8 @@ Result<bool> CopyFamily(Disk& source_disk, Differences& differences, Copier& cop
     if (!same) return false;
   }
   for (const auto& [path, identity] : before) {
-    TRY_VALUE(after, FactsAt(source_disk, path));
-    if (identity != (after ? after->identity : Identity{})) return false;
+    TRY_VALUE(after, StatIfPresent(source_disk, path));
+    if (identity != (after ? Identity::Of(*after) : Identity{})) return false;
   }
   return true;
 }

@@ -39,6 +39,7 @@ struct Difference {
   std::string target;          // Of a symlink in the source.
   std::optional<Xattrs> xattrs;
   std::string staged;  // A regular file's new copy on the mirror; empty if its bytes are there.
+  bool in_the_way = false;  // It is to go, and the mirror takes a new name for this one.
 };
 
 // Each has one for the folder above it too.

@@ -4,6 +4,7 @@
 
 #include "tiering/base/log.h"
 #include "tiering/disk/layout.h"
+#include "tiering/disk/tenancy.h"
 #include "tiering/formats/sqlite.h"
 
 namespace tierfs {
@@ -62,6 +63,10 @@ MirrorOutcome Mirror::CatchUp(const FlushRequest& request) {
   const auto mirror = state_.mirror->Reach(true);
   const Status updated = Update(mirror, request, outcome);
   left_as_ = mirror ? Fingerprint(**mirror) : std::nullopt;
+  for (const auto& [path, reason] : misfits_) {
+    if (outcome.left.size() < Cut::kMostLeft)
+      outcome.left.push_back({path, "it is not on the mirror, since " + reason});
+  }
   outcome.bytes = state_.counters.mirror_bytes - before;
   const bool is_absent = FailedWith(updated, ENOMEDIUM);
   if (!updated) {
@@ -101,6 +106,11 @@ Status Mirror::Update(const Result<std::shared_ptr<Disk>>& mirror, const FlushRe
   if (!follow && !bypass) return {};
 
   TRY(CheckNotWiping(**mirror));
+  // Another machine may have mounted it, or be about to. Reach() keeps out only this one.
+  const bool is_shared =
+      (*mirror)->traits().sharing == Sharing::kNetwork || (*mirror)->GetStat(layout::kHolder);
+  TRY_VALUE(tenancy,
+            is_shared ? Tenancy::Take(**mirror, {.mirror_of = state_.mirror->id()}) : nullptr);
   TRY(PrepareMirror(**mirror));
   if (follow) bypass_.Forget();
   if (!is_familiar) at_stake_.reset();
@@ -136,6 +146,9 @@ Status Mirror::FollowMain(Disk& mirror, bool force, MirrorOutcome& outcome) {
                                        at_stake_->contains(std::string(DatabaseName(path))));
                              },
                              force};
+  // The name that one of them clashed with may have gone.
+  for (const auto& [path, reason] : misfits_)
+    state_.for_mirror->backlog.Add(path, Noted::kReplaced);
   const Instant began = state_.clock.Now();
   lock.unlock();
 
@@ -171,6 +184,12 @@ Status Mirror::FollowMain(Disk& mirror, bool force, MirrorOutcome& outcome) {
   for (const auto& [path, reason] : report->busy)
     state_.ReportWarning(Printable(path) + ": " + reason);
   outcome.left = std::move(report->busy);
+  for (const auto& [path, reason] : report->misfits) {
+    if (!misfits_.contains(path))
+      state_.ReportWarning(
+          fmt::format("{}{} is left out, since {}", where, Printable(path), reason));
+  }
+  misfits_ = std::move(report->misfits);
   ahead_ = false;
   last_bypass_.reset();
   MirrorFeed& feed = *state_.for_mirror;

@@ -44,6 +44,7 @@ class Mirror {
   // Once a round has been made: the paths that may still have what another mount left there.
   std::optional<std::set<std::string>> at_stake_;
   uint64_t flushes_at_bypass_ = 0;
+  std::map<std::string, std::string> misfits_;  // As the last round found them.
 
   std::optional<std::string> failure_;  // This and all below are guarded by State::mutex.
   int failures_ = 0;

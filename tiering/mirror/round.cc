@@ -45,11 +45,14 @@ class Round {
     for (int attempt = 1;; ++attempt) {
       TRY(LookAtOneCut());
       if (options_.removals_only) KeepOnlyRemovals(differences_);
+      if (!options_.removals_only) TRY(LeaveMisfits());
       if (!options_.removals_only) TRY(CopyAll());
       if (pins_.changed().empty()) break;
       if (attempt == kMostAttempts) return Refuse("files change faster than they can be copied");
     }
     pins_.Release();
+    // A name that was to make way for another may stay after all.
+    if (mirror_.traits().folds_case) TRY(LeaveMisfits());
     for (const std::string& path : scanner_.forbidden())
       report_.unreadable.push_back({path, "it may not be read"});
     // A disk that is dying, or has been emptied, may look as if its files had been removed.
@@ -66,6 +69,13 @@ class Round {
         }};
     TRY_VALUE(messages, CommitMirror(mirror_, differences_, batch_, rules));
     report_.messages = std::move(messages);
+    return {};
+  }
+
+  Status LeaveMisfits() {
+    TRY_VALUE(misfits, LeaveOutMisfits(mirror_, differences_));
+    for (Left& misfit : misfits)
+      report_.misfits.insert_or_assign(std::move(misfit.path), std::move(misfit.reason));
     return {};
   }
 

@@ -18,8 +18,9 @@ struct RoundOptions {
 };
 
 struct RoundReport {
-  std::vector<Left> unreadable;  // The mirror has what it had of these,
-  std::vector<Left> busy;        // and of these, which were being changed in place.
+  std::vector<Left> unreadable;                // The mirror has what it had of these,
+  std::vector<Left> busy;                      // and of these, which were being changed in place.
+  std::map<std::string, std::string> misfits;  // By path: why its disk cannot hold them.
   std::vector<std::string> messages;
 };
 

@@ -22,13 +22,9 @@ bool AreFolders(const Difference& found) {
 
 }  // namespace
 
-Result<std::optional<Facts>> FactsAt(Disk& disk, const std::string& path) {
-  TRY_VALUE(stat, StatIfPresent(disk, path));
-  return stat ? std::optional(Facts::Of(*stat)) : std::nullopt;
-}
-
 Status Scanner::Scan(const MirrorBacklog& backlog) {
   noted_.Merge(backlog);
+  in_source_.Forget();
   if (backlog.everything) {
     source_bytes_ = 0;
     return Walk("");
@@ -50,8 +46,8 @@ std::optional<Noted> Scanner::NoteOn(const std::string& path) const {
 }
 
 Result<Difference> Scanner::Look(const std::string& path) {
-  TRY_VALUE(source, FactsAt(source_, path));
-  TRY_VALUE(mirrored, FactsAt(mirror_, path));
+  TRY_VALUE(source, in_source_.FactsAt(path));
+  TRY_VALUE(mirrored, in_mirror_.FactsAt(path));
   Difference found{source, mirrored, NoteOn(path)};
   if (source && S_ISLNK(source->mode)) {
     // It fails if a flush has just replaced it, and that flush has it looked at again.

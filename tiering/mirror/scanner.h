@@ -1,12 +1,9 @@
 // Finds the differences between the workspace on disk and its mirror, by their metadata.
 #pragma once
 
-#include "tiering/mirror/difference.h"
+#include "tiering/mirror/misfits.h"
 
 namespace tierfs {
-
-// Empty if there is no such file.
-Result<std::optional<Facts>> FactsAt(Disk& disk, const std::string& path);
 
 class Scanner {
  public:
@@ -33,6 +30,8 @@ class Scanner {
 
   Disk& source_;
   Disk& mirror_;
+  ExactPaths in_source_{source_};
+  ExactPaths in_mirror_{mirror_};
   MirrorBacklog noted_;
   Differences differences_;
   std::vector<std::string> forbidden_;

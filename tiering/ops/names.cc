@@ -4,9 +4,11 @@
 #include <cstdio>
 
 #include "tiering/disk/layout.h"
+#include "tiering/disk/naming.h"
 #include "tiering/flush/flusher.h"
 #include "tiering/flush/resting.h"
 #include "tiering/ops/drafts.h"
+#include "tiering/ops/on_disk.h"
 #include "tiering/ops/side_files.h"
 #include "tiering/ops/write_through.h"
 #include "tiering/tree/loader.h"
@@ -112,8 +114,36 @@ Result<std::string> Names::ReadLink(NodeId id) {
   return node.extras->target;
 }
 
-Status Names::CheckVacant(Lock& lock, Node& folder, std::string_view name) {
+Status Names::CheckFits(Lock& lock, Node& folder, std::string_view name, const NewNode& wanted) {
+  if (Tree::Child(folder, name) != nullptr || !state_.CheckWritable(folder)) return {};
+  const Candidate candidate{name, wanted.mode, wanted.device, wanted.target};
+  if (NeedsTrial(state_.disk.traits(), candidate))
+    TRY(WithoutLock(lock, [&] { return TryToMake(state_.disk, layout::kSpill, candidate); }));
+  TRY_VALUE(other, OtherSpelling(state_, lock, folder, name));
+  if (!other) return {};
+  TRY(CheckNewName(folder, *other));
+  // A flush could not tell the old spelling's file from the new one's, so the old one goes first.
+  const Entry* old = Tree::FindEntry(folder, *other);
+  if (old == nullptr || old->now != nullptr) return Fail(EEXIST);
+  TRY(PublishNames(state_, flusher_, lock, {{folder.id, *other}}, false));
+  if (Tree::FindEntry(folder, *other) != nullptr) return Fail(EEXIST);
+  return {};
+}
+
+// overlayfs says that it cannot move a folder before it finds that the target is not empty.
+Status Names::CheckMovable(Lock& lock, Node& node) {
+  if (!state_.disk.traits().layered || !node.IsFolder()) return {};
+  TRY(WaitUntilThawed(state_, lock, node));
+  if (!node.OnDisk()) return {};
+  const Lease lease(state_, node);
+  const Status tried =
+      WithoutLock(lock, [&] { return state_.disk.Rename(lease.path(), layout::kOwn); });
+  return FailedWith(tried, EXDEV) ? tried : Status();
+}
+
+Status Names::CheckVacant(Lock& lock, Node& folder, std::string_view name, const NewNode& wanted) {
   TRY(flusher_.MakeJournalRoom(lock));
+  TRY(CheckFits(lock, folder, name, wanted));
   TRY_VALUE(existing, LoadChild(state_, lock, folder, name));
   if (existing != nullptr) return Fail(EEXIST);
   TRY(CheckNewName(folder, name));
@@ -159,7 +189,7 @@ std::shared_ptr<Version> Names::TakeUnlinked(const Node& folder, std::string_vie
 Result<NodeInfo> Names::Make(NodeId folder_id, std::string_view name, const NewNode& wanted) {
   Lock lock(state_.mutex);
   Node& folder = state_.tree.Get(folder_id);
-  TRY(CheckVacant(lock, folder, name));
+  TRY(CheckVacant(lock, folder, name, wanted));
   TRY_VALUE(on_disk, through_.Make(lock, folder, name, wanted));
   if (on_disk != nullptr) return Refer(*on_disk);
   Change change(state_);
@@ -204,11 +234,12 @@ std::shared_ptr<Version> Names::Displace(Change& change, Node& folder, std::stri
   return old.HasName() ? nullptr : last;
 }
 
-Status Names::Unlink(NodeId folder_id, std::string_view name) {
+Status Names::Unlink(NodeId folder_id, std::string_view typed) {
   Lock lock(state_.mutex);
   Node& folder = state_.tree.Get(folder_id);
   std::ignore = flusher_.MakeJournalRoom(lock);  // Removing is how a full disk is emptied.
   const Tree::Hold hold(state_.tree);
+  TRY_VALUE(name, Spell(state_, lock, folder, typed));
   TRY_VALUE(done, side_files_.UnlinkOnDisk(lock, folder, name));
   if (done) return {};
   TRY_VALUE(node, LoadChild(state_, lock, folder, name));
@@ -224,7 +255,7 @@ Status Names::Unlink(NodeId folder_id, std::string_view name) {
   if (auto last = LastComplete(*node); last && node->attr.nlink == 1) {
     if (state_.unlinked.size() == kMostUnlinked) state_.unlinked.pop_front();
     if (state_.unlinked.empty()) state_.schedule.notify_all();
-    state_.unlinked.push_back({folder.id, std::string(name), std::move(last), state_.clock.Now()});
+    state_.unlinked.push_back({folder.id, name, std::move(last), state_.clock.Now()});
   }
   Remove(change, folder, name);
   state_.NoteRemoval(*node);
@@ -239,11 +270,12 @@ Status Names::CheckEmpty(Lock& lock, Node& folder) {
   return {};
 }
 
-Status Names::RemoveFolder(NodeId folder_id, std::string_view name) {
+Status Names::RemoveFolder(NodeId folder_id, std::string_view typed) {
   Lock lock(state_.mutex);
   std::ignore = flusher_.MakeJournalRoom(lock);
   const Tree::Hold hold(state_.tree);
   Node& folder = state_.tree.Get(folder_id);
+  TRY_VALUE(name, Spell(state_, lock, folder, typed));
   TRY_VALUE(node, LoadChild(state_, lock, folder, name));
   if (node == nullptr) return Fail(ENOENT);
   TRY(CheckEmpty(lock, *node));
@@ -268,11 +300,15 @@ Status Names::CheckRename(Lock& lock, Node& from, std::string_view from_name, No
   if (target != nullptr && IsAbove(*target, &from)) {
     return Fail(flags == RENAME_EXCHANGE ? EINVAL : ENOTEMPTY);
   }
-  if (target != nullptr && target != source && flags != RENAME_EXCHANGE) {
-    if (source->IsFolder() != target->IsFolder())
+  if (target != source) {
+    const bool replaces = target != nullptr && flags != RENAME_EXCHANGE;
+    if (replaces && source->IsFolder() != target->IsFolder())
       return Fail(source->IsFolder() ? ENOTDIR : EISDIR);
-    if (target->IsFolder()) TRY(CheckEmpty(lock, *target));
+    TRY(CheckMovable(lock, *source));
+    if (target != nullptr && target->IsFolder())
+      TRY(replaces ? CheckEmpty(lock, *target) : CheckMovable(lock, *target));
   }
+  TRY(CheckFits(lock, to, to_name, {S_IFREG}));
   // The kernel keeps both folders locked, but the lock here was dropped.
   if (Tree::Child(from, from_name) != source || Tree::Child(to, to_name) != target) {
     return Fail(ESTALE);
@@ -285,6 +321,7 @@ Status Names::CheckRename(Lock& lock, Node& from, std::string_view from_name, No
 
 Status Names::CommitOffer(Lock& lock, std::string_view offered_as, Node& to,
                           std::string_view to_name, unsigned flags) {
+  TRY(CheckFits(lock, to, to_name, {S_IFREG}));
   TRY_VALUE(target, LoadChild(state_, lock, to, to_name));
   const auto offer = state_.offers.find(offered_as);
   Node* node = offer != state_.offers.end() ? state_.tree.Find(offer->second.node) : nullptr;
@@ -331,13 +368,15 @@ void Names::RenameInTree(Node& from, std::string_view from_name, Node& to, std::
   FallBackOn(change, source, std::move(displaced));
 }
 
-Status Names::Rename(NodeId from_folder, std::string_view from_name, NodeId to_folder,
-                     std::string_view to_name, unsigned flags) {
+Status Names::Rename(NodeId from_folder, std::string_view typed_from, NodeId to_folder,
+                     std::string_view typed_to, unsigned flags) {
   Lock lock(state_.mutex);
   TRY(flusher_.MakeJournalRoom(lock));
   const Tree::Hold hold(state_.tree);
   Node& from = state_.tree.Get(from_folder);
   Node& to = state_.tree.Get(to_folder);
+  TRY_VALUE(from_name, Spell(state_, lock, from, typed_from));
+  TRY_VALUE(to_name, Spell(state_, lock, to, typed_to));
   if (state_.offers.contains(from_name)) {
     TRY(CommitOffer(lock, from_name, to, to_name, flags));
     through_.Follow(lock, to, to_name);

@@ -32,6 +32,8 @@ class Names {
   Names(State& state, Flusher& flusher, SideFiles& side_files, WriteThrough& through)
       : state_(state), flusher_(flusher), side_files_(side_files), through_(through) {}
 
+  // Whether a file answers to several spellings, so that a change under one changes the others.
+  bool FoldsCase() const { return state_.disk.traits().folds_case; }
   // `caller` becomes the owner if the name is that of an offer.
   Result<NodeInfo> Lookup(NodeId folder, std::string_view name, const Credentials& caller = {});
   void Forget(NodeId id, uint64_t references);
@@ -40,18 +42,22 @@ class Names {
 
   Result<NodeInfo> Make(NodeId folder, std::string_view name, const NewNode& wanted);
   Result<NodeInfo> Link(NodeId id, NodeId folder, std::string_view name);
-  Status Unlink(NodeId folder, std::string_view name);
-  Status RemoveFolder(NodeId folder, std::string_view name);
+  Status Unlink(NodeId folder, std::string_view typed);
+  Status RemoveFolder(NodeId folder, std::string_view typed);
   // `flags` are those of renameat2. Renaming an offer commits it.
-  Status Rename(NodeId from_folder, std::string_view from_name, NodeId to_folder,
-                std::string_view to_name, unsigned flags);
+  Status Rename(NodeId from_folder, std::string_view typed_from, NodeId to_folder,
+                std::string_view typed_to, unsigned flags);
 
   // The two halves of Make(), for a file that is opened as it is made. The lock must be held
   // from the end of the first through the second.
-  Status CheckVacant(Lock& lock, Node& folder, std::string_view name);
+  Status CheckVacant(Lock& lock, Node& folder, std::string_view name,
+                     const NewNode& wanted = {S_IFREG});
   Node& Add(Change& change, Node& folder, std::string_view name, const NewNode& wanted);
 
  private:
+  // These two refuse now what the disk would refuse at the flush.
+  Status CheckFits(Lock& lock, Node& folder, std::string_view name, const NewNode& wanted);
+  Status CheckMovable(Lock& lock, Node& node);
   Status CheckEmpty(Lock& lock, Node& folder);
   Status CheckRename(Lock& lock, Node& from, std::string_view from_name, Node& to,
                      std::string_view to_name, unsigned flags);

@@ -34,7 +34,8 @@ Result<Node*> SideFiles::CreateOnDisk(Lock& lock, Node& folder, std::string_view
   TRY_VALUE(database, DatabaseOf(lock, folder, name));
   if (database == nullptr || IsScratch(state_.settings, *database)) return nullptr;
   TRY(state_.CheckWritable(folder));
-  TRY(PublishFamily(lock, folder, std::string(DatabaseName(name)), name));
+  TRY_VALUE(spelled, Spell(state_, lock, folder, DatabaseName(name)));
+  TRY(PublishFamily(lock, folder, spelled, name));
   return MakeOnDisk(state_, lock, folder, name, wanted);
 }
 

@@ -21,7 +21,7 @@ bool IsStillThere(const Node& node, const std::optional<Stat>& stat) {
   if (!stat || (stat->st_mode & S_IFMT) != (node.attr.mode & S_IFMT)) return false;
   if (node.IsFolder()) return true;
   const bool at_stake = HasBytes(node) || node.NamesPending();
-  return at_stake ? node.disk.Matches(*stat) : node.disk.inode == stat->st_ino;
+  return at_stake ? node.disk.Matches(*stat) : node.disk.MayHaveInodeOf(*stat);
 }
 
 void Refresh(State& state, Node& node, const Stat& stat) {

@@ -32,6 +32,7 @@ struct Marker {
 struct StoredMarker {
   std::optional<Marker> marker;
   bool damaged = false;
+  bool outdated = false;  // Its origin is.
 };
 
 Result<StoredMarker> ReadMarker(Disk& disk) {
@@ -48,7 +49,8 @@ Result<StoredMarker> ReadMarker(Disk& disk) {
   TRY_VALUE(origin, Origin::Of(disk));
   auto marker = Decoder(frames.payloads.front()).Take<Marker>();
   if (!marker.origin.Matches(origin)) return StoredMarker{};
-  return StoredMarker{std::move(marker)};
+  const bool outdated = marker.origin.IsOutdatedBy(origin);
+  return StoredMarker{std::move(marker), false, outdated};
 }
 
 Status WriteMarker(Disk& disk, const Marker& marker) {
@@ -76,12 +78,35 @@ Result<bool> HasUnfinishedWork(Disk& disk) {
   return intent || (stored.marker && HasJournal(stored.marker->ram_path));
 }
 
+uint64_t DeviceOf(const std::string& path) {
+  Stat found{};
+  return stat(path.c_str(), &found) == 0 ? found.st_dev : 0;
+}
+
+Result<std::unique_ptr<Tenancy>> Occupy(Disk& disk, const std::string& ram_parent) {
+  TRY_VALUE(stored, ReadMarker(disk));
+  const std::string earlier = stored.marker.value_or(Marker{}).ram_path;
+  const bool is_left_here = stored.marker && HasJournal(earlier) && RamFolder::Open(earlier);
+  return Tenancy::Take(
+      disk, {.ram_device = DeviceOf(ram_parent),
+             .left_device = is_left_here ? DeviceOf(earlier) : 0,
+             .has_unfinished_work = [&disk] { return HasUnfinishedWork(disk).value_or(true); }});
+}
+
+// On FAT, or where a server squashes root, even root's own files are someone else's.
+bool GivesRootsFilesTo(Disk& disk, uid_t owner) {
+  const std::string path = JoinPath(layout::kOwn, fmt::format("owner-{:x}", RandomNumber()));
+  const Result<Stat> made = disk.Open(path, OpenMode::kCreate).and_then(&DiskFile::GetStat);
+  std::ignore = disk.Unlink(path);
+  return made && made->st_uid == owner;
+}
+
 // Root carries out what .tierfs says, so it takes no orders that another user left there.
 Status TakeOver(Disk& disk, const Stat& own) {
   if (!S_ISDIR(own.st_mode)) return Refuse(".tierfs is not a folder; move it out of the way");
   if (geteuid() != 0 || own.st_uid == 0) return {};
   TRY_VALUE(unfinished, HasUnfinishedWork(disk));
-  if (unfinished) {
+  if (unfinished && !GivesRootsFilesTo(disk, own.st_uid)) {
     return Refuse(
         fmt::format("a mount was interrupted here, and .tierfs belongs to user {}; mount once as "
                     "that user to finish its work. If that mount was root's, chown -R .tierfs "
@@ -159,11 +184,13 @@ Result<Workspace> OpenWorkspace(Disk& disk, const std::string& ram_parent) {
   TRY_VALUE(top, disk.GetStat(""));
   TRY_VALUE(own, StatIfPresent(disk, layout::kOwn));
   if (own) TRY(TakeOver(disk, *own));
-  TRY_VALUE(stored, ReadMarker(disk));
   if (disk.GetStat(layout::kColdOf))
     return Refuse("this is the cold tier of another directory; use its files through that one");
 
   SyncBatch batch(disk);
+  if (!own) TRY(MakeFolders(disk, layout::kOwn, batch));
+  TRY_VALUE(tenancy, Occupy(disk, ram_parent));
+  TRY_VALUE(stored, ReadMarker(disk));
   for (const std::string* folder :
        {&layout::kStage, &layout::kParked, &layout::kSpill, &layout::kKept}) {
     TRY(MakeFolders(disk, *folder, batch));
@@ -182,7 +209,7 @@ Result<Workspace> OpenWorkspace(Disk& disk, const std::string& ram_parent) {
     }
   }
 
-  Workspace workspace;
+  Workspace workspace{.tenancy = std::move(tenancy)};
   if (stored.damaged) {
     workspace.problems.push_back(fmt::format(
         ".tierfs/format was damaged, and was written anew. If the last daemon was killed, its "
@@ -200,8 +227,11 @@ Result<Workspace> OpenWorkspace(Disk& disk, const std::string& ram_parent) {
       if (Result<RamFolder> stale = RamFolder::Open(earlier)) stale->Remove();
     }
     workspace.ram_path = NewRamPath(ram_parent);
+  }
+  if (workspace.ram_path != earlier || stored.outdated) {
     TRY_VALUE(origin, Origin::Of(disk));
-    TRY(WriteMarker(disk, {origin, workspace.ram_path}));
+    const Status written = WriteMarker(disk, {origin, workspace.ram_path});
+    if (workspace.ram_path != earlier) TRY(written);
   }
   batch.Add("");
   batch.Add(layout::kOwn);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tiering/base/fd.h"
-#include "tiering/disk/disk.h"
+#include "tiering/disk/tenancy.h"
 
 namespace tierfs {
 
@@ -29,6 +29,7 @@ class RamFolder {
 struct Workspace {
   std::string ram_path;
   std::vector<std::string> problems;
+  std::unique_ptr<Tenancy> tenancy;  // Keep it for as long as the disk is written to.
 };
 
 // Creates .tierfs or checks its format. The RAM tier is to be in `ram_parent`, unless an earlier

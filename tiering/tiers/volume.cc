@@ -23,6 +23,7 @@ struct KnownVolumes {
   Origin origin;  // A copy of the workspace owns no folder.
   uint64_t id = 0;
   std::vector<std::string> paths;  // The latest last.
+  bool outdated = false;           // Not stored: the origin on disk is.
 
   static auto Fields(auto& self) { return std::tie(self.origin, self.id, self.paths); }
 };
@@ -39,7 +40,10 @@ const std::string& MarkerPath(VolumeRole role) {
 Result<KnownVolumes> ReadKnown(Disk& main, VolumeRole role) {
   TRY_VALUE(origin, Origin::Of(main));
   TRY_VALUE(known, ReadStored<KnownVolumes>(main, ListPath(role), kVolumesFormat));
-  return known && known->origin.Matches(origin) ? std::move(*known) : KnownVolumes{origin};
+  if (!known || !known->origin.Matches(origin)) return KnownVolumes{origin};
+  known->outdated = known->origin.IsOutdatedBy(origin);
+  known->origin = origin;
+  return std::move(*known);
 }
 
 }  // namespace
@@ -85,7 +89,7 @@ Result<std::unique_ptr<Volume>> Volume::Open(Disk& main, const Options& options)
     }
     return Refuse(fmt::format("cannot use {}: {}", volume->Name(), cause));
   }
-  if (!chosen.read_only && (is_new || known.paths.back() != chosen.path)) {
+  if (!chosen.read_only && (is_new || known.outdated || known.paths.back() != chosen.path)) {
     std::erase(known.paths, chosen.path);
     known.paths.push_back(chosen.path);
     TRY(store());

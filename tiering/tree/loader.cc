@@ -5,6 +5,7 @@
 #include "tiering/change.h"
 #include "tiering/disk/disk_util.h"
 #include "tiering/disk/layout.h"
+#include "tiering/disk/naming.h"
 #include "tiering/tree/vetting.h"
 
 namespace tierfs {
@@ -45,6 +46,15 @@ Result<Examined> ExaminePath(State& state, const std::string& path) {
   return std::move(guess);
 }
 
+// False if the disk would part them as soon as either is changed.
+Result<bool> IsTrulyLinked(State& state, Lock& lock, Node& node, const std::string& path) {
+  const Tree::Hold hold(state.tree);
+  TRY(WaitUntilThawed(state, lock, node));
+  if (!node.OnDisk()) return true;
+  const Lease lease(state, node);
+  return WithoutLock(lock, [&] { return state.disk.AreOneFile(lease.path(), path); });
+}
+
 // Loads what the disk has at `name`, unless the tree has an entry there.
 Result<Entry*> LoadEntry(State& state, Lock& lock, Node& folder, std::string_view name) {
   for (;;) {
@@ -53,17 +63,29 @@ Result<Entry*> LoadEntry(State& state, Lock& lock, Node& folder, std::string_vie
     TRY_VALUE(waited, WaitUntilThawed(state, lock, folder));
     if (waited) continue;
 
-    const Lease lease(state, folder);
+    std::optional<Lease> lease(std::in_place, state, folder);
     const uint32_t erasures = folder.folder->erasures;
-    const std::string path = JoinPath(lease.path(), name);
+    const std::string path = JoinPath(lease->path(), name);
     TRY_VALUE(found, WithoutLock(lock, [&] { return ExaminePath(state, path); }));
     auto& [stat, target] = found;
+    bool parted = false;
+    if (Node* linked =
+            stat && state.disk.traits().layered ? state.tree.LinkedTo(folder, *stat) : nullptr) {
+      lease.reset();  // The flusher may have frozen the one, and be waiting for the other.
+      TRY_VALUE(is_one, IsTrulyLinked(state, lock, *linked, path));
+      if (PathOnDisk(folder) != FolderOf(path)) continue;
+      parted = !is_one;
+      if (parted) stat->st_nlink = 1;
+    }
     if (erasures != folder.folder->erasures || Tree::FindEntry(folder, name) != nullptr) continue;
     if (!stat) return nullptr;
 
-    Node& node = state.tree.Load(folder, name, *stat);
+    Node& node =
+        state.tree.Load(folder, name, *stat, parted ? nullptr : state.tree.LinkedTo(folder, *stat));
     if (S_ISLNK(stat->st_mode)) node.EnsureExtras().target = std::move(target);
-    if (node.IsFolder() && stat->st_dev != state.disk.traits().device) node.foreign = true;
+    if (node.IsFolder() && stat->st_dev != state.disk.traits().device &&
+        stat->st_dev != kRenumbering)
+      node.foreign = true;
     if (node.tracked) {
       state.journal.Record(node);  // It has one more name than the journal knows.
       state.journal.Commit();
@@ -152,10 +174,47 @@ Status CheckInReach(State& state, Lock& lock, Node& node) {
   return Fail(ESTALE);
 }
 
+Result<std::optional<std::string>> OtherSpelling(State& state, Lock& lock, Node& folder,
+                                                 std::string_view name) {
+  if (!state.disk.traits().folds_case || !folder.IsFolder() || Tree::FindEntry(folder, name))
+    return std::nullopt;
+  if (const uint32_t erasures = folder.folder->erasures;
+      state.tree.SpellingsIn(folder).erasures != erasures) {
+    TRY_VALUE(listing, ListFolder(state, lock, folder));
+    if (folder.id == kRootId) listing.push_back({layout::kOwn});
+    Tree::Spellings& fresh = state.tree.SpellingsIn(folder) = {erasures};
+    for (DirEntry& entry : listing) fresh.names.emplace(FoldedName(entry.name), entry.name);
+  }
+  const std::string folded = FoldedName(name);
+  std::vector<std::string> alike;
+  for (auto [next, end] = state.tree.SpellingsIn(folder).names.equal_range(folded); next != end;
+       ++next)
+    alike.push_back(next->second);
+  if (std::ranges::count(alike, name) > 0) return std::nullopt;
+  for (const auto& [other, entry] : folder.folder->entries) {
+    if (other == name) return std::nullopt;
+    if (MayFoldAlike(other, name) && FoldedName(other) == folded) alike.push_back(other);
+  }
+  for (std::string& other : alike) {
+    TRY_VALUE(is_one, WithoutLock(lock, [&] {
+                return AreOneName(state.disk, layout::kSpill, other, name);
+              }));
+    if (is_one) return std::move(other);
+  }
+  return std::nullopt;
+}
+
+Result<std::string> Spell(State& state, Lock& lock, Node& folder, std::string_view name) {
+  TRY_VALUE(other, OtherSpelling(state, lock, folder, name));
+  const Entry* entry = other ? Tree::FindEntry(folder, *other) : nullptr;
+  return other && (entry == nullptr || entry->now != nullptr) ? *other : std::string(name);
+}
+
 Result<Node*> LoadChild(State& state, Lock& lock, Node& folder, std::string_view name) {
   if (!folder.IsFolder()) return Fail(ENOTDIR);
   if (name.size() > state.disk.traits().max_name) return Fail(ENAMETOOLONG);
-  TRY_VALUE(entry, LoadEntry(state, lock, folder, name));
+  TRY_VALUE(other, OtherSpelling(state, lock, folder, name));
+  TRY_VALUE(entry, LoadEntry(state, lock, folder, other ? *other : name));
   return entry == nullptr ? nullptr : entry->now;
 }
 
@@ -245,12 +304,13 @@ bool ExaminePredecessors(State& state, Lock& lock, const Node& node) {
 }
 
 Status LoadOtherLinks(State& state, Lock& lock, const std::vector<Node*>& nodes) {
-  std::unordered_set<uint64_t> inodes;
-  for (const Node* node : nodes) inodes.insert(node->disk.inode);
+  // In the higher bits, a listing on overlayfs may not say what a Stat does.
+  std::unordered_set<uint32_t> inodes;
+  for (const Node* node : nodes) inodes.insert(static_cast<uint32_t>(node->disk.inode));
   std::vector<std::string> paths;
   TRY(WithoutLock(lock, [&] {
     return Walk(state.disk, "", [&](const std::string& path, const DirEntry& entry) {
-      if (inodes.contains(entry.inode)) paths.push_back(path);
+      if (inodes.contains(static_cast<uint32_t>(entry.inode))) paths.push_back(path);
       return path != layout::kOwn;
     });
   }));

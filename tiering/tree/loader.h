@@ -50,7 +50,13 @@ Result<bool> WaitUntilThawed(State& state, Lock& lock, const Node& node);
 // and its size has turned out wrong, it fails with ESTALE, which makes the kernel ask again.
 Status CheckInReach(State& state, Lock& lock, Node& node);
 
-// Null if there is no such name.
+// On a disk that folds case: the other spelling under which the folder has this name, or had it
+// until a removal that is pending. The tree never has entries for two spellings of one name.
+Result<std::optional<std::string>> OtherSpelling(State& state, Lock& lock, Node& folder,
+                                                 std::string_view name);
+// The name as the file that has it is spelled.
+Result<std::string> Spell(State& state, Lock& lock, Node& folder, std::string_view name);
+// Null if there is no such name, in any spelling that the disk takes for it.
 Result<Node*> LoadChild(State& state, Lock& lock, Node& folder, std::string_view name);
 // From the top of the mount, following no symlink. The tree must be held.
 Result<Node*> LoadPath(State& state, Lock& lock, std::string_view path);

@@ -24,12 +24,15 @@ Node& Tree::Create(const Attributes& attr, NodeId id) {
   return node;
 }
 
-Node& Tree::Load(Node& folder, std::string_view name, const Stat& stat) {
-  Node* node = nullptr;
-  const auto linked = with_unseen_links_.find(stat.st_ino);
-  if (linked != with_unseen_links_.end() && !folder.foreign &&
-      linked->second->attr.mode >> 12 == stat.st_mode >> 12) {
-    node = linked->second;
+Node* Tree::LinkedTo(const Node& folder, const Stat& stat) const {
+  const auto found = with_unseen_links_.find(stat.st_ino);
+  if (found == with_unseen_links_.end() || folder.foreign) return nullptr;
+  return found->second->attr.mode >> 12 == stat.st_mode >> 12 ? found->second : nullptr;
+}
+
+Node& Tree::Load(Node& folder, std::string_view name, const Stat& stat, Node* linked) {
+  Node* node = linked;
+  if (node != nullptr) {
     SetIdentity(*node, node->disk, node->unseen_links - 1);
   } else {
     node = &Create(Attributes::Of(stat));
@@ -171,6 +174,7 @@ void Tree::Evict(Node& node) {
     SetOnDisk(entry, nullptr);
     Prune(entry);
   }
+  if (node.IsFolder()) spellings_.erase(node.id);
   nodes_.erase(node.id);
 }
 

@@ -36,8 +36,17 @@ class Tree {
 
   // A node with no name and no place. Only recovery chooses the id.
   Node& Create(const Attributes& attr, NodeId id = 0);
-  // Enters the file that the disk has at `name`. A hard link to a loaded node finds that node.
-  Node& Load(Node& folder, std::string_view name, const Stat& stat);
+  // The loaded node to which a file on disk seems to be one more link, or null.
+  Node* LinkedTo(const Node& folder, const Stat& stat) const;
+  // Enters the file that the disk has at `name`, as a name of `linked` if that is not null.
+  Node& Load(Node& folder, std::string_view name, const Stat& stat, Node* linked = nullptr);
+
+  // Of a folder on a disk that folds case: the names that it had, by their folded names.
+  struct Spellings {
+    std::optional<uint32_t> erasures;  // The folder's. They are good until that changes.
+    std::unordered_multimap<std::string, std::string> names;
+  };
+  Spellings& SpellingsIn(const Node& folder) { return spellings_[folder.id]; }
 
   static Entry* FindEntry(const Node& folder, std::string_view name);
   static Node* Child(const Node& folder, std::string_view name);
@@ -76,6 +85,7 @@ class Tree {
   std::unordered_map<uint64_t, Remembered> remembered_;    // By inode on disk.
   // Inodes that the disk may give out again, and that are still the numbers of their first files.
   std::unordered_set<uint64_t> outlived_;
+  std::unordered_map<NodeId, Spellings> spellings_;
   std::vector<NodeId> released_;
   std::vector<NodeId> awaiting_eviction_;
   NodeId last_id_ = 0;

@@ -11,6 +11,7 @@ add_executable(engine_test
   mirror_test.cc
   open_files_test.cc
   open_saves_test.cc
+  other_disks_test.cc
   policy_test.cc
   ram_test.cc
   recovery_test.cc
@@ -18,6 +19,7 @@ add_executable(engine_test
   same_bytes_test.cc
   spill_faults_test.cc
   versions_test.cc
+  ../crash/borrowed_ram_tier.cc
   ../formats/samples.cc)
 target_link_libraries(engine_test PRIVATE tierfs_test_support GTest::gtest_main)
 add_test(NAME engine_test COMMAND engine_test)

@@ -160,7 +160,8 @@ Result<uint64_t> SimDisk::Find(std::string_view path) const {
 Stat SimDisk::StatOf(uint64_t inode) const {
   const auto& [metadata, bytes] = state_.inodes.at(inode).now;
   Stat stat{};
-  stat.st_ino = inode;
+  stat.st_ino = inode + state_.renumbered_by;
+  if (!traits_.lasting_inodes) stat.st_dev = kRenumbering;
   stat.st_mode = metadata.mode;
   stat.st_uid = metadata.uid;
   stat.st_gid = metadata.gid;
@@ -250,10 +251,16 @@ void SimDisk::SyncInode(uint64_t number) {
   Persist(std::move(chosen));
 }
 
+void SimDisk::FixInPlace(const std::string& folder) {
+  const std::lock_guard lock(mutex_);
+  state_.inodes.at(Find(folder).value()).is_fixed = true;
+}
+
 std::unique_ptr<SimDisk> SimDisk::Clone() const {
   auto clone = std::make_unique<SimDisk>(traits_);
   const std::lock_guard lock(mutex_);
   clone->state_ = state_;
+  if (!traits_.lasting_inodes) ++clone->state_.renumbered_by;
   return clone;
 }
 
@@ -289,7 +296,7 @@ std::unique_ptr<SimDisk> SimDisk::AfterPowerCut(std::mt19937_64& random) const {
         bytes[intact + random() % (bytes.size() - intact)] ^= 0x55;
       inode.synced.bytes = std::make_shared<std::string>(std::move(bytes));
     }
-    inode = {inode.synced, inode.synced};
+    inode = {inode.synced, inode.synced, false, inode.is_fixed};
   }
   state.inodes = std::move(inodes);
   state.synced_names = state.names;
@@ -315,7 +322,7 @@ Result<std::vector<DirEntry>> SimDisk::List(const std::string& path) {
   if (!IsFolder(folder)) return Fail(ENOTDIR, "list", path);
   std::vector<DirEntry> entries;
   for (auto [entry, last] = EntriesOf(state_.names, folder); entry != last; ++entry) {
-    entries.push_back({entry->first.second, entry->second,
+    entries.push_back({entry->first.second, entry->second + state_.renumbered_by,
                        state_.inodes.at(entry->second).now.metadata.mode & S_IFMT});
   }
   return entries;
@@ -395,6 +402,7 @@ Status SimDisk::Rename(const std::string& from, const std::string& to) {
   TRY_VALUE(inode, Find(from));
   const Result<uint64_t> old = Find(to);
   if (old && *old == inode) return {};
+  if (state_.inodes.at(inode).is_fixed) return Fail(EXDEV, "rename", to);
   if (IsWithin(to, from)) return Fail(EINVAL, "rename", to);
   if (old && IsFolder(*old) != IsFolder(inode))
     return Fail(IsFolder(inode) ? ENOTDIR : EISDIR, "rename", to);
@@ -429,6 +437,7 @@ Status SimDisk::Sync(const std::string& path) {
 
 Status SimDisk::SyncAll() {
   TRY_VALUE(lock, Begin("sync", ""));
+  if (!traits_.sync_all) return {};
   Persist(std::vector<bool>(state_.unsynced.size(), true));
   for (auto& [number, inode] : state_.inodes) SyncInode(number);
   return {};

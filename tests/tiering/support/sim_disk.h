@@ -27,6 +27,8 @@ class SimDisk final : public Disk {
   void SetHook(Hook hook);
   // Beyond this many bytes of files, writes fail with ENOSPC.
   void SetCapacity(uint64_t bytes);
+  // Renaming this folder then fails with EXDEV, as in a lower layer of overlayfs.
+  void FixInPlace(const std::string& folder);
   uint64_t bytes_written() const;
   uint64_t changes() const;  // Calls that wrote anything, metadata included.
 
@@ -70,6 +72,7 @@ class SimDisk final : public Disk {
     Contents now;
     Contents synced;
     bool lost_bytes = false;
+    bool is_fixed = false;
   };
   // Gives each name an inode, or with 0 takes it away.
   struct NameChange {
@@ -98,6 +101,7 @@ class SimDisk final : public Disk {
     Names synced_names;
     std::vector<NameChange> unsynced;
     uint64_t last_inode = 0;
+    uint64_t renumbered_by = 0;  // Without lasting inodes, in a copy each file has another's.
     FileTime clock = 1'600'000'000'000'000'000;
     uint64_t capacity = uint64_t{1} << 40;
     uint64_t bytes_written = 0;
