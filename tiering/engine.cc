@@ -49,6 +49,7 @@ Result<std::unique_ptr<Engine>> Engine::Open(const Settings& settings, Disk& dis
   TRY_VALUE(pool, SlotPool::Create(std::move(file), settings.ram - settings.JournalShare()));
   std::unique_ptr<Engine> engine(
       new Engine(settings, disk, std::move(others), clock, std::move(ram), std::move(pool)));
+  engine->tenancy_ = std::move(workspace.tenancy);
   for (std::string& problem : workspace.problems) engine->state_.ReportError(std::move(problem));
   if (ledger.was_damaged)
     engine->state_.ReportWarning(
@@ -186,7 +187,9 @@ Result<FlushReport> Engine::End(bool unmounted) {
       .kind = unmounted ? FlushRequest::kAfterUnmount : FlushRequest::kAfterSeal,
       .cut_off = cut_off_};
   lock.unlock();
-  return tiers_.CatchUp(last, EndOnMainDisk(last));
+  Result<FlushReport> report = tiers_.CatchUp(last, EndOnMainDisk(last));
+  tenancy_.reset();  // Once `tierfs unmount` has its answer, another machine may mount.
+  return report;
 }
 
 Result<FlushReport> Engine::EndOnMainDisk(const FlushRequest& last) {

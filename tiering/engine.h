@@ -71,6 +71,7 @@ class Engine {
   Instant IdleAt() const;
   Instant NextHousekeeping() const;
 
+  std::unique_ptr<Tenancy> tenancy_;
   RamFolder ram_;
   OtherDisks others_;
   State state_;
