@@ -32,6 +32,7 @@ Result<Stat> Create(const Staging& staging, const StageItem& item, const std::st
   Disk& disk = staging.disk;
   const CutNode& taken = *item.node;
   Metadata metadata = taken.ToMetadata();
+  if (!taken.to_cold) metadata.compress_like = item.compress_like;
   if (item.source != nullptr) {
     Result<Xattrs> xattrs = disk.ReadXattrs(*item.source);
     if (!IsMissing(xattrs) && !FailedWith(xattrs, EACCES) && !FailedWith(xattrs, ENOMEDIUM))
@@ -81,7 +82,9 @@ Status Build(const Staging& staging, const StageItem& item, Originals& originals
 }
 
 Status FinishFolder(Disk& disk, const StageItem& item) {
-  TRY_VALUE(stat, disk.SetMetadata(item.Path(), item.node->ToMetadata()));
+  Metadata metadata = item.node->ToMetadata();
+  metadata.compress_like = item.compress_like;
+  TRY_VALUE(stat, disk.SetMetadata(item.Path(), metadata));
   item.node->written = Identity::Of(stat);
   item.node->blocks = stat.st_blocks;
   return {};
