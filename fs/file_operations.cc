@@ -58,7 +58,7 @@ void Create(fuse_req_t request, fuse_ino_t folder, const char* name, mode_t mode
   Reply(request, engine.files().Create(folder, name, wanted, FlagsOf(request, *info)),
         [&](const Opened& opened) {
           Describe(request, opened, *info);
-          const fuse_entry_param entry = ToEntry(opened.info);
+          const fuse_entry_param entry = ToEntry(EngineOf(request), opened.info);
           if (fuse_reply_create(request, &entry, info) == 0) return;
           engine.files().Release(opened.handle);
           engine.names().Forget(opened.info.id, 1);

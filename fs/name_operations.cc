@@ -10,14 +10,15 @@ constexpr double kAbsenceSeconds = 5;
 void ReplyEntry(fuse_req_t request, const Result<NodeInfo>& result) {
   Engine& engine = EngineOf(request);
   Reply(request, result, [&](const NodeInfo& info) {
-    const fuse_entry_param entry = ToEntry(info);
+    const fuse_entry_param entry = ToEntry(engine, info);
     if (fuse_reply_entry(request, &entry) != 0) engine.names().Forget(info.id, 1);
   });
 }
 
 void Lookup(fuse_req_t request, fuse_ino_t folder, const char* name) {
-  const Result<NodeInfo> found = EngineOf(request).names().Lookup(folder, name, CallerOf(request));
-  if (!FailedWith(found, ENOENT)) return ReplyEntry(request, found);
+  Names& names = EngineOf(request).names();
+  const Result<NodeInfo> found = names.Lookup(folder, name, CallerOf(request));
+  if (!FailedWith(found, ENOENT) || names.FoldsCase()) return ReplyEntry(request, found);
   const fuse_entry_param absent{.entry_timeout = kAbsenceSeconds};
   fuse_reply_entry(request, &absent);
 }
@@ -126,7 +127,7 @@ void ReadFolder(fuse_req_t request, fuse_ino_t folder, size_t size, off_t offset
       const Result<NodeInfo> found = names.Lookup(folder, listed.name);
       if (FailedWith(found, ENOENT)) continue;
       if (found) {
-        entry = ToEntry(*found);
+        entry = ToEntry(EngineOf(request), *found);
         referred.push_back(found->id);
       }
     }

@@ -21,11 +21,12 @@ inline Credentials CallerOf(fuse_req_t request) {
   return {context->uid, context->gid};
 }
 
-inline fuse_entry_param ToEntry(const NodeInfo& info) {
+// The kernel cannot know which names a change under another spelling has made stale.
+inline fuse_entry_param ToEntry(Engine& engine, const NodeInfo& info) {
   return {.ino = info.id,
           .attr = info.stat,
           .attr_timeout = kCacheSeconds,
-          .entry_timeout = kCacheSeconds};
+          .entry_timeout = engine.names().FoldsCase() ? 0 : kCacheSeconds};
 }
 
 inline void Reply(fuse_req_t request, const Error& error) {
