@@ -29,7 +29,7 @@ Result<std::unique_ptr<Session>> Session::Mount(Engine& engine, const MountPaths
   if (created == nullptr) return Refuse("libfuse refused the options");
   session->served_.session = created;
   if (fuse_session_mount(created, paths.point.c_str()) != 0)
-    return Refuse("cannot mount on " + Printable(paths.point));
+    return Refuse(ExplainFailedMount(paths));
   const auto mount = MountOf(ReadMounts().value_or(std::vector<tierfs::Mount>()), paths.point);
   if (!mount || !mount->IsTierfs()) {
     fuse_session_unmount(created);
