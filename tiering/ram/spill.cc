@@ -132,7 +132,10 @@ Result<std::map<std::string, std::string>> SpillFolder::ListUnclaimed() {
     auto name = ReadStored<std::string>(disk_, path + kNameEnding, kNameFormat);
     if (FailedWith(name, EBADMSG)) name = "unnamed-" + entry.name;
     if (!name) return Fail(name.error());
-    if (*name) names[path] = **name;
+    if (!*name) continue;
+    // One with another link has been published, or set aside.
+    TRY_VALUE(stat, disk_.GetStat(path));
+    if (stat.st_nlink == 1) names[path] = **name;
   }
   for (const auto& [number, spill] : adopted_) names.erase(Spill::PathOf(number));
   return names;

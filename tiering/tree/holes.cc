@@ -37,13 +37,13 @@ void Holes::Note(const Mutation& change, uint64_t size, const void* writer, bool
   if (is_write || change.ZeroesRange()) Fill(change.offset, change.End());
   gave_up_ = holes_.size() > kMostHoles;
   if (gave_up_) holes_.clear();
-  // A writer that stopped short does not come back to set the size.
-  if (change.kind == Mutation::Kind::kResize && size_after == size) sized_first_ = false;
+  // A writer that stops short neither passes the size that it set, nor comes back to set it again.
+  if (change.kind != Mutation::Kind::kAllocate)
+    sized_first_ = is_write && sized_ && size_after == size;
   if (!is_write) return;
 
   if (writer_ == nullptr) writer_ = writer;
   shared_ = shared_ || writer != writer_;
-  sized_first_ = sized_;
   if (!continues && change.offset != furthest_) {
     const bool skips = change.offset > furthest_ && change.offset % kBlock == 0;
     (skips ? skips_blocks_ : jumps_) = true;

@@ -52,13 +52,17 @@ TEST_F(Gaps, ASparseCopyThatSetsItsSizeFirstPasses) {
   EXPECT_TRUE(Passes());
 }
 
-TEST_F(Gaps, ASparseCopyThatSetsItsSizeFirstAndLastPasses) {
-  Handle* save = Begin(kModel, "");
-  Resize(save, new_.size());
-  Put(save, 0, 1001);
-  Resize(save, new_.size());
-  Close(save);
-  EXPECT_TRUE(Passes());
+// As `rsync --sparse --preallocate`.
+TEST_F(Gaps, ASparseCopyThatEndsPastWhatItAllocatedPasses) {
+  for (const bool ends_in_zeros : {false, true}) {
+    Handle* save = Begin(kModel, "");
+    Must(mount_->files().Mutate(*save,
+                                {.kind = Mutation::Kind::kAllocate, .length = new_.size() - 1}));
+    Put(save, 0, 1001);
+    ends_in_zeros ? Resize(save, new_.size()) : Put(save, 5003, new_.size());
+    Close(save);
+    EXPECT_TRUE(Passes());
+  }
 }
 
 TEST_F(Gaps, ASizedFileThatIsFilledOutOfOrderPassesOnlyWhenFull) {

@@ -126,6 +126,15 @@ TEST_F(OpenSaves, WithFsyncDiskTheCloseThenPutsItInPlaceWithoutWritingItAgain) {
   mount_->Release(save);
   Pass(1s);
   EXPECT_EQ(OnDiskAt(layout::kSpill), Strings{});
+  LoseRamTier();
+  const std::shared_ptr<SimDisk> before = disk_;
+  for (uint64_t seed = 1; seed <= 20; ++seed) {
+    std::mt19937_64 random(seed);
+    disk_ = before->AfterPowerCut(random);
+    Remount();
+    EXPECT_EQ(status().warnings, Strings{});
+    LoseRamTier();
+  }
 }
 
 TEST_F(OpenSaves, ASlowExportTakesItsPlaceOnlyAtItsClose) {
