@@ -6,7 +6,10 @@
 #endif
 
 #include <algorithm>
+#include <array>
 #include <cstring>
+
+#include "tiering/base/text.h"
 
 namespace tierfs {
 namespace {
