@@ -42,6 +42,8 @@ Result<Explanation> ExplainPath(State& state, const std::string& path) {
   if (!found) return explanation;
 
   Node& node = **found;
+  const Tier ruled = explanation.treatment.tier;
+  if (IsRuled(state.settings, node, Tier::kDisk)) explanation.treatment.tier = Tier::kDisk;
   explanation.type = node.attr.mode & S_IFMT;
   explanation.in_ram = node.HasBytesInRam();
   explanation.being_written = node.draft() != nullptr;
@@ -55,7 +57,7 @@ Result<Explanation> ExplainPath(State& state, const std::string& path) {
   Node* flushed = node.OnDisk() ? &node : earlier.empty() ? nullptr : earlier.front();
   explanation.on_disk = flushed != nullptr;
   if (flushed == nullptr || state.cold == nullptr || !IsElsewhere(flushed->disk.inode)) {
-    explanation.demoted_in = DemotionOf(state, node, explanation.treatment.tier);
+    explanation.demoted_in = DemotionOf(state, node, ruled);
     return explanation;
   }
 

@@ -33,8 +33,9 @@ struct Settings {
         other.flush, other.idle, other.fsync, other.keep, other.budget, other.demote, other.rules);
   }
 
-  Treatment For(std::string_view path, bool is_folder = false) const {
-    Treatment result{flush.value_or(Duration::max()), fsync, keep};
+  // `tier` holds unless a rule gives another.
+  Treatment For(std::string_view path, bool is_folder = false, Tier tier = Tier::kAuto) const {
+    Treatment result{flush.value_or(Duration::max()), fsync, keep, tier};
     for (const Rule& rule : rules) {
       if (!rule.match.Matches(path, is_folder)) continue;
       result = {rule.flush.value_or(result.flush), rule.fsync.value_or(result.fsync),

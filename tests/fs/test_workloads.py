@@ -226,10 +226,11 @@ def test_git_commits_repacks_and_checks_out(mount):
         git("add", "notes")
         git("commit", "-m", f"step {step}")
 
-    with absorbed(mount):
-        git("init")
-        commit(1)
-        commit(2)
+    git("init")
+    commit(1)
+    commit(2)
+    assert run("git", "-C", mount.disk, "rev-list", "--all", "--count").stdout == "2\n"
+    assert not (mount.disk / "notes").exists()
     mount.flush()
     commit(3)
     git("gc", "--prune=now")

@@ -17,7 +17,39 @@ bool CanGo(const Node& node) {
   return IsPublished(node) && (!node.IsFolder() || node.folder->entries.empty());
 }
 
+constexpr std::string_view kCurrent = "CURRENT";
+constexpr std::string_view kManifest = "MANIFEST-";
+
+// A database that is open has read or written its manifest, so that is loaded.
+bool HasManifest(const Node& folder) {
+  const auto& entries = folder.folder->entries;
+  for (auto next = entries.lower_bound(kManifest);
+       next != entries.end() && next->first.starts_with(kManifest); ++next) {
+    if (next->second.now != nullptr) return true;
+  }
+  return false;
+}
+
 }  // namespace
+
+// LevelDB's and RocksDB's folder has CURRENT beside MANIFEST-N. What was written there before it
+// had both goes to disk as it stands.
+Status WriteThrough::RecogniseDatabase(Lock& lock, Node& folder, std::string_view arriving) {
+  if (folder.folder->is_database || !(arriving.starts_with(kManifest) || HasManifest(folder)))
+    return {};
+  const Tree::Hold hold(state_.tree);
+  TRY_VALUE(current, LoadChild(state_, lock, folder, kCurrent));
+  if (current == nullptr && arriving != kCurrent) return {};
+  folder.folder->is_database = true;
+  std::vector<records::Name> names;
+  for (const auto& [name, entry] : folder.folder->entries) {
+    if (Covers(folder, name, entry.now != nullptr && entry.now->IsFolder()))
+      names.push_back({folder.id, name});
+  }
+  Status published = PublishNames(state_, flusher_, lock, std::move(names), true);
+  folder.folder->is_database = published.has_value();
+  return published;
+}
 
 bool WriteThrough::Covers(const Node& folder, std::string_view name, bool is_folder) const {
   return TierAt(state_.settings, folder, name, is_folder) == Tier::kDisk;
@@ -37,12 +69,14 @@ Result<Lock> WriteThrough::ExcludeFlushes(Lock& lock) {
 
 Result<Node*> WriteThrough::Make(Lock& lock, Node& folder, std::string_view name,
                                  const NewNode& wanted) {
+  TRY(RecogniseDatabase(lock, folder, name));
   if (!Covers(folder, name, S_ISDIR(wanted.mode))) return nullptr;
   TRY(Publish(lock, {{folder.id, std::string(name)}}, folder));
   return MakeOnDisk(state_, lock, folder, name, wanted);
 }
 
 Result<bool> WriteThrough::Link(Lock& lock, Node& node, Node& folder, std::string_view name) {
+  TRY(RecogniseDatabase(lock, folder, name));
   if (!Covers(folder, name, false)) return false;
   TRY(Publish(lock, {NameOfNode(node), {folder.id, std::string(name)}}, folder));
   TRY_VALUE(no_flush, ExcludeFlushes(lock));
@@ -77,6 +111,7 @@ Result<bool> WriteThrough::Remove(Lock& lock, Node& folder, std::string_view nam
 
 Result<bool> WriteThrough::Rename(Lock& lock, Node& from, std::string_view from_name, Node& to,
                                   std::string_view to_name) {
+  TRY(RecogniseDatabase(lock, to, to_name));
   Node& source = *Tree::Child(from, from_name);
   const Tier tier = TierAt(state_.settings, to, to_name, source.IsFolder());
   // An editor renames a file to a backup, and then creates it anew.
@@ -112,6 +147,7 @@ void WriteThrough::Follow(Lock& lock, Node& folder, std::string_view name) {
 }
 
 Result<bool> WriteThrough::OpenForWriting(Lock& lock, Node& node) {
+  if (Node* folder = Parent(node)) TRY(RecogniseDatabase(lock, *folder));
   if (!IsRuled(state_.settings, node, Tier::kDisk)) return false;
   TRY(PublishNames(state_, flusher_, lock, {NameOfNode(node)}, true));
   return !node.HasBytesInRam();

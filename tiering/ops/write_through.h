@@ -1,4 +1,5 @@
-// What is ruled to the disk tier changes on disk at once, as it would without tierfs.
+// What is on the disk tier, by a rule or as a database, changes on disk at once, as it would
+// without tierfs.
 //
 // Each call takes the held lock on State::mutex and may drop it. One that returns false or null
 // has changed nothing, and leaves the operation to the tree and a flush.
@@ -29,6 +30,7 @@ class WriteThrough {
   Status StoreAttributes(Lock& lock, Node& node);
 
  private:
+  Status RecogniseDatabase(Lock& lock, Node& folder, std::string_view arriving = {});
   bool Covers(const Node& folder, std::string_view name, bool is_folder) const;
   Status Publish(Lock& lock, std::vector<records::Name> names, const Node& folder);
   Result<Lock> ExcludeFlushes(Lock& lock);

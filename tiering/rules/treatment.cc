@@ -1,6 +1,18 @@
 #include "tiering/rules/treatment.h"
 
 namespace tierfs {
+namespace {
+
+// A database orders its own writes and syncs, and any delay would undo that order.
+bool IsInDatabase(const Node& folder, std::string_view name, bool is_folder) {
+  if (is_folder ? name == ".git" : folder.folder->is_database) return true;
+  for (const Node* above = &folder; !above->names.empty(); above = Parent(*above)) {
+    if (*above->names.front().name == ".git") return true;
+  }
+  return false;
+}
+
+}  // namespace
 
 Treatment TreatmentOf(const Settings& settings, const Node& node) {
   if (settings.rules.empty()) return settings.For("");
@@ -8,14 +20,15 @@ Treatment TreatmentOf(const Settings& settings, const Node& node) {
 }
 
 Tier TierAt(const Settings& settings, const Node& folder, std::string_view name, bool is_folder) {
-  if (settings.rules.empty()) return Tier::kAuto;
-  return settings.For(JoinPath(PathNow(folder), name), is_folder).tier;
+  const Tier unruled = IsInDatabase(folder, name, is_folder) ? Tier::kDisk : Tier::kAuto;
+  if (settings.rules.empty()) return unruled;
+  return settings.For(JoinPath(PathNow(folder), name), is_folder, unruled).tier;
 }
 
 bool IsRuled(const Settings& settings, const Node& node, Tier tier) {
-  if (node.names.empty() || !settings.HasRuleFor(tier)) return false;
+  if (node.names.empty() || (tier != Tier::kDisk && !settings.HasRuleFor(tier))) return false;
   for (const Entry& entry : node.names) {
-    if (settings.For(PathNow(entry), node.IsFolder()).tier != tier) return false;
+    if (TierAt(settings, *entry.folder, *entry.name, node.IsFolder()) != tier) return false;
   }
   return true;
 }

@@ -8,6 +8,7 @@ namespace tierfs {
 
 // By a name of the node, or by its place if it has been removed.
 Treatment TreatmentOf(const Settings& settings, const Node& node);
+// Where no rule gives a tier, a database is on the disk tier.
 Tier TierAt(const Settings& settings, const Node& folder, std::string_view name, bool is_folder);
 
 // Whether it has names, and all of them are ruled to that tier.

@@ -71,6 +71,7 @@ struct Folder {
   bool complete = false;  // A name that is not in `entries` is not on disk either.
   // A new folder in which nothing was yet rewritten or removed may be one save of many files.
   bool reused = false;
+  bool is_database = false;  // It has been seen to be LevelDB's or RocksDB's.
   Instant born;
 };
 

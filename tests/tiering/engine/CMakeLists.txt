@@ -4,6 +4,7 @@ add_executable(engine_test
   concurrency_test.cc
   corrupt_test.cc
   cut_test.cc
+  databases_test.cc
   direct_test.cc
   edits_test.cc
   hazard_test.cc
