@@ -62,24 +62,12 @@ class GrowingFiles::File {
   bool CatchUp() {
     const std::lock_guard lock(looking_);
     const Glance now = GlanceAt(written_.link);
-    if (std::exchange(seen_, now) != now) AppendNothing();
+    if (std::exchange(seen_, now) != now && owner_.engine_.files().NoteGrowth(*hold_))
+      owner_.session_.InvalidateAttributes(node_);
     return std::get<0>(now) == inode_;
   }
 
  private:
-  // After an append the engine takes size and time from the disk, and tells the mirror.
-  void AppendNothing() {
-    // One that was rewritten through the mount is another file now.
-    const Result<Explanation> state = owner_.engine_.Explain(written_.path);
-    if (state && (state->in_ram || state->being_written)) return;
-    Files& files = owner_.engine_.files();
-    const Result<Opened> opened = files.Open(node_, O_WRONLY | O_APPEND);
-    if (!opened) return;
-    std::ignore = files.Mutate(*opened->handle, {.append = true});
-    files.Release(opened->handle);
-    owner_.session_.InvalidateAttributes(node_);
-  }
-
   GrowingFiles& owner_;
   const NodeId node_;
   Handle* const hold_;

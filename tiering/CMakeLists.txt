@@ -99,4 +99,4 @@ add_library(tierfs_tiering STATIC
   tree/vetting.cc)
 target_link_libraries(tierfs_tiering
   PUBLIC tierfs_base tierfs_formats Threads::Threads
-  PRIVATE PkgConfig::deflate PkgConfig::uring PkgConfig::xxhash)
+  PRIVATE PkgConfig::deflate PkgConfig::mount PkgConfig::uring PkgConfig::xxhash)

@@ -98,6 +98,43 @@ def test_a_file_that_the_kernel_has_renumbered_is_no_stranger(disks, kind):
     assert_flushes(mount)
 
 
+def test_a_copy_at_the_same_path_on_another_disk_takes_nothing_of_the_originals(disks):
+    _, original = workspace_on(disks, "overlay", {"model": A})
+    other = disks.filesystem("overlay")
+    put(other.root, {f"takes/number-{n}": A for n in range(5)})
+    original.mount()
+    put(original.path, {"model": B})
+    original.kill()
+    shutil.copytree(original.disk, other.root / "work")
+    copy = disks.workspace(other.root / "work")
+    copy.mount()
+    assert contents(copy.path) == {"model": A}
+    original.mount()
+    assert contents(original.path) == {"model": B}
+
+
+def test_a_newer_file_under_a_renamed_ones_old_name_is_not_removed(disks):
+    _, mount = workspace_on(disks, "overlay", {})
+    mount.mount()
+    put(mount.path, {"last": A})
+    mount.flush()
+    (mount.path / "last").rename(mount.path / "best")
+    put(mount.disk, {"new": b"newer"})
+    (mount.disk / "new").rename(mount.disk / "last")
+    assert "not removed" in mount.flush(check=False).stderr
+    assert (mount.disk / "last").read_bytes() == b"newer"
+
+
+def test_renaming_a_folder_moves_nothing_on_disk_even_without_the_own_folder(disks):
+    _, mount = workspace_on(disks, "overlay", {})
+    mount.mount()
+    put(mount.path, {"run/a": A})
+    mount.flush()
+    shutil.rmtree(mount.disk / ".tierfs")
+    (mount.path / "run").rename(mount.path / "done")
+    assert os.listdir(mount.disk) == ["run"]
+
+
 @pytest.mark.parametrize("kind", OVERLAYS)
 def test_only_a_lower_folder_cannot_be_renamed(disks, kind):
     _, mount = workspace_on(disks, kind)

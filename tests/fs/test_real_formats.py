@@ -207,6 +207,7 @@ COPIES = {
     "cp --sparse=always": 'cp -r --sparse=always "$0"/. "$1"',
     "rsync": 'rsync -rI "$0"/ "$1"',
     "rsync -S": 'rsync -rIS "$0"/ "$1"',
+    "rsync --preallocate": 'rsync -rI --preallocate "$0"/ "$1"',
     "rsync -S --preallocate": 'rsync -rIS --preallocate "$0"/ "$1"',
     "rsync --inplace": 'rsync -rI --inplace "$0"/ "$1"',
     "tar -S": 'tar -cS -C "$0" . | tar -x -C "$1"',

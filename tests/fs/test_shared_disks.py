@@ -1,12 +1,13 @@
 """One machine at a time has a network directory. Each bindfs mount of it stands for a machine."""
 
+import os
 import socket
 
 import pytest
 
 from tests.fs.filesystems import contents, make_disks, put
 from tests.safety.test_damaged_records import assert_refused_if_newer
-from tests.support.mounts import BIN, run
+from tests.support.mounts import BIN, run, wait_until
 from tests.support.writers import stop
 
 LOCAL_LOCKS, SERVER_LOCKS = (), ("--multithreaded", "--enable-lock-forwarding")
@@ -119,3 +120,17 @@ def test_a_newer_holders_record_is_refused(disks, server):
     first.mount()
     first.close()
     assert_refused_if_newer(first, server / "work/.tierfs/holder")
+
+
+@pytest.mark.parametrize("left", ["a record", "an empty record"])
+def test_its_own_machine_gets_it_back_though_the_ram_tier_is_gone(disks, server, left):
+    first = disks.workspace(disks.view(server) / "work")
+    second = disks.view(server) / "work"
+    first.mount()
+    first.close()
+    wait_until(lambda: not os.path.exists(f"/proc/{first.pid}"), "the daemon is reaped")
+    if left == "an empty record":
+        (second / ".tierfs/holder").write_bytes(b"")
+        assert "another machine" in visit(disks, second).stderr
+        os.utime(second / ".tierfs/holder", (0, 0))
+    assert visit(disks, second).returncode == 0

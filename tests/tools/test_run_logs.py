@@ -70,6 +70,11 @@ def test_a_new_reader_sees_each_line_at_once(workspace):
     shell(workspace, f"$JOB sh -ec '{check}' > $D/log")
 
 
+def test_a_log_stays_live_when_it_is_rotated(workspace):
+    rotate = 'cd "$D"; echo 1; mv log old; echo new > log; echo 2; test $(wc -l < old) = 2'
+    shell(workspace, f"$JOB sh -ec '{rotate}' > $D/log")
+
+
 def test_the_shell_the_command_and_tierfs_write_in_order(workspace):
     (workspace.path / "state.json").write_text("{}")
     command = 'echo out; cat "$D/log" > /dev/null; echo err >&2; printf { > "$D/state.json"'

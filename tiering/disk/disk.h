@@ -119,7 +119,7 @@ enum class Sharing : uint8_t {
 struct DiskTraits {
   uint64_t device = 0;
   // Unlike the device, it lasts when the disk is plugged in anew. Or 0. Without lasting inodes, it
-  // stands for the directory's path on that disk.
+  // stands for the disk and the directory's path on it.
   uint64_t filesystem = 0;
   bool hard_links = true;
   bool reflinks = false;

@@ -36,9 +36,10 @@ struct Origin {
   bool lasting_inode = true;  // Not stored.
 
   static Result<Origin> Of(Disk& disk);
-  // `now` is from Of(). Without a lasting inode, it does to have kept either that or the path.
+  // `now` is from Of(). Without a lasting inode, it does to have kept either that or the place.
   bool Matches(const Origin& now) const {
-    if (!now.lasting_inode) return inode == now.inode || filesystem == now.filesystem;
+    if (!now.lasting_inode)
+      return inode == now.inode || (filesystem != 0 && filesystem == now.filesystem);
     return inode == now.inode &&
            (filesystem == now.filesystem || filesystem == 0 || now.filesystem == 0);
   }

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <libmount.h>
 #include <linux/btrfs.h>
 #include <linux/btrfs_tree.h>
 #include <linux/limits.h>
@@ -13,14 +14,13 @@
 #include <xxhash.h>
 
 #include <bit>
+#include <filesystem>
 
 #include "tiering/base/text.h"
 #include "tiering/disk/posix_metadata.h"
 
 namespace tierfs {
 namespace {
-
-constexpr uint32_t kFuseMagic = 0x65735546;  // Not in linux/magic.h before Linux 5.17.
 
 enum Virtue : uint8_t {
   kSyncsAll = 1,  // CIFS and FUSE do nothing on syncfs, and FAT leaves the drive's cache alone.
@@ -43,34 +43,49 @@ int VirtuesOf(uint32_t type, dev_t device) {
       return kSyncsAll | kOnOneMachine;
     case 0x7366746e:  // ntfs3
       return kKeepsInodes | kOnOneMachine;
-    case MSDOS_SUPER_MAGIC:
-    case 0x2011bab0:  // exFAT
+    case ECRYPTFS_SUPER_MAGIC:
       return kOnOneMachine;
     case NFS_SUPER_MAGIC:
     case 0x00c36400:  // CephFS
     case 0x0bd00bd0:  // Lustre
     case 0x47504653:  // GPFS
       return kKeepsInodes;
-    case kFuseMagic:
-      return major(device) != 0 ? kOnOneMachine : 0;  // Whether it is on a block device.
-    default:
+    case 0x01161970:  // GFS2 and OCFS2 share a block device among machines.
+    case 0x7461636f:
       return 0;
+    default:
+      return major(device) != 0 ? kOnOneMachine : 0;  // Whether it is on a block device.
   }
 }
 
-// Of the directory's path from where its filesystem is mounted.
-uint64_t HashOfPlace(int top, dev_t device) {
-  std::string path(PATH_MAX, '\0');
-  const ssize_t length =
-      readlink(fmt::format("/proc/self/fd/{}", top).c_str(), path.data(), path.size());
-  if (length <= 0) return 0;
-  path.resize(length);
-  std::string_view point = path;
-  for (; !point.empty(); point = FolderOf(point)) {
-    const Result<Stat> above = StatAt(AT_FDCWD, std::string(FolderOf(point)) + "/");
-    if (!above || above->st_dev != device) break;
+// Of the disk and the directory's path on it, wherever that is mounted. A device's name changes
+// when it is plugged in anew, so its size stands for it.
+uint64_t HashOfPlace(int top, const struct statfs& filesystem, dev_t device) {
+  std::error_code error;
+  const std::string path =
+      std::filesystem::read_symlink(fmt::format("/proc/self/fd/{}", top), error);
+  struct statx stat {};
+  const std::unique_ptr<libmnt_table, void (*)(libmnt_table*)> table(
+      mnt_new_table_from_file("/proc/self/mountinfo"), mnt_unref_table);
+  if (error || !table || statx(top, ".", 0, STATX_MNT_ID, &stat) != 0) return 0;
+  const std::unique_ptr<libmnt_iter, void (*)(libmnt_iter*)> next(mnt_new_iter(MNT_ITER_FORWARD),
+                                                                  mnt_free_iter);
+  for (libmnt_fs* mount = nullptr; mnt_table_next_fs(table.get(), next.get(), &mount) == 0;) {
+    if (std::cmp_not_equal(mnt_fs_get_id(mount), stat.stx_mnt_id)) continue;
+    const char* source = mnt_fs_get_source(mount);
+    std::string disk = source != nullptr ? source : "";
+    if (major(device) != 0) disk = std::to_string(filesystem.f_blocks);
+    char* upper = nullptr;
+    if (size_t length = 0; mnt_fs_get_option(mount, "upperdir", &upper, &length) == 0)
+      disk.assign(upper, length);
+    const std::string below =
+        std::filesystem::path(path).lexically_relative(mnt_fs_get_target(mount));
+    const std::string place =
+        disk + '\0' +
+        (std::filesystem::path(mnt_fs_get_root(mount)) / below / "").lexically_normal().string();
+    return XXH3_64bits(place.data(), place.size());
   }
-  return XXH3_64bits(path.data() + point.size(), path.size() - point.size());
+  return 0;
 }
 
 // ext4 makes f_fsid from its UUID. That of XFS or btrfs can follow the device, so there the
@@ -103,8 +118,8 @@ Result<DiskTraits> DescribeFilesystem(int top) {
   traits.layered = type == OVERLAYFS_SUPER_MAGIC;
   // overlayfs passes on its upper layer's counts, and btrfs has no count of inodes.
   traits.compresses = type == BTRFS_SUPER_MAGIC || (traits.layered && filesystem.f_files == 0);
-  traits.filesystem =
-      traits.lasting_inodes ? LastingNumberOf(filesystem, top) : HashOfPlace(top, stat.st_dev);
+  traits.filesystem = traits.lasting_inodes ? LastingNumberOf(filesystem, top)
+                                            : HashOfPlace(top, filesystem, stat.st_dev);
   traits.reserve_bytes = 256 * kKiB;
   traits.max_name = std::min<size_t>(filesystem.f_namelen, NAME_MAX);
   traits.xattrs = fgetxattr(top, "user.tierfs", nullptr, 0) >= 0 || errno != EOPNOTSUPP;

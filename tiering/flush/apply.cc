@@ -63,7 +63,9 @@ class Applier {
       rest.source = {};
       return Apply(rest);
     }
-    if (!source || (move.source.identity.inode != 0 && !move.source.Matches(*source))) return {};
+    if (!source ||
+        (move.source.identity.inode != 0 && !move.source.identity.MayHaveInodeOf(*source)))
+      return {};
 
     const Status placed = Place(move);
     return IsMissing(placed) || GivesUpOn(placed) ? Strand(move, placed.error()) : placed;

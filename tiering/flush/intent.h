@@ -9,11 +9,12 @@ namespace tierfs {
 // A file that a step expects to find.
 struct Expected {
   Identity identity;   // An inode of 0 expects nothing.
-  bool exact = false;  // Otherwise it lives on under another name, and only its inode counts.
+  bool exact = false;  // Otherwise it lives on elsewhere, and a lasting inode is enough.
   uint64_t node = 0;   // Not stored: the node whose identity it is.
 
   bool Matches(const Stat& stat) const {
-    return exact ? identity.Matches(stat) : identity.MayHaveInodeOf(stat);
+    return exact || stat.st_dev == kRenumbering ? identity.Matches(stat)
+                                                : identity.inode == stat.st_ino;
   }
   static auto Fields(auto& self) { return std::tie(self.identity, self.exact); }
 };

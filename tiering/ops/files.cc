@@ -267,6 +267,14 @@ Status Files::Mutate(Handle& handle, const Mutation& mutation, const WriteOrigin
   return Writer(state_, kept_, locks.state, handle, mutation).Apply(origin);
 }
 
+Status Files::NoteGrowth(Handle& handle) {
+  WriteLocks locks(state_, handle);
+  // One that was rewritten through the mount is another file now.
+  if (handle.node->HasBytesInRam()) return {};
+  handle.node->cache_is_stale = true;
+  return Writer(state_, kept_, locks.state, handle, {.append = true}).Apply({});
+}
+
 bool Files::ContinueSave(Handle& handle, const Mutation& write, const WriteOrigin& origin,
                          const std::function<void()>& acknowledge) {
   const std::shared_ptr<OpenFile> open =

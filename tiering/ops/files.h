@@ -60,6 +60,8 @@ class Files {
   // other.
   bool ContinueSave(Handle& handle, const Mutation& write, const WriteOrigin& origin,
                     const std::function<void()>& acknowledge);
+  // Takes the size and time of a file on disk anew, since something writes it beneath the mount.
+  Status NoteGrowth(Handle& handle);
   Status Truncate(NodeId id, uint64_t size);  // By path.
   Result<uint64_t> Copy(Handle& from, uint64_t from_offset, Handle& to, uint64_t to_offset,
                         uint64_t length);

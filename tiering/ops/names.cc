@@ -136,9 +136,12 @@ Status Names::CheckMovable(Lock& lock, Node& node) {
   TRY(WaitUntilThawed(state_, lock, node));
   if (!node.OnDisk()) return {};
   const Lease lease(state_, node);
-  const Status tried =
-      WithoutLock(lock, [&] { return state_.disk.Rename(lease.path(), layout::kOwn); });
-  return FailedWith(tried, EXDEV) ? tried : Status();
+  const Status moved = WithoutLock(lock, [&]() -> Status {
+    TRY(state_.disk.GetStat(layout::kFormat));  // Or the target might be gone, and the move work.
+    TRY(state_.disk.Rename(lease.path(), layout::kOwn));
+    return state_.disk.Rename(layout::kOwn, lease.path());
+  });
+  return FailedWith(moved, EXDEV) ? moved : Status();
 }
 
 Status Names::CheckVacant(Lock& lock, Node& folder, std::string_view name, const NewNode& wanted) {

@@ -1,5 +1,7 @@
 #include "tiering/ops/writer.h"
 
+#include <fcntl.h>
+
 #include <array>
 
 #include "tiering/disk/disk_util.h"
@@ -86,6 +88,11 @@ Writer::Done Writer::EditDraft() {
     if (draft.failed_at == mutation_.offset) draft.failed_at.reset();
     if (draft.bytes->size == 0) draft.bytes->corrupt = false;
     draft.holes.Note(mutation_, size_before, &handle_, mutation_.offset == handle_.written_to);
+    if (mutation_.kind == Mutation::Kind::kResize) {
+      draft.allocated = std::min(draft.allocated, mutation_.offset);
+    } else if (!is_write && (mutation_.mode & FALLOC_FL_PUNCH_HOLE) == 0) {
+      draft.allocated = std::max(draft.allocated, mutation_.End());
+    }
     handle_.written_to = is_write ? mutation_.End() : 0;
     NoteWritten(state_, node_, mutation_.bytes.size());
   } else if (is_write) {

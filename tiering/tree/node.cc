@@ -71,7 +71,7 @@ Extras& Node::EnsureExtras() {
 }
 
 Stat Node::ToStat() const {
-  const uint64_t stored = draft() != nullptr ? draft()->stored
+  const uint64_t stored = draft() != nullptr ? std::max(draft()->stored, draft()->allocated)
                           : version          ? version->StoredBytes()
                                              : disk_blocks * 512;
   Stat stat{};

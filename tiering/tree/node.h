@@ -152,6 +152,7 @@ struct Draft {
   Holes holes;
   uint64_t written = 0;
   uint64_t stored = 0;
+  uint64_t allocated = 0;  // By fallocate. rsync reads it from st_blocks, to cut the file to size.
   Instant started;
   Instant last_write;
 

@@ -16,7 +16,8 @@ class CrashRun {
  public:
   explicit CrashRun(uint64_t seed)
       : random_(seed),
-        disk_({.hard_links = seed % 5 != 0,
+        disk_({.filesystem = 1,
+               .hard_links = seed % 5 != 0,
                .sync_all = seed % 2 == 0,
                .lasting_inodes = seed % 7 > 1}),
         // With the smallest RAM tier, a few files of different sizes are enough to spill.

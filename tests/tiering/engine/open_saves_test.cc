@@ -304,7 +304,8 @@ TEST_F(KilledLogs, ComeBackWhateverWasDoneToThemAndWhereverTheyLie) {
     Handle* log = Begin("train.log", "start\n");
     for (uint64_t steps = random() % 30; steps > 0; --steps) {
       const auto size = static_cast<uint64_t>(Must(mount_->GetStat("train.log")).st_size);
-      const std::string bytes(1 + random() % (1U << (random() % 22)), 'a' + steps % 26);
+      const std::string bytes(1 + random() % (1U << (random() % 22)),
+                              static_cast<char>('a' + steps % 26));
       const uint64_t choice = random() % 10;
       if (choice == 0) Fsync(log);
       if (choice == 1) Must(CloseOne<Closing::kPerhaps>(log));
