@@ -3,6 +3,7 @@ include(CMakePackageConfigHelpers)
 # It compiles the protocol's sources itself, so that it needs no shared fmt wherever it is copied.
 add_library(libtierfs SHARED
   ../fs/protocol/control_socket.cc
+  ../fs/protocol/mark_client.cc
   ../fs/protocol/mount_table.cc
   ../tiering/base/clock.cc
   ../tiering/base/error.cc
@@ -25,6 +26,7 @@ add_library(libtierfs SHARED
   reader.cc
   save_plan.cc
   save_run.cc
+  saving.cc
   slot_client.cc
   target.cc
   turn.cc)

@@ -5,6 +5,7 @@
 #include "cuda/include/tierfs/tierfs.h"
 #include "cuda/reader.h"
 #include "cuda/save_run.h"
+#include "cuda/saving.h"
 #include "tiering/base/text.h"
 
 using tierfs::Fail;
@@ -21,6 +22,11 @@ struct tierfs_save {
 struct tierfs_load {
   const std::string path;
   const std::unique_ptr<direct::Reader> reader;
+};
+
+struct tierfs_saving {
+  const std::string path;
+  direct::Saving mark;
 };
 
 namespace {
@@ -180,6 +186,28 @@ void tierfs_save_free(tierfs_save* save) {
   if (save != nullptr && save->outcome.valid()) save->outcome.wait();
   delete save;
 }
+
+int tierfs_saving_begin(const char* path, tierfs_saving** saving) {
+  if (saving != nullptr) *saving = nullptr;
+  const char* named = path != nullptr ? path : "this process";
+  return Report("mark the save of", named, [&]() -> Status {
+    TRY(NotNull({saving}));
+    const auto folder = path != nullptr ? std::optional<std::string>(path) : std::nullopt;
+    *saving = new tierfs_saving{named, direct::Saving(folder)};
+    return {};
+  });
+}
+
+const char* tierfs_saving_warning(const tierfs_saving* saving) {
+  return saving == nullptr || saving->mark.warning().empty() ? nullptr
+                                                             : saving->mark.warning().c_str();
+}
+
+int tierfs_saving_finish(tierfs_saving* saving) {
+  return Report("finish the save of", PathIn(saving), [&] { return saving->mark.Finish(); });
+}
+
+void tierfs_saving_free(tierfs_saving* saving) { delete saving; }
 
 int tierfs_load_open(const char* path, tierfs_load** load) {
   if (load != nullptr) *load = nullptr;

@@ -28,9 +28,7 @@ Result<std::optional<Whereabouts>> FindMountOf(const Fd& file) {
   const std::string path = PathOf(file);
   const std::optional<Mount> mount = MountOf(mounts, path);
   if (!mount) return std::nullopt;
-  std::string_view below = std::string_view(path).substr(mount->point.size());
-  if (below.starts_with('/')) below.remove_prefix(1);
-  return Whereabouts{*mount, JoinPath(mount->root.substr(1), below)};
+  return Whereabouts{*mount, PathFromTop(*mount, path)};
 }
 
 Result<Connection> Connect(const Mount& mount) {

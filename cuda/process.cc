@@ -10,10 +10,12 @@ namespace {
 
 Process* the_process = nullptr;
 
-// A data loader that outlived its trainer would keep the trainer's slots, and the mount busy.
+// A data loader that outlived its trainer would keep the trainer's slots and marks, and the mount
+// busy.
 void StartAfreshInChild() {
   for (const auto& [device, client] : the_process->clients) close(client->socket());
   for (const UnderWay& save : the_process->saves) close(save.folder);
+  for (const int socket : the_process->mark_sockets) close(socket);
   the_process = new Process;
 }
 

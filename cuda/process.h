@@ -11,6 +11,7 @@
 #include <condition_variable>
 #include <list>
 #include <map>
+#include <set>
 #include <thread>
 
 #include "cuda/gpu/gpu.h"
@@ -33,6 +34,7 @@ struct UnderWay {
 struct LateFailure {
   std::string path;  // Resolved.
   Error error;
+  uint64_t number = 0;  // As UnderWay::number.
 };
 
 struct Process {
@@ -44,6 +46,7 @@ struct Process {
   std::map<std::pair<dev_t, ino_t>, std::weak_ptr<MappedSlot>> slots;  // By their files.
   std::list<UnderWay> saves;                                           // Oldest first.
   std::map<std::string, LateFailure> failures;                         // By UnderWay::file.
+  std::set<int> mark_sockets;
   uint64_t last_save = 0;
   std::condition_variable save_ended;
 };

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cuda/process.h"
+#include "tiering/base/text.h"
 
 namespace tierfs::direct {
 namespace {
@@ -15,7 +16,7 @@ Result<std::unique_ptr<Reserved>> Reserved::For(const Target& target, uint64_t s
   // The first try may meet the connection to an earlier mount with the same device number.
   for (int attempt = 0;; ++attempt) {
     TRY_VALUE(client, SlotClient::Of(target.folder, target.device));
-    auto reserved = client->Reserve(size, target.replaces);
+    auto reserved = client->Reserve(size, target);
     if (!FailedWith(reserved, ENOTCONN) || attempt > 0) return reserved;
   }
 }
@@ -43,7 +44,7 @@ Result<std::shared_ptr<SlotClient>> SlotClient::Of(const Fd& folder, dev_t devic
   TRY_VALUE(found, FindMountOf(folder));
   if (!found) return Refuse(kOffMount);
   TRY_VALUE(connection, Connect(found->mount));
-  auto client = std::make_shared<SlotClient>(std::move(connection));
+  auto client = std::make_shared<SlotClient>(found->mount, std::move(connection));
   std::thread([client] { client->Watch(); }).detach();
   return process.clients[device] = client;
 }
@@ -83,11 +84,21 @@ void SlotClient::HangUp() {
   std::erase_if(process.clients, [&](const auto& known) { return known.second.get() == this; });
 }
 
-Result<std::unique_ptr<Reserved>> SlotClient::Reserve(uint64_t size, uint64_t replaces) {
+// From the top of the filesystem. The mount table is slow to read, and only a bind mount needs it.
+std::optional<std::string> SlotClient::Locate(const Fd& folder) const {
+  if (const std::string path = PathOf(folder); IsWithin(path, mount_.point))
+    return PathFromTop(mount_, path);
+  const std::optional<Whereabouts> found = FindMountOf(folder).value_or(std::nullopt);
+  return found ? std::optional(found->path) : std::nullopt;
+}
+
+Result<std::unique_ptr<Reserved>> SlotClient::Reserve(uint64_t size, const Target& target) {
+  Json request = {{"command", "reserve"}, {"size", size}, {"replaces", target.replaces}};
+  if (const auto folder = Locate(target.folder)) request["folder"] = PathToJson(*folder);
   std::unique_ptr<Reserved> reserved;  // Its destructor needs the mutex.
   const std::lock_guard lock(mutex_);
   for (;;) {
-    TRY_VALUE(reply, Ask({{"command", "reserve"}, {"size", size}, {"replaces", replaces}}));
+    TRY_VALUE(reply, Ask(request));
     if (reply.contains("release")) {
       TRY(Release(reply.at("release")));
       continue;

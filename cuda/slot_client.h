@@ -34,7 +34,8 @@ class Reserved {
 // Thread-safe.
 class SlotClient : public std::enable_shared_from_this<SlotClient> {
  public:
-  explicit SlotClient(Connection connection) : connection_(std::move(connection)) {}
+  SlotClient(Mount mount, Connection connection)
+      : mount_(std::move(mount)), connection_(std::move(connection)) {}
 
   // Connects if need be, and then starts a thread that gives back what the daemon asks for.
   static Result<std::shared_ptr<SlotClient>> Of(const Fd& folder, dev_t device);
@@ -46,13 +47,15 @@ class SlotClient : public std::enable_shared_from_this<SlotClient> {
  private:
   friend class Reserved;
 
-  Result<std::unique_ptr<Reserved>> Reserve(uint64_t size, uint64_t replaces);
+  Result<std::unique_ptr<Reserved>> Reserve(uint64_t size, const Target& target);
+  std::optional<std::string> Locate(const Fd& folder) const;
   Result<Json> Ask(const Json& request);
   void Finish(uint32_t number);
   Result<Json> Release(const Json& numbers);
   void Watch();
   void HangUp();
 
+  const Mount mount_;
   std::mutex mutex_;  // Guards all below.
   Connection connection_;
   std::map<uint32_t, std::shared_ptr<MappedSlot>> slots_;

@@ -10,6 +10,12 @@ namespace {
 
 constexpr int kMostPerThread = 4;
 
+Status AsStatus(const LateFailure& failure) {
+  return Fail(Error{.code = failure.error.code,
+                    .explanation = "the last save of " + Printable(failure.path) +
+                                   " failed: " + failure.error.Message()});
+}
+
 }  // namespace
 
 Turn::Turn(const Target& target) : target_(target), process_(ThisProcess()) {
@@ -42,7 +48,8 @@ void Turn::Record(const Status& outcome) const {
   if (outcome) {
     process_.failures.erase(target_.key);
   } else {
-    process_.failures[target_.key] = {PathOf(target_.folder) + "/" + target_.name, outcome.error()};
+    process_.failures[target_.key] = {PathOf(target_.folder) + "/" + target_.name, outcome.error(),
+                                      entry_->number};
   }
 }
 
@@ -51,14 +58,20 @@ Status TakeFailure(const std::string& path) {
   const std::lock_guard lock(process.mutex);
   Status status;
   std::erase_if(process.failures, [&](const auto& keyed) {
-    const auto& [file, error] = keyed.second;
-    if (!IsWithin(file, path)) return false;
-    status = Fail(Error{
-        .code = error.code,
-        .explanation = "the last save of " + Printable(file) + " failed: " + error.Message()});
+    if (!IsWithin(keyed.second.path, path)) return false;
+    status = AsStatus(keyed.second);
     return true;
   });
   return status;
+}
+
+Status FindFailure(const std::string& path, uint64_t after) {
+  Process& process = ThisProcess();
+  const std::lock_guard lock(process.mutex);
+  for (const auto& [file, failure] : process.failures) {
+    if (failure.number > after && IsWithin(failure.path, path)) return AsStatus(failure);
+  }
+  return {};
 }
 
 void AwaitSaves() {

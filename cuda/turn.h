@@ -30,5 +30,7 @@ class Turn {
 void AwaitSaves();
 // Fails, once, if the last save of a file at or below a resolved path has.
 Status TakeFailure(const std::string& path);
+// The same each time, and only for saves whose number is above `after`.
+Status FindFailure(const std::string& path, uint64_t after);
 
 }  // namespace tierfs::direct

@@ -11,6 +11,7 @@ add_library(tierfs_common STATIC
   options.cc
   private_tmpfs.cc
   protocol/control_socket.cc
+  protocol/mark_client.cc
   protocol/mount_table.cc
   ram_limit.cc
   signals.cc
@@ -31,11 +32,13 @@ add_library(tierfs_daemon STATIC
   file_operations.cc
   growing_files.cc
   kernel_options.cc
+  marks.cc
   name_operations.cc
   operations.cc
   replies.cc
   runs.cc
   session.cc
+  threads.cc
   tier_requests.cc
   umount_hooks.cc
   workers.cc)

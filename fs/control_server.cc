@@ -20,9 +20,11 @@ constexpr timeval kPatience{.tv_sec = 5};
 
 }  // namespace
 
-ControlServer::ControlServer(Engine& engine, const Session& session, Runs& runs, Fd listener)
+ControlServer::ControlServer(Engine& engine, const Session& session, Runs& runs, Marks& marks,
+                             Fd listener)
     : engine_(engine),
       runs_(runs),
+      marks_(marks),
       mount_(session.mount()),
       listener_(std::move(listener)),
       session_(&session),
@@ -40,6 +42,7 @@ void ControlServer::LeaveSession() {
     for (const int socket : *lasting_) shutdown(socket, SHUT_RDWR);
     lasting_.reset();
   }
+  marks_.CatchUp();
   const std::lock_guard lock(session_mutex_);
   session_ = nullptr;
 }
@@ -79,7 +82,9 @@ void ControlServer::Serve(Connection& connection) {
     if (request && IsDirectRequest(*request))
       return ServeLasting(connection, [&] { ServeDirectRequests(engine_, connection, *request); });
     if (request && request->value("command", "") == "run")
-      return ServeLasting(connection, [&] { runs_.Serve(connection); });
+      return ServeLasting(connection, [&] { runs_.Serve(connection, Invalidating()); });
+    if (request && request->value("command", "") == "mark")
+      return ServeLasting(connection, [&] { marks_.Serve(connection, *request); });
     if (request && request->value("command", "") == "await_end") return ServeEnd(connection);
     std::ignore = connection.Send(request ? Answer(connection, *request)
                                           : Failure(request.error().Message()));
@@ -113,6 +118,7 @@ void ControlServer::ServeEnd(Connection& connection) {
 }
 
 Json ControlServer::Answer(Connection& connection, const Json& request) {
+  marks_.CatchUp();  // The client may know that a marking process has died.
   const std::string command = request.value("command", "");
   if (command == "status") return StatusOf(engine_, mount_);
   if (command == "flush") {
@@ -121,10 +127,7 @@ Json ControlServer::Answer(Connection& connection, const Json& request) {
                                          [this, force] { return engine_.FlushNow(force); }));
   }
   if (command == "versions" || command == "restore") {
-    const Result<Json> reply = AnswerHistory(engine_.history(), request, [&](NodeId node) {
-      const std::lock_guard lock(session_mutex_);
-      if (session_ != nullptr) session_->Invalidate(node);
-    });
+    const Result<Json> reply = AnswerHistory(engine_.history(), request, Invalidating());
     return reply ? *reply : Failure(reply.error().Message());
   }
   if (command == "explain" || command == "demote" || command == "promote") {
@@ -145,6 +148,14 @@ Json ControlServer::Answer(Connection& connection, const Json& request) {
     return StatusOf(engine_, mount_);
   }
   return Failure("the daemon does not know this command; it may be older than this program");
+}
+
+History::OnChanged ControlServer::Invalidating() {
+  return [this](NodeId node, NodeId folder, const std::string& name) {
+    const std::lock_guard lock(session_mutex_);
+    if (session_ == nullptr) return;
+    name.empty() ? session_->Invalidate(node) : session_->InvalidateEntry(folder, name);
+  };
 }
 
 Json ControlServer::Follow(Connection& connection, const Outcome& outcome) {

@@ -5,6 +5,7 @@
 #include <list>
 #include <thread>
 
+#include "fs/marks.h"
 #include "fs/protocol/control_socket.h"
 #include "fs/runs.h"
 #include "fs/session.h"
@@ -14,7 +15,7 @@ namespace tierfs {
 
 class ControlServer {
  public:
-  ControlServer(Engine& engine, const Session& session, Runs& runs, Fd listener);
+  ControlServer(Engine& engine, const Session& session, Runs& runs, Marks& marks, Fd listener);
   // Waits for the requests that are being served. Call AnnounceEnd() first.
   ~ControlServer();
 
@@ -32,10 +33,12 @@ class ControlServer {
   void ServeLasting(Connection& connection, const std::function<void()>& serve);
   void ServeEnd(Connection& connection);
   Json Answer(Connection& connection, const Json& request);
+  History::OnChanged Invalidating();
   Json Follow(Connection& connection, const Outcome& outcome);
 
   Engine& engine_;
   Runs& runs_;
+  Marks& marks_;
   const Mount mount_;
   Fd listener_;
   std::mutex session_mutex_;  // Guards session_.

@@ -49,11 +49,12 @@ Result<FlushReport> Serve(Engine& engine, std::unique_ptr<Session> session, Fd l
                           const MountOptions& options, const Fd& signals, Fd ready) {
   std::optional<UtabEntry> utab;
   if (options.in_utab) utab.emplace(session->mount());
-  Runs runs(engine, options.for_run);
+  Marks marks(engine);
+  Runs runs(engine, marks, options.for_run);
   GrowingFiles growing(engine, *session);
   session->CallBeforeOpen([&](NodeId node) { growing.CatchUp(node); });
-  auto workers = std::make_unique<Workers>(session->get());
-  ControlServer control(engine, *session, runs, std::move(listener));
+  auto workers = std::make_unique<Workers>(session->get(), marks);
+  ControlServer control(engine, *session, runs, marks, std::move(listener));
   std::thread schedule([&] { engine.RunSchedule(); });
   const std::jthread mover([&] { engine.tiers().RunMover(); });
   const std::jthread mirror([&] { engine.tiers().RunMirror(); });
@@ -69,7 +70,7 @@ Result<FlushReport> Serve(Engine& engine, std::unique_ptr<Session> session, Fd l
     // The mount stays until the flush is done. A program that wrote to the bare directory before
     // that would be in conflict with it.
     LogInfo("stopping on a signal");
-    engine.Seal();
+    engine.RefuseChanges();
   }
   engine.tiers().Stop();
   engine.StopSchedule();

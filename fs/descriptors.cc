@@ -4,11 +4,10 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 
-#include <charconv>
 #include <future>
-#include <sstream>
 #include <thread>
 
+#include "fs/threads.h"
 #include "tiering/base/fd.h"
 
 namespace tierfs {
@@ -16,15 +15,6 @@ namespace {
 
 // Some kernels lock parts of /proc for the length of an exec, which may be waiting for this close.
 constexpr std::chrono::milliseconds kLongestLook{500};
-
-// Of a line "NAME:\tNUMBER" that is not the first.
-std::optional<uint64_t> NumberAfter(std::string_view text, std::string_view label, int base) {
-  const size_t at = text.find(label);
-  if (at == std::string_view::npos) return std::nullopt;
-  uint64_t number = 0;
-  std::from_chars(text.data() + at + label.size(), text.data() + text.size(), number, base);
-  return number;
-}
 
 // Fails if the process is gone or hidden.
 Result<Closing> LookAt(int folder, const std::string& fdinfo, const CloseQuestion& question) {
@@ -54,9 +44,7 @@ Result<Closing> LookIn(uint64_t thread, const CloseQuestion& question) {
 
 // A forked worker has the descriptor by chance, but a command that has it as stdout will write.
 Closing LookAtCommands(uint32_t thread, const CloseQuestion& question) {
-  std::istringstream children(
-      ReadWholeFile(AT_FDCWD, fmt::format("/proc/{0}/task/{0}/children", thread)).value_or(""));
-  for (uint64_t child = 0; children >> child;) {
+  for (const pid_t child : ChildrenOf(static_cast<pid_t>(thread))) {
     if (LookAt(AT_FDCWD, fmt::format("/proc/{}/fdinfo/1", child), question) == Closing::kShared)
       return Closing::kShared;
   }
@@ -65,18 +53,21 @@ Closing LookAtCommands(uint32_t thread, const CloseQuestion& question) {
 
 // A shell that redirects several commands to a file holds it between them.
 Closing LookInParent(uint32_t thread, const CloseQuestion& question) {
-  const std::string status =
-      ReadWholeFile(AT_FDCWD, fmt::format("/proc/{}/status", thread)).value_or("");
-  return LookIn(NumberAfter(status, "\nPPid:\t", 10).value_or(0), question)
-      .value_or(Closing::kClosed);
+  return LookIn(ParentOf(static_cast<pid_t>(thread)), question).value_or(Closing::kClosed);
 }
 
-Closing Look(const CloseQuestion& question) {
+Closing LookForHolders(const CloseQuestion& question) {
   Closing least = LookIn(question.closer, question).value_or(Closing::kPerhaps);
   if (least != Closing::kShared) least = std::min(least, LookInParent(question.closer, question));
   if (least != Closing::kShared) least = std::min(least, LookAtCommands(question.closer, question));
   if (least == Closing::kShared || question.writer == question.closer) return least;
   return std::min(least, LookIn(question.writer, question).value_or(Closing::kClosed));
+}
+
+Closing Look(const CloseQuestion& question) {
+  const Closing found = LookForHolders(question);
+  if (found == Closing::kShared) return found;
+  return IsDyingOfSignal(static_cast<pid_t>(question.closer)) ? Closing::kDied : found;
 }
 
 }  // namespace

@@ -38,7 +38,12 @@ class DirectClient {
   Result<DirectReply> Reserve(const Json& request) {
     TRY_VALUE(size, Unsigned<uint64_t>(request.at("size")));
     TRY_VALUE(replaces, Unsigned<uint64_t>(request.value("replaces", Json(0U))));
-    Result<Reservation> reserved = saver_->Reserve(size, replaces);
+    std::optional<std::string> folder;
+    if (request.contains("folder")) {
+      TRY_VALUE(named, PathFromJson(request.at("folder")));
+      folder = named;
+    }
+    Result<Reservation> reserved = saver_->Reserve(size, replaces, folder);
     if (FailedWith(reserved, ENOSPC)) {
       return DirectReply{{{"refused", fmt::format("the RAM tier (ram={}) has no room for this save",
                                                   FormatSize(engine_.GetSettings().ram))}}};

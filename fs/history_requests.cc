@@ -17,7 +17,8 @@ Json Describe(const EarlierSet& set, size_t number) {
   return {{"number", number},
           {"size_bytes", size},
           {"saved_at", ToTimespec(newest).tv_sec},
-          {"files", paths}};
+          {"files", paths},
+          {"removed", set.removed}};
 }
 
 }  // namespace
@@ -29,7 +30,9 @@ Result<Json> AnswerHistory(History& history, const Json& request,
     const size_t number = request.at("number");
     TRY_VALUE(restored, history.Restore(path, number - 1, on_changed));
     return Json{{"restored", Describe(restored.set, number)},
-                {"fragments_in", restored.fragments_in}};
+                {"fragments_in", restored.fragments_in},
+                {"taken_back", restored.is_taken_back},
+                {"dropped", restored.is_dropped}};
   }
   TRY_VALUE(sets, history.List(path));
   Json versions = Json::array();

@@ -7,7 +7,7 @@
 
 #include "fs/config_file.h"
 #include "tiering/base/error.h"
-#include "tiering/settings.h"
+#include "tiering/policy/settings.h"
 
 namespace tierfs {
 

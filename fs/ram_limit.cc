@@ -9,7 +9,7 @@
 #include <sstream>
 
 #include "tiering/base/fd.h"
-#include "tiering/settings.h"
+#include "tiering/policy/settings.h"
 
 namespace tierfs {
 namespace {

@@ -22,6 +22,19 @@ Json VolumeToJson(const std::optional<VolumeStatus>& volume) {
           {"lifetime_written_bytes", volume->lifetime_bytes}};
 }
 
+Json JobsToJson(const std::vector<JobStatus>& jobs) {
+  Json list = Json::array();
+  for (const JobStatus& job : jobs) {
+    list.push_back({{"path", Printable(job.path.empty() ? "." : job.path)},
+                    {"savepoint_seconds", Seconds(job.savepoint_age)},
+                    {"disk_age_seconds", Seconds(job.disk_age)},
+                    {"pending", job.pending},
+                    {"never_pauses", job.never_pauses},
+                    {"waits", job.waits}});
+  }
+  return list;
+}
+
 }  // namespace
 
 const char* NameOfMode(FsyncMode mode) { return mode == FsyncMode::kRam ? "ram" : "disk"; }
@@ -50,6 +63,14 @@ Json ToJson(const Result<FlushReport>& report) {
           {"mirrored_bytes", OrNull(report->mirrored_bytes)},
           {"mirror_error", OrNull(report->mirror_failure)},
           {"main_error", OrNull(report->main_failure)}};
+}
+
+Json ToJson(const Result<Restored>& undone) {
+  if (!undone) return Failure(undone.error().Message());
+  Json paths = Json::array();
+  for (const EarlierSet::File& file : undone->set.files) paths.push_back(Printable(file.path));
+  return {
+      {"files", paths}, {"fragments_in", undone->fragments_in}, {"dropped", undone->is_dropped}};
 }
 
 Json StatusOf(Engine& engine, const Mount& mount) {
@@ -101,6 +122,7 @@ Json StatusOf(Engine& engine, const Mount& mount) {
           {"rules", settings.rules.size()},
           {"cold", VolumeToJson(status.cold)},
           {"mirror", mirror},
+          {"jobs", JobsToJson(status.jobs)},
           {"busiest", busiest},
           {"being_written", status.being_written},
           {"held_back", ToJson(status.held_back)},

@@ -11,6 +11,7 @@ Json Seconds(std::optional<Duration> duration);
 const char* NameOfMode(FsyncMode mode);
 Json ToJson(const std::vector<Left>& files);
 Json ToJson(const Result<FlushReport>& report);
+Json ToJson(const Result<Restored>& undone);
 Json StatusOf(Engine& engine, const Mount& mount);
 
 }  // namespace tierfs

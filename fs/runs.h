@@ -1,8 +1,13 @@
-// The daemon's side of `tierfs run`: who uses the mount, and the rule for their TMPDIRs.
+// The daemon's side of `tierfs run`: who uses the mount, the rule for their TMPDIRs, and the saves
+// that their commands leave half done.
 #pragma once
 
 #include <atomic>
+#include <condition_variable>
+#include <mutex>
+#include <set>
 
+#include "fs/marks.h"
 #include "fs/protocol/control_socket.h"
 #include "tiering/engine.h"
 
@@ -12,20 +17,34 @@ namespace tierfs {
 class Runs {
  public:
   // `for_run` says that the mount is to end with its last run.
-  Runs(Engine& engine, bool for_run);
+  Runs(Engine& engine, Marks& marks, bool for_run);
 
   // One run's connection, from its first request until it hangs up.
-  void Serve(Connection& connection);
+  void Serve(Connection& connection, const History::OnChanged& on_changed);
   bool for_run() const { return for_run_; }
   // Whether a run is connected, or the one that made the mount may yet come.
   bool Active() const;
 
  private:
+  struct Run {
+    Instant began;
+    pid_t command = 0;  // While `tierfs run` has yet to deal with its end, if it can be seen.
+    pid_t group = 0;    // The command's.
+  };
+
+  Result<Json> AwaitLeaving(Connection& connection, Run& run, const History::OnChanged& on_changed);
+  void NoteKilled(const Run& run);
+  void StandIn(const Run& run, const History::OnChanged& on_changed);
+
   Engine& engine_;
+  Marks& marks_;
   std::atomic<bool> for_run_;
   std::atomic<Instant> expected_until_;
   std::atomic<int> connected_ = 0;
   std::atomic<int> working_ = 0;  // Of those, the ones that have not said that they leave.
+  std::mutex mutex_;
+  std::set<int> sockets_;  // Of the runs that may yet have a save taken back. Guarded by mutex_.
+  std::condition_variable settled_;
 };
 
 // Lets `change` replace the rules. The one for TMPDIRs, if there was one, stays the last.

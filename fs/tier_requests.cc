@@ -1,5 +1,7 @@
 #include "fs/tier_requests.h"
 
+#include <nlohmann/json.hpp>
+
 #include "fs/replies.h"
 
 namespace tierfs {
@@ -22,6 +24,8 @@ Json ExplanationToJson(const std::string& path, const Explanation& found) {
           {"on_disk", found.on_disk ? Json(is_cold ? "cold" : "main") : Json()},
           {"cold_path", is_cold ? Json(Printable(found.cold_path)) : Json()},
           {"cold_present", is_cold ? Json(found.cold_present) : Json()},
+          {"disk_age_seconds", Seconds(found.disk_age)},
+          {"job", Printable(found.job.empty() ? "." : found.job)},
           {"pending", found.pending},
           {"being_written", found.being_written},
           {"held_back", found.held_back != nullptr ? Json(found.held_back) : Json()},

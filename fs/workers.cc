@@ -8,6 +8,8 @@
 
 #include <array>
 
+#include "fs/marks.h"
+
 namespace tierfs {
 namespace {
 
@@ -26,10 +28,21 @@ bool HasSeveralCores() {
   return sched_getaffinity(0, sizeof(cores), &cores) == 0 && CPU_COUNT(&cores) > 1;
 }
 
+bool ChangesNothing(uint32_t opcode) {
+  constexpr std::array<uint32_t, 13> kOpcodes = {
+      FUSE_LOOKUP,      FUSE_FORGET,     FUSE_BATCH_FORGET, FUSE_GETATTR, FUSE_GETXATTR,
+      FUSE_LISTXATTR,   FUSE_READLINK,   FUSE_READ,         FUSE_OPENDIR, FUSE_READDIR,
+      FUSE_READDIRPLUS, FUSE_RELEASEDIR, FUSE_STATFS};
+  return std::ranges::count(kOpcodes, opcode) > 0;
+}
+
 }  // namespace
 
-Workers::Workers(fuse_session* session)
-    : session_(session), ended_(eventfd(0, EFD_CLOEXEC)), may_spin_(HasSeveralCores()) {
+Workers::Workers(fuse_session* session, Marks& marks)
+    : session_(session),
+      marks_(marks),
+      ended_(eventfd(0, EFD_CLOEXEC)),
+      may_spin_(HasSeveralCores()) {
   fcntl(fuse_session_fd(session), F_SETFL, O_NONBLOCK);
   AddListener();
   watcher_ = std::thread([this] { Watch(); });
@@ -57,11 +70,21 @@ void Workers::Serve() {
       const std::lock_guard lock(mutex_);
       wake_watcher_.notify_one();
     }
-    fuse_session_process_buf(session_, &buffer);
+    Process(buffer);
     if (!ListenAgain()) break;
   }
   free(buffer.mem);
   eventfd_write(ended_.get(), 1);
+}
+
+void Workers::Process(const fuse_buf& buffer) {
+  const auto& header = *static_cast<const fuse_in_header*>(buffer.mem);
+  std::vector<uint64_t> covering;
+  if (marks_.HasProcesses() && !ChangesNothing(header.opcode))
+    covering = marks_.Covering(static_cast<pid_t>(header.pid));
+  acting_marks = covering;
+  fuse_session_process_buf(session_, &buffer);
+  acting_marks = {};
 }
 
 bool Workers::IsSlowKind(const fuse_buf& buffer) {

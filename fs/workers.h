@@ -18,9 +18,11 @@
 
 namespace tierfs {
 
+class Marks;
+
 class Workers {
  public:
-  explicit Workers(fuse_session* session);
+  Workers(fuse_session* session, Marks& marks);
   // Waits for the requests that are being served.
   ~Workers();
 
@@ -29,6 +31,7 @@ class Workers {
 
  private:
   void Serve();
+  void Process(const fuse_buf& buffer);
   bool Receive(fuse_buf& buffer, bool& busy_times);
   bool IsSlowKind(const fuse_buf& buffer);
   bool ListenAgain();
@@ -36,6 +39,7 @@ class Workers {
   void Watch();
 
   fuse_session* const session_;
+  Marks& marks_;
   const Fd ended_;
   const bool may_spin_;
   std::atomic<int> listeners_ = 0;

@@ -10,12 +10,7 @@ add_library(tierfs_base STATIC
 target_link_libraries(tierfs_base PUBLIC fmt::fmt tl::expected PRIVATE spdlog::spdlog PkgConfig::xxhash)
 
 add_library(tierfs_tiering STATIC
-  change.cc
-  cold/cold_disk.cc
-  cold/cold_file.cc
-  cold/links.cc
   cold/mover.cc
-  cold/placement.cc
   cold/tidy.cc
   cold/transfer.cc
   cold/usage.cc
@@ -32,27 +27,30 @@ add_library(tierfs_tiering STATIC
   disk/tenancy.cc
   engine.cc
   explain.cc
-  history.cc
   flush/apply.cc
   flush/backlog.cc
-  flush/budget.cc
   flush/cut.cc
+  flush/dispatch.cc
   flush/flusher.cc
   flush/intent.cc
   flush/kept.cc
-  flush/ledger.cc
-  flush/lost_saves.cc
+  flush/notes.cc
   flush/open_drafts.cc
+  flush/placement.cc
   flush/plan.cc
-  flush/policy.cc
   flush/publication.cc
+  flush/publisher.cc
   flush/readiness.cc
   flush/rescue.cc
   flush/resting.cc
+  flush/room.cc
+  flush/savepoints.cc
   flush/set_aside.cc
+  flush/spiller.cc
   flush/stage.cc
   flush/suspects.cc
   flush/unchanged.cc
+  history.cc
   journal/journal.cc
   mirror/bypass.cc
   mirror/commit.cc
@@ -60,43 +58,57 @@ add_library(tierfs_tiering STATIC
   mirror/database.cc
   mirror/mirror.cc
   mirror/misfits.cc
-  mirror/notes.cc
   mirror/pins.cc
   mirror/removals.cc
   mirror/round.cc
   mirror/scanner.cc
+  model/change.cc
+  model/checksums.cc
+  model/drafts.cc
+  model/failed_saves.cc
+  model/invariants.cc
+  model/jobs.cc
+  model/ledger.cc
+  model/loader.cc
+  model/mark.cc
+  model/model.cc
+  model/saves.cc
+  model/sealing.cc
+  model/selection.cc
   ops/attributes.cc
-  ops/drafts.cc
   ops/files.cc
   ops/names.cc
   ops/on_disk.cc
   ops/side_files.cc
-  ops/spiller.cc
   ops/write_through.cc
   ops/writer.cc
-  ram/direct_slots.cc
-  ram/ram_bytes.cc
-  ram/slot_pool.cc
-  ram/spill.cc
-  ram/version.cc
+  policy/budget.cc
+  policy/pattern.cc
+  policy/rhythm.cc
+  policy/schedule.cc
   recovery/journal_reader.cc
   recovery/open_files.cc
   recovery/reconcile.cc
   recovery/recovery.cc
   recovery/workspace.cc
-  rules/pattern.cc
-  rules/treatment.cc
-  state.cc
   status.cc
-  tiers/tiers.cc
-  tiers/volume.cc
-  tree/checksums.cc
+  store/direct_slots.cc
+  store/ram_bytes.cc
+  store/slot_pool.cc
+  store/spill.cc
+  store/version.cc
+  tiers.cc
   tree/holes.cc
-  tree/loader.cc
   tree/logs.cc
   tree/node.cc
+  tree/treatment.cc
   tree/tree.cc
-  tree/vetting.cc)
+  tree/vetting.cc
+  undo.cc
+  volumes/cold_disk.cc
+  volumes/cold_file.cc
+  volumes/links.cc
+  volumes/volume.cc)
 target_link_libraries(tierfs_tiering
   PUBLIC tierfs_base tierfs_formats Threads::Threads
   PRIVATE PkgConfig::deflate PkgConfig::mount PkgConfig::uring PkgConfig::xxhash)

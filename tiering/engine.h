@@ -8,13 +8,16 @@
 #include "tiering/explain.h"
 #include "tiering/flush/flusher.h"
 #include "tiering/history.h"
+#include "tiering/model/invariants.h"
+#include "tiering/model/mark.h"
+#include "tiering/model/saves.h"
 #include "tiering/ops/attributes.h"
 #include "tiering/ops/files.h"
 #include "tiering/ops/side_files.h"
 #include "tiering/ops/write_through.h"
 #include "tiering/recovery/workspace.h"
 #include "tiering/status.h"
-#include "tiering/tiers/tiers.h"
+#include "tiering/tiers.h"
 
 namespace tierfs {
 
@@ -31,7 +34,7 @@ class Engine {
   Flusher& flusher() { return flusher_; }
   Tiers& tiers() { return tiers_; }
   History& history() { return history_; }
-  uint64_t disk_device() const { return state_.disk.traits().device; }
+  uint64_t disk_device() const { return core_.disk.traits().device; }
   const std::string& ram_path() const { return ram_.path(); }
 
   Settings GetSettings();
@@ -39,14 +42,21 @@ class Engine {
   // that copy takes effect.
   Status ChangePolicy(const std::function<Status(Settings&)>& change);
 
-  // Both must be destroyed before the engine.
-  std::unique_ptr<DirectSaver> NewDirectSaver() { return std::make_unique<DirectSaver>(state_); }
+  // A program that started at `since` was killed. Its saves that lack files have then failed.
+  void NoteKilled(Instant since, const std::function<bool(uint32_t thread)>& is_gone);
+
+  // These three must be destroyed before the engine.
+  Result<std::unique_ptr<Mark>> BeginMark(const std::optional<std::string>& path) {
+    return Mark::Begin(core_, path);
+  }
+  std::unique_ptr<DirectSaver> NewDirectSaver() { return std::make_unique<DirectSaver>(core_); }
   Result<Loan> Lend(const std::string& path, uint64_t number);
 
   // Flushes all that is finished, and waits for the mirror and the cold tier to follow.
   Result<FlushReport> FlushNow(bool force);
 
-  Result<Explanation> Explain(const std::string& path) { return ExplainPath(state_, path); }
+  Result<Explanation> Explain(const std::string& path) { return ExplainPath(core_, tiers_, path); }
+  Status CheckInvariants() { return tierfs::CheckInvariants(*ModelLock(core_)); }
   EngineStatus GetStatus();
   FlushProgress GetProgress();
   // The disk's, less what is pending.
@@ -59,7 +69,7 @@ class Engine {
   void StopSchedule();
 
   // Lets saves that are under way finish, within reason, and refuses every change from then on.
-  void Seal();
+  void RefuseChanges();
   // The last flush. On success, all that was in RAM is on disk, and the RAM tier is gone. On
   // failure, it is left for the next mount. `unmounted` says that every file was closed.
   Result<FlushReport> End(bool unmounted);
@@ -68,13 +78,14 @@ class Engine {
   Engine(const Settings& settings, Disk& disk, OtherDisks others, Clock& clock, RamFolder ram,
          std::unique_ptr<SlotPool> pool);
   Result<FlushReport> EndOnMainDisk(const FlushRequest& last);
-  Instant IdleAt() const;
-  Instant NextHousekeeping() const;
+  Status Start(Ledger ledger, std::vector<std::string> problems);
+  Instant IdleAt(Model& model) const;
+  Instant NextHousekeeping(Model& model) const;
 
   std::unique_ptr<Tenancy> tenancy_;
   RamFolder ram_;
   OtherDisks others_;
-  State state_;
+  Core core_;
   Kept kept_;
   Flusher flusher_;
   SideFiles side_files_;
@@ -84,8 +95,7 @@ class Engine {
   Files files_;
   History history_;
   Tiers tiers_;
-  bool stopping_ = false;  // This and the next are guarded by State::mutex.
-  bool cut_off_ = false;   // Saving had not paused when it was sealed.
+  bool stopping_ = false;  // Guarded by the model's lock.
 };
 
 }  // namespace tierfs

@@ -1,7 +1,7 @@
 // What `tierfs explain` tells of one path.
 #pragma once
 
-#include "tiering/state.h"
+#include "tiering/tiers.h"
 
 namespace tierfs {
 
@@ -9,6 +9,8 @@ struct Explanation {
   mode_t type = 0;  // 0 if there is no such file.
   bool in_ram = false;
   bool on_disk = false;
+  std::optional<Duration> disk_age;  // Since the bytes that the disk has were written.
+  std::string job;
   std::string cold_path;  // If that is where.
   bool cold_present = false;
   bool pending = false;
@@ -21,6 +23,6 @@ struct Explanation {
 };
 
 // Call it with no lock held.
-Result<Explanation> ExplainPath(State& state, const std::string& path);
+Result<Explanation> ExplainPath(Core& core, const Tiers& tiers, const std::string& path);
 
 }  // namespace tierfs

@@ -6,46 +6,111 @@
 
 #include "tiering/disk/layout.h"
 #include "tiering/flush/set_aside.h"
-#include "tiering/ops/drafts.h"
-#include "tiering/tree/loader.h"
+#include "tiering/model/drafts.h"
+#include "tiering/model/failed_saves.h"
+#include "tiering/model/loader.h"
+#include "tiering/ops/on_disk.h"
 #include "tiering/tree/vetting.h"
+#include "tiering/undo.h"
 
 namespace tierfs {
 namespace {
 
-void AddPredecessor(const Node& node, const std::string& path, EarlierSet& set) {
+void AddPredecessor(const Node& node, const std::string& path, bool held, EarlierSet& set) {
   for (const Node* old : Predecessors(node)) {
-    if (old->disk.size == 0) continue;
+    // What goes with its folder is removed, even if a new folder has a file of its name.
+    if (old->disk.size == 0 || (!held && old != &node && !ParentOnDisk(*old)->HasName())) continue;
     set.files.push_back({path, old->disk.size, old->disk.mtime, PathOnDisk(*old)});
     return;
   }
 }
 
+std::string PathWhenRemoved(const Entry& entry) {
+  const Node& folder = *entry.folder;
+  return JoinPath(folder.HasName() ? PathNow(folder) : PathWhenRemoved(folder.places.front()),
+                  *entry.name);
+}
+
+void AddIfRemoved(const Node& node, const std::string& within, EarlierSet& set) {
+  if (node.HasName() || node.unseen_links > 0) return;
+  for (const Entry& place : node.places) {
+    if (place.now != nullptr && !place.now->IsFolder()) continue;
+    if (std::string path = PathWhenRemoved(place); IsWithin(path, within))
+      set.files.push_back({std::move(path), node.disk.size, node.disk.mtime, PathOnDisk(place)});
+  }
+}
+
 }  // namespace
 
+// As much of a path as exists: the last node on it, and the names that are missing below that.
+struct History::Reached {
+  Node* node = nullptr;
+  std::string rest;
+};
+
+Result<History::Reached> History::Reach(ModelLock& lock, std::string_view path) {
+  for (std::string_view known = path;; known = FolderOf(known)) {
+    const std::string_view name = NameOf(known);
+    if (name == "." || name == "..") return Fail(EINVAL, "find", std::string(path));
+    const Result<Node*> node = LoadPath(lock, known);
+    if (IsMissing(node)) continue;
+    TRY(node);
+    const size_t length = known.empty() ? 0 : std::min(path.size(), known.size() + 1);
+    return Reached{*node, std::string(path.substr(length))};
+  }
+}
+
+// One name that a restore fills.
+struct History::Arrival {
+  std::string path;
+  Stat stat{};  // This and the next two are what it gets if it has to be created.
+  Xattrs xattrs;
+  std::string target;
+  std::shared_ptr<Version> version;  // Null for all but regular files.
+  Reached reached;
+};
+
 Result<std::vector<EarlierSet>> History::List(const std::string& path) {
-  Lock lock(state_.mutex);
-  const Tree::Hold hold(state_.tree);
-  TRY_VALUE(top, LoadPath(state_, lock, path));
-  std::vector<EarlierSet> sets(2);
-  for (const Node* node : state_.journal.Tracked()) {
+  ModelLock lock(core_);
+  const Tree::Hold hold(lock->tree());
+  TRY_VALUE(reached, Reach(lock, path));
+  const Node* top = reached.rest.empty() ? reached.node : nullptr;
+  std::vector<EarlierSet> sets = {{}, {}, {.removed = true}};
+  const std::set<const Job*> without_savepoint = JobsWithoutSavepoint(*lock);
+  for (const Node* node : lock->journal().Tracked()) {
+    if (node->IsFile()) AddIfRemoved(*node, path, sets[2]);
     if (!node->IsFile() || !node->version_dirty || !node->HasName()) continue;
     const std::string own = node == top ? path : PathNow(*node);
     if (!IsWithin(own, path)) continue;
-    const bool held = HoldReason(*node) != nullptr;
-    if (const std::shared_ptr<Version>& last = node->fallback; held && last) {
-      sets[0].files.push_back({own, last->size, last->mtime, "", last});
-    }
-    AddPredecessor(*node, own, held && !node->fallback ? sets[0] : sets[1]);
+    const bool held = IsHeldBack(*node);
+    std::shared_ptr<Version> last = node->held ? node->SealedVersion() : node->fallback;
+    if (without_savepoint.contains(node->job)) last.reset();
+    if (held && last) sets[0].files.push_back({own, last->size, last->mtime, "", last});
+    AddPredecessor(*node, own, held, held && !last ? sets[0] : sets[1]);
   }
+  std::swap(sets[1], sets[2]);  // The order that they have once they are kept.
   // Kept versions are filed under the path that the disk has.
-  const Node* above = top->IsFolder() ? top : Parent(*top);
+  const bool is_folder = top != nullptr && top->IsFolder();
+  TRY_VALUE(above, Reach(lock, is_folder ? path : FolderOf(path)));
   std::string on_disk = path;
-  if (above != nullptr && above->OnDisk())
-    on_disk = JoinPath(PathOnDisk(*above), above == top ? "" : NameOf(path));
+  if (above.node->IsFolder() && above.node->OnDisk()) {
+    on_disk =
+        JoinPath(JoinPath(PathOnDisk(*above.node), above.rest), is_folder ? "" : NameOf(path));
+  }
   TRY(WithoutLock(lock, [&] { return AddKept(path, on_disk, sets); }));
 
+  if (is_folder) {
+    // Going back one save must not depend on what else was removed, nor bring that back.
+    const auto removed =
+        std::stable_partition(sets.begin(), sets.end(), std::not_fn(&EarlierSet::removed));
+    for (EarlierSet& set : std::span(sets.begin(), removed)) {
+      std::erase_if(set.files, [&](const EarlierSet::File& file) {
+        return IsMissing(LoadPath(lock, file.path));
+      });
+    }
+  }
   std::erase_if(sets, [](const EarlierSet& set) { return set.files.empty(); });
+  if (sets.empty() && top == nullptr) return Fail(ENOENT, "find", path);
   for (EarlierSet& set : sets) std::ranges::sort(set.files, {}, &EarlierSet::File::path);
   return sets;
 }
@@ -58,15 +123,18 @@ Status History::AddKept(const std::string& path, const std::string& on_disk,
   for (const std::string& stamp : *stamps) {
     const std::string top = KeptPath(stamp, on_disk);
     EarlierSet& set = sets.emplace_back();
+    set.removed = IsRemovedStamp(stamp);
+    if (set.removed) std::tie(set.stamp, set.filed_as) = std::tie(stamp, on_disk);
     const auto add = [&](const std::string& source) {
-      const Result<Stat> stat = state_.disk.GetStat(source);
-      if (!stat || !S_ISREG(stat->st_mode)) return;
+      const Result<Stat> stat = core_.disk.GetStat(source);
+      if (!stat || (!S_ISREG(stat->st_mode) && !set.removed)) return;
       const std::string below = source.substr(std::min(source.size(), top.size() + 1));
-      set.files.push_back({JoinPath(path, below), static_cast<uint64_t>(stat->st_size),
-                           ToFileTime(stat->st_mtim), source});
+      (S_ISREG(stat->st_mode) ? set.files : set.others)
+          .push_back({JoinPath(path, below), static_cast<uint64_t>(stat->st_size),
+                      ToFileTime(stat->st_mtim), source});
     };
     add(top);
-    TRY(Walk(state_.disk, top, [&](const std::string& source, const DirEntry& /*entry*/) {
+    TRY(Walk(core_.disk, top, [&](const std::string& source, const DirEntry& /*entry*/) {
       add(source);
       return true;
     }));
@@ -85,34 +153,134 @@ Result<EarlierSet> History::Choose(const std::string& path, size_t index) {
 
 // A spill needs no RAM, and the flush only has to link it into place.
 Result<std::shared_ptr<Version>> History::Copy(const EarlierSet::File& file) {
-  TRY_VALUE(spill, state_.spills.Create());
+  TRY_VALUE(spill, core_.spills.Create());
   TRY(spill->Change(file.size, [&](DiskFile& copy) -> Status {
     if (file.version) return CopyVersion(*file.version, copy);
-    TRY_VALUE(source, state_.disk.Open(file.source, OpenMode::kRead));
+    TRY_VALUE(source, core_.disk.Open(file.source, OpenMode::kRead));
     return CopyBytes(*source, copy, 0, file.size, [](uint64_t) { return Status(); });
   }));
-  state_.counters.flushed_bytes += file.size;
+  core_.counters.flushed_bytes += file.size;
   return std::make_shared<Version>(
       Version{.spill = spill, .size = file.size, .mtime = file.mtime, .as_is = true});
 }
 
-Status History::SetFragmentAside(Lock& lock, const Node& node, Restored& restored) {
-  if (!node.version_dirty || HoldReason(node) == nullptr) return {};
+// Makes a removed file itself the spill. Null if that fails, or if anything could change its bytes
+// through another name or an old descriptor.
+std::shared_ptr<Version> History::Link(const EarlierSet::File& file, const Stat& stat) {
+  if (stat.st_nlink != 1 || stat.st_dev == kRenumbering || kept_.IsOpen(stat.st_ino))
+    return nullptr;
+  // Other spills count up by one, far more slowly than the clock, so this number is free.
+  const auto number = static_cast<uint64_t>(core_.clock.Wall());
+  if (!core_.disk.Link(file.source, Spill::PathOf(number))) return nullptr;
+  const auto spill =
+      std::make_shared<Spill>(core_.spills, number, IsElsewhere(stat.st_ino), file.size);
+  if (!spill->Open()) return nullptr;
+  return std::make_shared<Version>(
+      Version{.spill = spill, .size = file.size, .mtime = file.mtime, .as_is = true});
+}
+
+// In order of path, with the folders above, so that a folder comes before what is in it.
+Result<std::vector<History::Arrival>> History::Prepare(const EarlierSet& set) {
+  std::map<std::string, Arrival> by_path;
+  const auto add = [&](const EarlierSet::File& file) -> Status {
+    std::string source = file.source;
+    for (std::string path = file.path; !source.empty() && !path.empty() && !by_path.contains(path);
+         path = FolderOf(path), source = FolderOf(source)) {
+      TRY_VALUE(stat, core_.disk.GetStat(source));
+      TRY_VALUE(target, S_ISLNK(stat.st_mode) ? core_.disk.ReadLink(source) : std::string());
+      by_path[path] = {path, stat, core_.disk.ReadXattrs(source).value_or(Xattrs()), target};
+    }
+    return {};
+  };
+  for (const EarlierSet::File& other : set.others) TRY(add(other));
+  for (const EarlierSet::File& file : set.files) {
+    TRY(add(file));
+    Arrival& arrival = by_path.try_emplace(file.path, Arrival{file.path}).first->second;
+    if (!set.stamp.empty()) arrival.version = Link(file, arrival.stat);
+    TRY_VALUE(version, arrival.version ? arrival.version : Copy(file));
+    arrival.version = std::move(version);
+  }
+  std::vector<Arrival> arrivals;
+  arrivals.reserve(by_path.size());
+  for (auto& [path, arrival] : by_path) arrivals.push_back(std::move(arrival));
+  return arrivals;
+}
+
+Status History::Locate(ModelLock& lock, Arrival& arrival, Restored& restored) {
+  TRY_VALUE(reached, Reach(lock, arrival.path));
+  arrival.reached = reached;
+  const Node& node = *reached.node;
+  const std::string name = Printable(arrival.path);
+  if (!reached.rest.empty() && arrival.stat.st_mode == 0) return Fail(ENOENT, "find", arrival.path);
+  if (!reached.rest.empty() || S_ISDIR(arrival.stat.st_mode)) {
+    if (!node.IsFolder()) return Refuse(name + " is no longer a folder; move it away first");
+  } else if (arrival.version) {
+    if (!node.IsFile()) return Refuse(name + " is no longer a regular file");
+    if (node.draft() != nullptr) return Refuse(name + " is being written; stop that program first");
+    TRY(SetFragmentAside(lock, node, restored));
+  }
+  return lock->CheckWritable(node);
+}
+
+// Creates all that is missing, within one hold of the lock, or else nothing.
+Result<std::vector<History::Changed>> History::Create(Model& model,
+                                                      std::vector<Arrival>& arrivals) {
+  for (const Arrival& arrival : arrivals) {
+    const auto& [folder, rest] = arrival.reached;
+    if (!rest.empty() &&
+        (!folder->HasName() || Tree::Child(*folder, rest.substr(0, rest.find('/')))))
+      return Refuse(Printable(arrival.path) + " has changed meanwhile; try again");
+  }
+  std::vector<Changed> changed;
+  std::map<std::string_view, std::pair<Node*, const Stat*>> made;
+  for (Arrival& arrival : arrivals) {
+    const auto& [existing, rest] = arrival.reached;
+    if (rest.empty()) continue;
+    const Stat& stat = arrival.stat;
+    const std::string name(NameOf(rest));
+    const auto above = made.find(FolderOf(arrival.path));
+    if (above == made.end() && name != rest) return Fail(ENOENT, "restore", arrival.path);
+    Node& folder = above == made.end() ? *existing : *above->second.first;
+    Change change(model);
+    Node& node = names_.Add(change, folder, name, {stat.st_mode, {}, stat.st_rdev, arrival.target});
+    std::tie(node.attr.mode, node.attr.uid, node.attr.gid) =
+        std::tie(stat.st_mode, stat.st_uid, stat.st_gid);
+    node.dirt.xattrs = !arrival.xattrs.empty();
+    if (node.dirt.xattrs) node.EnsureExtras().xattrs = std::move(arrival.xattrs);
+    node.attr.mtime = ToFileTime(stat.st_mtim);
+    if (arrival.version) {
+      node.attr.size = arrival.version->size;
+      InstallVersion(change, node, std::move(arrival.version));
+    }
+    if (node.IsFolder()) made[arrival.path] = {&node, &stat};
+    if (above == made.end()) {
+      changed.push_back({node.id, folder.id, name});
+    } else {
+      folder.attr.mtime = ToFileTime(above->second.second->st_mtim);
+    }
+  }
+  return changed;
+}
+
+Status History::SetFragmentAside(ModelLock& lock, const Node& node, Restored& restored) {
+  if (!node.version_dirty) return {};  // Otherwise the flush has passed over it.
   if (restored.fragments_in.empty())
-    restored.fragments_in = HeldFolder(FormatStamp(state_.clock.Wall()));
+    restored.fragments_in = HeldFolder(FormatStamp(core_.clock.Wall()));
   const std::shared_ptr<Version> fragment = node.version;
   const std::string path = PathNow(node);
   const Unlocked unlocked(lock);
-  SyncBatch batch(state_.disk);
-  TRY(WriteAside(state_.disk, restored.fragments_in, path, *fragment, batch));
+  SyncBatch batch(core_.disk);
+  TRY(WriteAside(core_.disk, restored.fragments_in, path, *fragment, batch));
   return batch.Commit();
 }
 
-void History::Install(Lock& lock, Node& node, std::shared_ptr<Version> version) {
+void History::Install(ModelLock& lock, Node& node, std::shared_ptr<Version> version) {
   const std::shared_ptr<OpenFile> file = Tree::Attach(node);
   const auto io = WithoutLock(lock, [&] { return std::unique_lock(file->io); });
-  Change change(state_);
-  state_.NoteSave();
+  Change change(*lock);
+  node.Preserve();
+  node.abandoned = false;
+  node.save = 0;
   // A save that has started since the check is newer, and is what programs go on seeing.
   if (node.draft() == nullptr) {
     node.attr.size = version->size;
@@ -121,53 +289,80 @@ void History::Install(Lock& lock, Node& node, std::shared_ptr<Version> version) 
     node.cache_is_stale = true;
   }
   InstallVersion(change, node, std::move(version));
-  state_.tree.Detach(node);
+  lock->tree().Detach(node);
 }
 
 // All that can fail comes before the first file is replaced, and no flush falls between two.
-Result<std::vector<NodeId>> History::Replace(const std::string& path, size_t index,
-                                             Restored& restored) {
+Result<std::vector<History::Changed>> History::Replace(const std::string& path, size_t index,
+                                                       Restored& restored) {
   const Lock no_flush = flusher_.Exclude();
   TRY_VALUE(chosen, Choose(path, index));
+  if (chosen.removed != restored.set.removed)
+    return Refuse("the versions have changed meanwhile; list them again");
   restored.set = std::move(chosen);
-  std::vector<std::shared_ptr<Version>> copies;
-  for (const EarlierSet::File& file : restored.set.files) {
-    TRY_VALUE(copy, Copy(file));
-    copies.push_back(std::move(copy));
-  }
+  TRY_VALUE(arrivals, Prepare(restored.set));
 
-  Lock lock(state_.mutex);
-  const Tree::Hold hold(state_.tree);
-  std::vector<NodeId> ids;
-  for (const EarlierSet::File& file : restored.set.files) {
-    TRY_VALUE(node, LoadPath(state_, lock, file.path));
-    if (!node->IsFile()) return Refuse(Printable(file.path) + " is no longer a regular file");
-    if (node->draft() != nullptr)
-      return Refuse(Printable(file.path) + " is being written; stop that program first");
-    TRY(SetFragmentAside(lock, *node, restored));
-    TRY(state_.CheckWritable(*node));
-    ids.push_back(node->id);
+  ModelLock lock(core_);
+  const Tree::Hold hold(lock->tree());
+  for (Arrival& arrival : arrivals) TRY(Locate(lock, arrival, restored));
+  lock->NoteSave();
+  TRY_VALUE(changed, Create(*lock, arrivals));
+  for (Arrival& arrival : arrivals) {
+    if (!arrival.version) continue;
+    Install(lock, *arrival.reached.node, std::move(arrival.version));
+    changed.push_back({arrival.reached.node->id});
   }
-  for (size_t i = 0; i < ids.size(); ++i)
-    Install(lock, state_.tree.Get(ids[i]), std::move(copies[i]));
-  return ids;
+  return std::move(changed);
+}
+
+// Whether the disk has all these files under their names.
+bool History::HasPublished(const EarlierSet& set) {
+  ModelLock lock(core_);
+  const Tree::Hold hold(lock->tree());
+  return std::ranges::all_of(set.files, [&](const EarlierSet::File& file) {
+    const Result<Node*> node = LoadPath(lock, file.path);
+    return node && IsPublished(**node);
+  });
+}
+
+Result<Restored> History::UndoAbandoned(Instant since, const OnChanged& on_changed) {
+  const auto is_recent = [&](const Model& model, const Node& node) {
+    const auto& abandoned_at = model.open_saves().abandoned_at;
+    const auto failed = abandoned_at.find(node.save);
+    return failed != abandoned_at.end() && failed->second >= since;
+  };
+  return UndoFailedSaves(core_, flusher_, is_recent, on_changed);
 }
 
 Result<Restored> History::Restore(const std::string& path, size_t index,
                                   const OnChanged& on_changed) {
-  if (state_.settings.read_only) return Fail(EROFS, "restore", path);
-  TRY(Choose(path, index));
-  // What is about to be replaced goes to disk first, so that it can be kept. With nothing pruned,
-  // that flush leaves the order of the list as it was.
+  if (core_.mounted_with.read_only) return Fail(EROFS, "restore", path);
+  const auto is_within = [&](const Model&, const Node& node) {
+    return IsWithin(AnyPath(node), path);
+  };
+  TRY_VALUE(undone,
+            index == 0 ? UndoFailedSaves(core_, flusher_, is_within, on_changed) : Restored());
+  if (undone.is_taken_back) return std::move(undone);
+
+  std::shared_ptr<void> nothing_expires = kept_.Hold();
+  TRY_VALUE(listed, Choose(path, index));
+  // What is about to be replaced or removed goes to disk first, so that it can be kept. With
+  // nothing pruned, that flush leaves the order of the list as it was.
   const FlushRequest keeping{.kind = FlushRequest::kAtOnce, .keep_all = true};
   TRY(flusher_.Flush(keeping));
-  Restored restored;
+  Restored restored{std::move(listed)};
   TRY_VALUE(changed, Replace(path, index, restored));
-  for (const NodeId id : changed) on_changed(id);
+  for (const auto& [node, folder, name] : changed) on_changed(node, folder, name);
   TRY(flusher_.Flush(keeping));
-  Lock lock(state_.mutex);
-  const Settings settings = state_.settings;
+
+  const Lock no_flush = flusher_.Exclude();
+  core_.spills.Sweep();
+  const EarlierSet& set = restored.set;
+  if (!set.stamp.empty() && HasPublished(set)) kept_.Forget(set.stamp, set.filed_as);
+  ModelLock lock(core_);
+  const Settings settings = lock->settings();
   lock.unlock();
+  nothing_expires.reset();
   kept_.Prune([&](std::string_view file) { return std::max(settings.For(file).keep, 1U); });
   return restored;
 }

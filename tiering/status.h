@@ -10,6 +10,15 @@ struct BusyFile {
   uint64_t written_bytes = 0;
 };
 
+struct JobStatus {
+  std::string path;
+  std::optional<Duration> savepoint_age;
+  std::optional<Duration> disk_age;  // Of the savepoint that was last flushed by this mount.
+  bool pending = false;
+  bool never_pauses = false;
+  std::string waits;  // Why the disk lacks its latest changes, as a phrase.
+};
+
 struct VolumeStatus {
   std::string path;
   std::optional<uint64_t> device;  // Empty while it is absent.
@@ -42,6 +51,7 @@ struct EngineStatus {
   std::optional<VolumeStatus> mirror;
   std::optional<Duration> mirror_behind;
   bool mirror_ahead = false;
+  std::vector<JobStatus> jobs;
   std::vector<BusyFile> busiest;
   std::vector<std::string> being_written;
   std::vector<Left> held_back;
@@ -49,7 +59,7 @@ struct EngineStatus {
   std::vector<std::string> warnings;
 };
 
-// Needs State::mutex.
-EngineStatus MakeStatus(State& state, const FlushProgress& progress);
+// Needs the model's lock.
+EngineStatus MakeStatus(Model& model, const FlushProgress& progress);
 
 }  // namespace tierfs

@@ -5,6 +5,7 @@ target_link_libraries(mount.tierfs PRIVATE tierfs_daemon CLI11::CLI11)
 
 add_library(tierfs_cli STATIC
   cli/block_devices.cc
+  cli/child_command.cc
   cli/client.cc
   cli/endurance.cc
   cli/explain_text.cc
@@ -13,6 +14,7 @@ add_library(tierfs_cli STATIC
   cli/history_commands.cc
   cli/lifetime.cc
   cli/live_view.cc
+  cli/mark_command.cc
   cli/prometheus.cc
   cli/rows.cc
   cli/run_command.cc

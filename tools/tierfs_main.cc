@@ -118,7 +118,8 @@ int main(int argc, char** argv) try {
   versions->callback([&] { outcome = tierfs::ListVersions(path, json); });
 
   int number = 1;
-  CLI::App* restore = app.add_subcommand("restore", "Bring an earlier version back");
+  CLI::App* restore = app.add_subcommand(
+      "restore", "Bring back an earlier or removed version, or take back a failed save");
   restore->add_option("PATH", path, "A file or folder, mounted or not")->required();
   restore->add_option("--version", number, "Its number in `tierfs versions` (1)")
       ->check(CLI::PositiveNumber);
@@ -126,8 +127,9 @@ int main(int argc, char** argv) try {
 
   // CLI11 would split or unquote some of COMMAND's words, so it never sees them.
   const std::span<char*> typed(argv, argc);
-  const bool is_run = argc > 1 && std::string_view(argv[1]) == "run";
-  const auto dashes = is_run ? std::ranges::find(typed, std::string_view("--")) : typed.end();
+  const std::string_view first = argc > 1 ? argv[1] : "";
+  const bool has_command = first == "run" || first == "mark";
+  const auto dashes = has_command ? std::ranges::find(typed, std::string_view("--")) : typed.end();
   int exit_status = 0;
   CLI::App* run = app.add_subcommand("run", "Mount, run a command, flush, and unmount");
   run->add_option("DIR", path, "The directory to mount in place; it is created if missing")
@@ -141,6 +143,19 @@ int main(int argc, char** argv) try {
     if (typed.end() - dashes < 2 || run->remaining_size() > 0)
       throw CLI::ValidationError("write it as: tierfs run DIR [-o OPTIONS] -- COMMAND");
     exit_status = tierfs::RunOnMount(path, words, {dashes + 1, typed.end()});
+  });
+
+  CLI::App* mark =
+      app.add_subcommand("mark", "Run a command as one save, flushed whole or not at all");
+  const CLI::Option* marked = mark->add_option(
+      "PATH", path, "The save's folder; by default, whatever the command changes on any mount");
+  mark->footer("The command comes last, as in: tierfs mark -- ./save.sh");
+  mark->allow_extras();
+  mark->callback([&] {
+    if (typed.end() - dashes < 2 || mark->remaining_size() > 0)
+      throw CLI::ValidationError("write it as: tierfs mark [PATH] -- COMMAND");
+    exit_status =
+        tierfs::RunMarked(*marked ? std::optional(path) : std::nullopt, {dashes + 1, typed.end()});
   });
 
   CLI::App* doctor = app.add_subcommand("doctor", "Check this machine, and try a real mount");

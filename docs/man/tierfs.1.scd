@@ -13,6 +13,9 @@ tierfs - run a job on a tierfs mount, and control one
 _PATH_ is anything inside a mount. Left out, it is the current directory's mount, or else the only
 one. Only the mount's owner and root may control it. Each command takes *--help*.
 
+A _job_ is a folder with the new folders below it. A _savepoint_ is the state of a job at the end of
+one of its saves, and is what a flush puts on disk.
+
 In all output, a backslash in a name is doubled, and control characters and bytes that are not UTF-8
 appear as \\xNN. commands.md lists the keys of *--json*.
 
@@ -22,9 +25,13 @@ appear as \\xNN. commands.md lists the keys of *--json*.
 	Mounts _DIR_ in place, runs _COMMAND_, flushes, and unmounts. It creates _DIR_ if it is missing,
 	with its parents. See *RUNNING A JOB*.
 
+*mark* [_PATH_] -- _COMMAND_...
+	Runs _COMMAND_ as one save, of which a flush takes all or nothing. See *MARKING A SAVE*.
+
 *status* [*--json*] [*--watch* [*--interval* _TIME_]] [*--prometheus*] [_PATH_]
-	What was written, what reached the disk, what is at risk, and the next flush. wear.md describes
-	the live view and the metrics.
+	What was written, what reached the disk, what is at risk, and the next flush. For each job, it
+	gives the last savepoint, the age of what is on disk, and what its flush waits for. wear.md
+	describes the live view and the metrics.
 
 *flush-now* [*--force*] [_PATH_]
 	Returns 0 once all that was finished before the call is durable. It names what it left or held
@@ -42,7 +49,8 @@ appear as \\xNN. commands.md lists the keys of *--json*.
 	names the other keys on stderr.
 
 *explain* [*--json*] _PATH_
-	Where a file is, which rules match it, and when it will be flushed. _PATH_ need not exist.
+	Where a file is, how old its copy on disk is, its job, which rules match it, and when it will be
+	flushed. _PATH_ need not exist.
 
 *demote* _PATH_...
 	Moves files or folders of a mount to the cold tier. It names each file that it left, and then
@@ -52,10 +60,11 @@ appear as \\xNN. commands.md lists the keys of *--json*.
 	Moves them back, in the same way.
 
 *versions* [*--json*] _PATH_
-	Lists the earlier complete versions of a file, or of a folder's saves, mounted or not.
+	Lists the earlier complete versions of a file, or of a folder's saves, mounted or not. _PATH_
+	may have been removed.
 
 *restore* [*--version* _N_] _PATH_
-	Brings one back, by default the latest. See recovery.md.
+	Brings one back, by default the latest, or takes back a save that is held back. See recovery.md.
 
 *wear* [*--json*] [*--tbw* _SIZE_] [_PATH_]
 	Lifetime writes and the drive's own count, mounted or not. Given the drive's rating, its years
@@ -91,6 +100,15 @@ Signals
 	save works. On the first four, it also flushes at once; if a child then outlives _COMMAND_, it
 	flushes every second until that child ends, or a further signal comes.
 
+A command that dies in a save
+	When _COMMAND_ has ended, the saves on the mount whose writers died since it started are taken
+	out, named, and put in _DIR_/.tierfs/held. So the same command resumes from the last whole save.
+	A writer has died if a signal killed it with a file open, or if it left a mark unfinished. If
+	KILL, SEGV, BUS, ABRT, ILL or FPE killed _COMMAND_ itself, a save that is evidently half done
+	counts too. A script hides that signal, unless it starts the trainer with *exec*. If
+	*tierfs run* is killed together with _COMMAND_, the daemon does all this, and says so in its log.
+	A save that was held back before the start is only named; *tierfs restore* takes it back.
+
 A directory that is mounted already
 	It keeps its options. It is flushed and stays mounted, unless another *tierfs run* mounted it:
 	then the last run to end unmounts it.
@@ -106,13 +124,39 @@ A flush that fails
 	The directory stays mounted, and the flush is retried, also after *tierfs run* has gone. Mend the
 	cause, then *tierfs unmount*.
 
+# MARKING A SAVE
+
+tierfs takes a pause in a job's writing for the end of a save. *tierfs mark* is for a save with long
+pauses in it, or one that can fail half-way: no savepoint is taken until _COMMAND_ has ended. If its
+status is not 0, all that it changed is held back, and the disk keeps the save before. If
+*tierfs mark* alone is killed, that covers the changes up to then, and _COMMAND_ goes on unmarked.
+Marks nest and overlap, and fail together if they cover the same job. No shell reads _COMMAND_, and
+signals are passed on as by *tierfs run*.
+
+```
+tierfs mark -- sh -c 'cp model.pt best/ && cp state.json best/'
+tierfs mark runs/a -- ./ask-all-ranks-to-save
+```
+
+Without _PATH_
+	It covers what _COMMAND_ and its descendants change, on every mount that the user may control.
+
+With _PATH_
+	It covers what any process changes in that folder and below it. A file stands for its folder, and
+	a path that does not exist for the nearest folder above it that does. So create a new job's folder
+	first, or the mark covers the jobs beside it too, and its failure holds back their saves.
+
+_COMMAND_ runs even if nothing can be marked, and stderr says why: there is no such mount, or its
+daemon is older, has died, has 128 lasting clients, or is in another network namespace. A daemon
+that hangs delays the start and the end by 5 s each.
+
 # EXIT STATUS
 
 0; 1 for a failure; 2 for bad usage.
 
 *tierfs run* gives _COMMAND_'s, or 128 plus the signal that ended it. It gives 125 if it cannot
 mount, or if _COMMAND_ gave 0 and the flush failed; 126 if _COMMAND_ cannot be run; 127 if it is not
-found.
+found. So does *tierfs mark*, except that it never gives 125 itself.
 
 # SEE ALSO
 

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <poll.h>
 #include <sys/un.h>
 
 #include <cstring>
@@ -64,6 +65,11 @@ struct Packet {
 };
 
 }  // namespace
+
+bool IsHungUp(int socket) {
+  pollfd connection{socket, POLLRDHUP};
+  return poll(&connection, 1, 0) > 0;
+}
 
 Json PathToJson(const std::string& path) { return std::vector<uint8_t>(path.begin(), path.end()); }
 

@@ -1,4 +1,4 @@
-// The control socket: one JSON object a line, in each direction. docs/architecture.md lists the
+// The control socket: one JSON object a line, in each direction. docs/internals.md lists the
 // messages.
 //
 // It is an abstract socket, so no clean-up of /tmp or /run can take it away. Its name holds the
@@ -50,6 +50,8 @@ class Connection {
 };
 
 Result<Fd> Listen(const Mount& mount);
+// Whether the other side has closed it, even if not all that it sent has been read.
+bool IsHungUp(int socket);
 
 // A path travels as an array of bytes, since it need not be UTF-8.
 Json PathToJson(const std::string& path);

@@ -65,6 +65,12 @@ std::optional<Mount> MountOf(const std::vector<Mount>& mounts, const std::string
   return found;
 }
 
+std::string PathFromTop(const Mount& mount, const std::string& path) {
+  std::string_view below = std::string_view(path).substr(mount.point.size());
+  if (below.starts_with('/')) below.remove_prefix(1);
+  return JoinPath(mount.root.substr(1), below);
+}
+
 std::string Resolve(const std::string& path) {
   std::error_code ignored;
   std::filesystem::path known = std::filesystem::absolute(path, ignored);

@@ -28,6 +28,9 @@ std::vector<Mount> ParseMountInfo(const std::string& text);
 Result<std::vector<Mount>> ReadMounts();
 // The mount that serves an absolute, resolved path.
 std::optional<Mount> MountOf(const std::vector<Mount>& mounts, const std::string& path);
+// A resolved path inside the mount as its daemon knows it: from the top of the filesystem, which a
+// bind mount may hide.
+std::string PathFromTop(const Mount& mount, const std::string& path);
 
 // Absolute and without symlinks, as far as the path can be followed; the rest stays as it is. It
 // so also serves for a dead mount, and for another user's.

@@ -17,6 +17,7 @@ add_executable(libtierfs_test
   load_test.cc
   pinning_test.cc
   real_mount.cc
+  saving_test.cc
   stream_order_test.cc)
 target_link_libraries(libtierfs_test PRIVATE
   fake_cuda libtierfs PkgConfig::deflate GTest::gtest_main)

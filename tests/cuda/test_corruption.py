@@ -52,10 +52,12 @@ def test_the_disk_has_the_version_before(mount, model, save_flipped, size, earli
     assert step_in(mount.disk / model.name) == 1
 
 
-def test_with_no_version_before_the_disk_gets_only_the_other_files(mount, model, save_flipped):
+def test_with_no_version_before_the_disk_gets_only_the_other_saves(mount, model, save_flipped):
     save_flipped(model)
-    tierfs.save(version(1), mount.path / "other.pt")
+    tierfs.save(version(1), mount.path / "of-its-set.pt")
     assert_holds_back(mount, model.name)
+    tierfs.save(version(1), mount.path / "other.pt")
+    mount.flush(check=False)
     assert names(mount.disk) == ["other.pt"]
 
 
@@ -103,7 +105,8 @@ def test_it_is_still_held_back_after_a_killed_daemon(mount, model, save_flipped,
 
 
 def test_flush_raises_for_the_file_and_its_folder_until_a_good_save(mount, model, save_flipped):
-    tierfs.save(version(1), mount.path / "other.pt")
+    with tierfs.saving():
+        tierfs.save(version(1), mount.path / "other.pt")
     save_flipped(model)
     for path in (model, mount.path):
         with pytest.raises(OSError, match="model.pt is held back.*checksum"):

@@ -25,13 +25,16 @@ C_PROGRAM = r"""
 
 int main(int argc, char** argv) {
   tierfs_save* save = NULL;
-  if (argc != 2 || tierfs_save_create(argv[1], TIERFS_ZIP, &save) ||
+  tierfs_saving* saving = NULL;
+  if (argc != 2 || tierfs_saving_begin(argv[1], &saving) ||
+      tierfs_save_create(argv[1], TIERFS_ZIP, &save) ||
       tierfs_save_add(save, "first", "hello", 5) || tierfs_save_add(save, "second", "C", 1) ||
-      tierfs_save_wait(save) || tierfs_flush(argv[1], NULL)) {
+      tierfs_save_wait(save) || tierfs_saving_finish(saving) || tierfs_flush(argv[1], NULL)) {
     fprintf(stderr, "%s\n", tierfs_error());
     return 1;
   }
   tierfs_save_free(save);
+  tierfs_saving_free(saving);
   printf("direct saves: %d, driver: %d\n", (int)tierfs_count(TIERFS_DIRECT_SAVES),
          dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD) != NULL);
   return 0;
@@ -45,9 +48,11 @@ CXX_PROGRAM = r"""
 
 int main(int, char** argv) {
   const float values[] = {1, 2, 3, 4, 5, 6};
+  tierfs::Saving saving;
   tierfs::Save save(argv[1], TIERFS_SAFETENSORS);
   save.AddTensor("values", values, sizeof(values), "F32", {2, 3});
   save.Wait();
+  saving.Finish();
   std::printf("direct saves: %d, driver: %d\n", static_cast<int>(tierfs_count(TIERFS_DIRECT_SAVES)),
               dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD) != nullptr);
 }

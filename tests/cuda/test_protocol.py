@@ -39,6 +39,7 @@ def test_bad_requests_are_refused_and_the_save_goes_on(mount, model, client, con
         *(("reserve", {"size": size}) for size in (-1, 1.5, "1", None, [], 2**64, 2**64 - 1)),
         ("reserve", {}),
         ("reserve", {"size": 1, "replaces": -1}),
+        *(("reserve", {"size": 1, "folder": folder}) for folder in ("a", None, [0], ["a"])),
         ("offer", {"slot": slot}),
         *(("offer", offer | {"slot": other}) for other in (0, slot + 1, slot + 2**32)),
         ("offer", offer | {"crc32": 2**32}),

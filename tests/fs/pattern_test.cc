@@ -1,5 +1,5 @@
 // The patterns of rules, against git's own reading of them.
-#include "tiering/rules/pattern.h"
+#include "tiering/policy/pattern.h"
 
 #include <fcntl.h>
 #include <fmt/core.h>

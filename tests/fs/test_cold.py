@@ -226,9 +226,20 @@ def test_versions_of_a_file_ruled_cold_are_restored_and_go_with_it(tiers):
     assert not (tiers.path / "cold/model").is_symlink()
     tiers.tierfs("restore", "cold/model")
     assert (tiers.path / "cold/model").read_bytes() == C
+
+    def left_on_cold():
+        return {A, B, C} & {*files(tiers.cold).values(), *files(tiers.cold / ".tierfs").values()}
+
+    # The removed file is now its one kept version, on whichever disk it had reached.
     (tiers.path / "cold/model").unlink()
     tiers.stop()
-    assert not {A, B, C} & {*files(tiers.cold).values(), *files(tiers.cold / ".tierfs").values()}
+    assert left_on_cold() <= {C}
+    tiers.start("keep=0", rules=RULES, cold=True)
+    tiers.tierfs("restore", "cold/model")
+    assert (tiers.path / "cold/model").read_bytes() == C
+    (tiers.path / "cold/model").unlink()
+    tiers.stop()
+    assert not left_on_cold()
 
 
 @pytest.mark.parametrize("at_mount", [False, True])

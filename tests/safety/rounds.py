@@ -13,13 +13,13 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tests.safety import trainer
 from tests.safety.flush_watch import FlushWatch
+from tests.safety.flusher import Flusher
 from tests.support.mounts import TIMEOUT, Mount
 from tests.support.watchdog import watchdog
 
@@ -36,6 +36,8 @@ class Outcome:
     in_move: bool = False
     in_tidy: bool = False
     in_mirror: bool = False
+    # Whether a save had been promised to be on disk, so that the blow could have lost it.
+    at_stake: bool = False
     # Why a mixture would break no promise, and whether there was one.
     excuse: str = ""
     excused: bool = False
@@ -47,56 +49,62 @@ class Outcome:
             self.faults.append((kind, details))
 
 
-class Training:
-    """The trainer and a caller of flush-now, both running, and what each has been told."""
+class Trainer:
+    """A running trainer.py, and what it has reported."""
 
-    def __init__(self, mount, chance, plan=trainer.actions):
-        self._mount = mount
-        self._output = b""
-        self._flushes = []
-        self._stop = threading.Event()
-        mode = chance.choice(["delete", "truncate", "wal"])
-        arguments = mount.path, str(chance.getrandbits(32)), mode, plan.__name__
+    def __init__(self, folder, chance, plan, pause=0.3, has_database=True):
+        self.pause = pause
+        # Each is (kind, step, time).
+        self.marks = []
+        self._unfinished_line = b""
+        mode = chance.choice(["delete", "truncate", "wal"]) if has_database else "none"
+        arguments = folder, str(chance.getrandbits(32)), mode, plan.__name__, str(pause)
         self._process = subprocess.Popen(
             [sys.executable, "-S", trainer.__file__, *arguments],
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
         )
-        # In some rounds the schedule is nearly alone.
-        pace = random.Random(chance.random()), chance.choice([0.5, 1, 5])
-        self._caller = threading.Thread(target=self._call_flush_now, args=pace)
-        self._caller.start()
-
-    def _call_flush_now(self, chance, longest_wait):
-        while not self._stop.wait(chance.uniform(0, longest_wait)):
-            self.flush_now()
-
-    def flush_now(self):
-        asked = time.monotonic()
-        if self._mount.flush(check=False).returncode == 0:
-            self._flushes.append((asked, time.monotonic()))
 
     def fileno(self):
         return self._process.stdout.fileno()
 
+    def _take(self, output):
+        *lines, self._unfinished_line = (self._unfinished_line + output).split(b"\n")
+        for line in lines:
+            kind, step, at = line.decode().split()
+            self.marks.append((kind, int(step), float(at)))
+
     def catch_up(self):
         more = os.read(self.fileno(), 1 << 16)
         assert more, f"the trainer ended early: {self._process.stderr.read()}"
-        self._output += more
+        self._take(more)
+
+    def close(self):
+        self._process.kill()
+        self._take(self._process.communicate(timeout=TIMEOUT)[0])
+
+    def reports(self, *kinds, before=float("inf")):
+        return [(step, at) for kind, step, at in self.marks if kind in kinds and at < before]
+
+
+class Training(Trainer):
+    """A trainer that has the mount to itself, and a caller of flush-now."""
+
+    def __init__(self, mount, chance, plan=trainer.actions):
+        super().__init__(mount.path, chance, plan)
+        self._mount = mount
+        # In some rounds the schedule is nearly alone.
+        self._flusher = Flusher(mount, chance, longest_wait=chance.choice([0.5, 1, 5]))
+        self._stop = self._flusher.stop
+        self.flush_now = self._flusher.flush_now
 
     def close(self):
         self._stop.set()
-        self._process.kill()
-        self._output += self._process.communicate(timeout=TIMEOUT)[0]
-        self._caller.join()
-
-    def reports(self, *kinds, before=float("inf")):
-        lines = (line.split() for line in self._output.decode().splitlines())
-        found = [(int(step), float(at)) for kind, step, at in lines if kind in kinds]
-        return [(step, at) for step, at in found if at < before]
+        super().close()
+        self._flusher.close()
 
     def flushed_step(self, before):
-        asked = max((asked for asked, returned in self._flushes if returned < before), default=0)
+        asked = self._flusher.last_acknowledged(before)
         return max((step for step, _ in self.reports("saved", before=asked)), default=0)
 
     def stalled_in_a_set(self, before):
@@ -118,11 +126,12 @@ def follow_until(sources, reached, seconds):
     return reached()
 
 
-def await_instant(chance, training, watch):
+def await_instant(chance, trainers, watch, longest_wait):
     """Returns at some step of a flush, in some set, or at any time at all."""
-    follow = functools.partial(follow_until, [watch, training])
-    assert follow(lambda: training.reports("began"), TIMEOUT), "the trainer never began"
-    follow(lambda: False, chance.uniform(0, 1.5))
+    follow = functools.partial(follow_until, [watch, *trainers])
+    assert follow(lambda: all(run.marks for run in trainers), TIMEOUT), "a trainer never began"
+    follow(lambda: False, chance.uniform(0, longest_wait))
+    training = chance.choice(trainers)
     aim = chance.random()
     if aim < 0.7:
         target = watch.steps + chance.randint(1, STEPS_IN_A_FLUSH)
@@ -142,60 +151,55 @@ def fresh_mount(folder, ramdir):
 def scratch(parent, plan=trainer.actions):
     """A workspace that holds the set of step 0, and a ramdir."""
     folder = Path(tempfile.mkdtemp(dir=parent))
-    for action in plan(0):
-        trainer.perform(folder, 0, *action)
+    trainer.save_step(folder, 0, plan)
     with tempfile.TemporaryDirectory(dir="/dev/shm", prefix="tierfs-test-") as ramdir:
         yield folder, Path(ramdir)
     shutil.rmtree(folder)
 
 
-def train_until_struck(mount, chance, outcome, strike):
-    """`strike` leaves the daemon dead. Returns the training, and when the blow began."""
-    with (
-        contextlib.closing(FlushWatch(mount.disk)) as watch,
-        contextlib.closing(Training(mount, chance)) as training,
-    ):
-        await_instant(chance, training, watch)
-        struck = time.monotonic()
-        strike()
-        watch.catch_up()
-        outcome.in_flush, outcome.in_renames = watch.busy, watch.renaming
-    outcome.require(not training.reports("failed", before=struck), "failed", "a save got an error")
-    return training, struck
-
-
-def judge_bare_disk(folder, outcome):
-    tree = trainer.read_tree(folder)
+def judge_bare_disk(folder, outcome, plan=trainer.actions):
+    """Even in the middle of a flush's renames, each file is there and whole."""
+    tree, first = trainer.read_tree(folder), tree_after(0, plan)
     outcome.require(trainer.TORN not in tree.values(), "torn", f"on the bare disk: {tree}")
-    there = all(name in tree for name in ("weights.bin", "optimizer.bin", "state.json"))
-    outcome.require(there and checkpoints(tree), "lost", f"on the bare disk: {tree}")
+    there = all(name in tree for name in first if not name.startswith("checkpoint-"))
+    there = there and bool(checkpoints(tree)) == bool(checkpoints(first))
+    outcome.require(there, "lost", f"on the bare disk: {tree}")
 
 
 def checkpoints(tree):
-    """The steps of the checkpoint folders that have both their files."""
+    """The steps of the checkpoint folders that have their first file and their last."""
     return [
         int(name.removeprefix("checkpoint-"))
         for name in tree
-        if f"{name}/model.bin" in tree and f"{name}/state.json" in tree
+        if {f"{name}/model.bin", f"{name}/weights.bin"} & tree.keys()
+        and f"{name}/state.json" in tree
     ]
 
 
-def recover(mount, committed, outcome, options="", expected_error=None):
-    """Mounts again, judges what any blow must leave, and returns the tree."""
+def recover_jobs(mount, committed, outcome, options="", expected_error=None):
+    """Mounts again, and judges what any blow must leave. `committed` has the commits that each
+    job's database had acknowledged, by the job's folder. Returns the trees in the same way."""
     mount.mount(options)
-    tree, commits = trainer.read_tree(mount.path), trainer.read_commits(mount.path)
+    trees = {job: trainer.read_tree(mount.path / job) for job in committed}
+    commits = {job: trainer.read_commits(mount.path / job) for job in committed}
     errors = mount.status()["errors"]
     errors = [error for error in errors if not (expected_error and expected_error in error)]
     mount.unmount()
     outcome.require(not errors, "failed", f"recovery reported {errors}")
-    outcome.require(trainer.TORN not in tree.values(), "torn", f"after recovery: {tree}")
-    outcome.require(commits != trainer.TORN, "torn", "the database is corrupt")
-    if commits != trainer.TORN:
-        missing = {step for step, _ in committed} - set(commits)
-        outcome.require(not missing, "lost", f"the commits of steps {missing}")
-    plain = trainer.read_tree(mount.path)
-    outcome.require(plain == tree, "lost", f"{tree} became {plain} at unmount")
-    return tree
+    for job, tree in trees.items():
+        outcome.require(trainer.TORN not in tree.values(), "torn", f"after recovery: {tree}")
+        outcome.require(commits[job] != trainer.TORN, "torn", "the database is corrupt")
+        if commits[job] != trainer.TORN:
+            missing = {step for step, _ in committed[job]} - set(commits[job])
+            outcome.require(not missing, "lost", f"the commits of steps {missing}")
+        plain = trainer.read_tree(mount.path / job)
+        outcome.require(plain == tree, "lost", f"{tree} became {plain} at unmount")
+    return trees
+
+
+def recover(mount, committed, outcome, options="", expected_error=None):
+    """The same for one job, at the top."""
+    return recover_jobs(mount, {".": committed}, outcome, options, expected_error)["."]
 
 
 def tree_after(step, plan=trainer.actions):
@@ -232,37 +236,25 @@ def judge_after_kill(tree, training, outcome, plan=trainer.actions):
     outcome.require(tree in allowed, "lost", f"found {tree}, not {allowed[0]}")
 
 
-def power_cut_round(disk, seed):
-    chance, outcome = random.Random(seed), Outcome()
-    with scratch(disk.root) as (folder, ramdir):
-        disk.sync()
-        with fresh_mount(folder, ramdir) as mount, disk.power_switch(seed % 2 == 0) as cut_power:
-
-            def strike():
-                cut_power()
-                note_forced_flush(mount, outcome)
-                mount.kill()
-
-            mount.mount("flush=1s")
-            training, struck = train_until_struck(mount, chance, outcome, strike)
-        wipe(ramdir)
-        disk.restart()
-
-        judge_bare_disk(folder, outcome)
-        with fresh_mount(folder, ramdir) as mount:
-            tree = recover(mount, training.reports("committed", before=struck), outcome)
-
-    if training.stalled_in_a_set(before=struck):
-        outcome.excuse = "the trainer stalled inside a set"
-    judge_cut(tree, training.flushed_step(before=struck), outcome)
-    return outcome
+def train_until_killed(mount, chance, outcome):
+    with (
+        contextlib.closing(FlushWatch(mount.disk)) as watch,
+        contextlib.closing(Training(mount, chance)) as training,
+    ):
+        await_instant(chance, [training], watch, longest_wait=1.5)
+        struck = time.monotonic()
+        mount.kill()
+        watch.catch_up()
+        outcome.in_flush, outcome.in_renames = watch.busy, watch.renaming
+    outcome.require(not training.reports("failed", before=struck), "failed", "a save got an error")
+    return training
 
 
 def kill_round(parent, seed):
     chance, outcome = random.Random(seed), Outcome()
     with scratch(parent) as (folder, ramdir), fresh_mount(folder, ramdir) as mount:
         mount.mount(f"flush=1s,ram={chance.choice(['4M', '64M', '64M'])}")
-        training, _ = train_until_struck(mount, chance, outcome, mount.kill)
+        training = train_until_killed(mount, chance, outcome)
         judge_bare_disk(mount.disk, outcome)
         tree = recover(mount, training.reports("committed"), outcome)
 

@@ -1,5 +1,6 @@
-"""Cuts the power to ext4 and XFS on loop devices, and kills the daemon, under a trainer.
+"""Cuts the power to ext4 and XFS on loop devices, and kills the daemon, under trainers.
 
+In the "cuts" rounds four trainers share the mount, and one of them never pauses.
 The "tiers" rounds have a cold tier and a mirror, each on a device of its own.
 """
 
@@ -18,7 +19,8 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
 from tests.safety.devices import LoopDisk, three_disks, why_no_loop_disk
-from tests.safety.rounds import Outcome, kill_round, power_cut_round
+from tests.safety.job_rounds import power_cut_round
+from tests.safety.rounds import Outcome, kill_round
 from tests.safety.tier_rounds import BLOWS, tier_round
 
 FILESYSTEMS = ("ext4", "xfs")
@@ -27,13 +29,15 @@ GROUPS = {"cuts": FILESYSTEMS, "kills": ("kill",), "tiers": TIER_KINDS}
 KINDS = (*FILESYSTEMS, "kill", *TIER_KINDS)
 FAULTS = ("torn", "mixed", "lost", "untidy", "failed")
 PLACES = ("in flush", "in renames", "in move", "in tidy", "in mirror")
-COLUMNS = ("rounds", *PLACES, "forced", "excused", *FAULTS)
+COLUMNS = ("rounds", *PLACES, "at stake", "forced", "excused", *FAULTS)
 LEGEND = """\
 all, main, cold, mirror: which of three disks lost power; daemon: kill -9, with those three disks
 in flush: the blow fell inside a running flush; in renames: while its intent record was in force
 in move, tidy, mirror: inside a demotion or promotion, a tidy of the cold tier, a mirror update
-forced: status had announced a flush that could not wait for a pause
-excused: a mixed set after such a flush, with RAM full, or after the trainer stalled inside a set
+at stake: in a cut of four trainers, `flush` or a flush-now had promised a save to be on disk
+forced: in a round with tiers, status had announced a flush that could not wait for a pause
+excused: a set as it was when the machine stalled its trainer inside it; with tiers, also a mixed
+  set after a forced flush or with RAM full
 untidy: an orphan or a misplaced file was left on the cold tier or the mirror
 failed: a command, a save or the round itself went wrong"""
 ROUNDS_ON_ONE_DISK = 5
@@ -88,6 +92,7 @@ def tally(counts, kind, seed, outcome):
     places = [place for place in PLACES if getattr(outcome, place.replace(" ", "_"))]
     counts.update(places)
     counts["in tier work"] += outcome.in_move or outcome.in_tidy or outcome.in_mirror
+    counts["at stake"] += outcome.at_stake
     counts["forced"] += "forced" in outcome.excuse
     counts["excused"] += outcome.excused
     for fault, details in outcome.faults:

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.safety.rounds import kill_round, power_cut_round
+from tests.safety.job_rounds import power_cut_round
+from tests.safety.rounds import kill_round
 from tests.safety.tier_rounds import tier_round
 
 pytestmark = pytest.mark.usefixtures("make_mount")  # It skips where there is no FUSE.
@@ -11,7 +12,7 @@ pytestmark = pytest.mark.usefixtures("make_mount")  # It skips where there is no
 # An even seed flushes the filesystem's log before the cut, and an odd one does not.
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("kind", ["ext4", "xfs"])
-def test_a_power_cut_leaves_one_whole_set_and_all_that_was_acknowledged(make_disk, kind, seed):
+def test_a_power_cut_leaves_each_of_four_trainers_a_whole_and_fresh_set(make_disk, kind, seed):
     assert power_cut_round(make_disk(kind), seed).faults == []
 
 

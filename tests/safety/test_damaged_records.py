@@ -63,12 +63,13 @@ def intent(on_disk):
     on_disk.mount()
     for name in SET:
         (on_disk.path / name).write_bytes(b"new " + name.encode())
-    run("chattr", "+i", on_disk.disk / "state")
+    top = f"{on_disk.disk}/."
+    run("chattr", "+a", top)
     assert on_disk.flush(check=False).returncode != 0
     tier = on_disk.status()["ram_path"]
     on_disk.kill()
     shutil.rmtree(tier)
-    run("chattr", "-i", on_disk.disk / "state")
+    run("chattr", "-a", top)
     record = on_disk.disk / ".tierfs/intent"
     assert record.exists()
     return record

@@ -93,16 +93,19 @@ def test_a_removal_waits_while_what_replaces_it_cannot_be_written(mount, disk):
         assert names(mount.disk) == ["model.bin"]
 
 
-def test_force_empties_a_full_disk_from_inside_the_mount(on_disk, disk):
-    (on_disk.path / "old.bin").write_bytes(noise(40 * MIB, 2))
+@pytest.mark.parametrize("old", ["dataset.tar", "model-1.bin"])
+def test_deleting_empties_a_full_disk_and_the_last_checkpoint_takes_force(on_disk, disk, old):
+    (on_disk.path / old).write_bytes(noise(40 * MIB, 2))
     disk.sync()
     on_disk.mount()
-    (on_disk.path / "model.bin").write_bytes(NEW)
-    (on_disk.path / "old.bin").unlink()
-    assert on_disk.flush(check=False).returncode != 0
-    on_disk.flush("--force")
-    assert names(on_disk.disk) == ["model.bin"]
-    assert has_new_model(on_disk.disk)
+    (on_disk.path / "model-2.bin").write_bytes(NEW)
+    (on_disk.path / old).unlink()
+    if old == "model-1.bin":
+        assert on_disk.flush(check=False).returncode != 0
+        on_disk.flush("--force")
+    on_disk.flush()
+    assert names(on_disk.disk) == ["model-2.bin"]
+    assert (on_disk.disk / "model-2.bin").read_bytes() == NEW
 
 
 def test_kept_versions_go_when_the_disk_is_short(on_disk):

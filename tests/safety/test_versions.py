@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from tests.safety.devices import MIB
-from tests.safety.files import noise, npy, save_and_flush, set_aside
+from tests.safety.files import names, noise, npy, save_and_flush, set_aside
 from tests.support.mounts import run
 
 SET = ("optimizer.npy", "weights.npy")
@@ -68,14 +68,14 @@ def test_keeping_a_version_costs_no_copy(on_disk, disk):
     assert set_aside(on_disk, "kept") == [("model", noise(8 * MIB, 1))]
 
 
-def test_kept_versions_go_with_their_file_or_folder(mount):
+def test_a_removed_file_counts_as_its_own_newest_version(mount):
     (mount.path / "run").mkdir()
     for name in ("run/model", "gone", "stays"):
         save_and_flush(mount, name, b"old", b"new")
     shutil.rmtree(mount.path / "run")
     (mount.path / "gone").unlink()
     mount.flush()
-    assert set_aside(mount, "kept") == [("stays", b"old")]
+    assert set_aside(mount, "kept") == [("stays", b"old"), ("gone", b"new"), ("run/model", b"new")]
 
 
 def test_versions_of_a_file_are_numbered_from_the_newest(folder):
@@ -136,3 +136,42 @@ def test_a_restore_survives_a_killed_daemon(mount):
     mount.kill()
     mount.mount()
     assert (mount.path / "model.npy").read_bytes() == version(1)
+
+
+@pytest.mark.parametrize("when", ["pending", "flushed", "unmounted"])
+def test_a_removed_folder_is_listed_and_comes_back_as_it_was(mount, when):
+    folder = mount.path / "runs" / "checkpoint-5"
+    folder.mkdir(parents=True, mode=0o750)
+    for name in SET:
+        (folder / name).write_bytes(version(1))
+        (folder / name).chmod(0o440)
+    mount.flush()
+
+    def attributes():
+        paths = [folder, *(folder / name for name in SET)]
+        return [(path.stat().st_mode, path.stat().st_mtime_ns) for path in paths]
+
+    before = attributes()
+    shutil.rmtree(folder.parent)
+    {"pending": mount.status, "flushed": mount.flush, "unmounted": mount.unmount}[when]()
+    assert not folder.parent.exists()  # The kernel now remembers that.
+    assert [(each["removed"], len(each["files"])) for each in versions(folder)] == [(True, 2)]
+    assert "(removed)" in run("tierfs", "versions", folder / SET[0]).stdout
+    run("tierfs", "restore", folder)
+    assert steps_in(folder) == [1, 1]
+    assert attributes() == before
+    assert "runs" in names(mount.path)
+    assert (folder / SET[0]).stat().st_nlink == 1
+
+
+def test_removing_and_restoring_copy_nothing_and_the_room_counts_as_free(on_disk, disk):
+    on_disk.mount()
+    free = shutil.disk_usage(on_disk.path).free
+    save_and_flush(on_disk, "model", noise(8 * MIB, 1))
+    before = disk.written_bytes()
+    (on_disk.path / "model").unlink()
+    on_disk.flush()
+    assert shutil.disk_usage(on_disk.path).free > free - MIB
+    run("tierfs", "restore", on_disk.path / "model")
+    assert disk.written_bytes() - before < 2 * MIB
+    assert (on_disk.disk / "model").read_bytes() == noise(8 * MIB, 1)

@@ -1,7 +1,8 @@
 """A stand-in for a trainer, and the model of what it has done.
 
-Run: FOLDER SEED JOURNAL_MODE PLAN. Each step saves one set of files, commits a row to SQLite and
-pauses. Once an action has returned, it prints a line: `KIND STEP TIME`.
+Run: FOLDER SEED JOURNAL_MODE PLAN PAUSE. Each step saves one set of files, commits a row to SQLite
+unless the mode is "none", and pauses for about PAUSE seconds. With a PAUSE of 0 it spends its time
+inside its large files. Once an action has returned, it prints a line: `KIND STEP TIME`.
 """
 
 import contextlib
@@ -19,7 +20,8 @@ DATABASE = "study.db"
 FOLDER = "folder"
 TORN = "torn"
 # Large and small files take different ways to the disk.
-SIZES = {"weights": 1_100_000, "average": 1_100_000, "huge": 4_500_000}
+SIZES = {"weights": 1_100_000, "moments": 1_100_000, "average": 1_100_000, "huge": 4_500_000}
+SET = ("weights.bin", "moments.bin", "state.json")
 COLD_RULES = ("*.cold", "snapshot-*/")
 
 
@@ -30,7 +32,7 @@ def stem(name):
 
 def contents(name, step):
     """JSON, or bytes in no known format, so that no format check hides a torn file."""
-    if name.endswith(".json"):
+    if ".json" in name:
         return json.dumps({"step": step, "sum": hashlib.sha256(b"%d" % step).hexdigest()}).encode()
     size = SIZES.get(stem(name), 20_000 + 5_000 * (step % 3))
     digest = hashlib.sha256(f"{stem(name)} {step}".encode()).digest()
@@ -39,13 +41,36 @@ def contents(name, step):
 
 def step_of(name, data):
     try:
-        step = json.loads(data)["step"] if name.endswith(".json") else int(data.split(None, 2)[1])
+        step = json.loads(data)["step"] if ".json" in name else int(data.split(None, 2)[1])
     except (ValueError, LookupError, TypeError):
         return TORN
     return step if data == contents(name, step) else TORN
 
 
+def in_place(step):
+    for name in SET:
+        yield "save", name
+
+
+def by_rename(step):
+    for name in SET:
+        yield "save", f"{name}.tmp"
+        yield "rename", f"{name}.tmp", name
+
+
+def rotating(step):
+    """Keeps two numbered folders."""
+    yield "mkdir", f"checkpoint-{step}"
+    for name in SET:
+        yield "save", f"checkpoint-{step}/{name}"
+    if step >= 2:
+        for name in SET:
+            yield "unlink", f"checkpoint-{step - 2}/{name}"
+        yield "rmdir", f"checkpoint-{step - 2}"
+
+
 def actions(step):
+    """All three ways in one set."""
     new, old = f"checkpoint-{step}", f"checkpoint-{step - 2}"
     yield "save", "weights.bin"
     yield "save", "optimizer.tmp"
@@ -99,14 +124,22 @@ def spilling_actions(step):
     yield "save", "huge.cold"
 
 
-def perform(folder, step, verb, *names):
+def perform(folder, step, verb, *names, midway=lambda: None):
+    """Calls `midway` between the two writes of a large file."""
     if verb != "save":
         getattr(os, verb)(*(folder / name for name in names))
         return
     data = contents(names[0], step)
     with open(folder / names[0], "wb") as file:
         file.write(data[: len(data) // 2])
+        if stem(names[0]) in SIZES:
+            midway()
         file.write(data[len(data) // 2 :])
+
+
+def save_step(folder, step, plan):
+    for action in plan(step):
+        perform(folder, step, *action)
 
 
 def expected_trees(plan=actions):
@@ -160,27 +193,42 @@ def report(kind, step):
     os.write(sys.stdout.fileno(), f"{kind} {step} {time.monotonic()}\n".encode())
 
 
-def train(folder, seed, journal_mode, plan):
-    pauses = random.Random(seed)
+def create_database(folder, journal_mode):
     database = sqlite3.connect(folder / DATABASE, isolation_level=None)
     # With less, SQLite itself may lose a commit by not syncing the removal of its journal.
     database.execute("PRAGMA synchronous = EXTRA")
     database.execute(f"PRAGMA journal_mode = {journal_mode}")
     database.execute("CREATE TABLE trials (step, notes)")
+    return database
+
+
+def train(folder, seed, journal_mode, plan, pause):
+    chance = random.Random(seed)
+    database = None if journal_mode == "none" else create_database(folder, journal_mode)
+
+    def midway():
+        report("writing", step)
+        if not pause:
+            time.sleep(chance.uniform(0.01, 0.08))
+            report("writing", step)
+
     for step in itertools.count(1):
         report("began", step)
         for action in plan(step):
-            perform(folder, step, *action)
+            perform(folder, step, *action, midway=midway)
             report("did", step)
         report("saved", step)
-        database.execute("INSERT INTO trials VALUES (?, randomblob(6000))", (step,))
-        report("committed", step)
-        time.sleep(pauses.uniform(0.3, 0.45))
+        if database:
+            database.execute("INSERT INTO trials VALUES (?, randomblob(6000))", (step,))
+            report("committed", step)
+        if pause:
+            time.sleep(pause * chance.uniform(1, 1.5))
 
 
 if __name__ == "__main__":
+    _, folder, seed, journal_mode, plan, pause = sys.argv
     try:
-        train(Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3], globals()[sys.argv[4]])
+        train(Path(folder), int(seed), journal_mode, globals()[plan], float(pause))
     except (OSError, sqlite3.Error) as error:
         print(repr(error), file=sys.stderr)
         report("failed", 0)

@@ -64,6 +64,7 @@ def test_bash_completes_commands_flags_and_options():
 
     assert complete("tierfs", "") == help_commands()
     assert complete("tierfs", "status", "-") == help_flags("tierfs", "status")
+    assert complete("tierfs", "mark", "-") == help_flags("tierfs", "mark")
     assert complete("mount.tierfs", "-") == help_flags("mount.tierfs")
     assert complete("mount.tierfs", ".", "-o", "") == help_options()
     assert complete("tierfs", "run", ".", "-o", "ro,fl") == {"ro,flush="}

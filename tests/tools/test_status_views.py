@@ -15,6 +15,7 @@ import unicodedata
 
 import pytest
 
+from tests.cuda.raw_client import RawClient
 from tests.safety.files import save_and_flush, torch_zip
 from tests.support.mounts import BIN, TIMEOUT, run, wait_until
 from tests.support.writers import MIB, noise, stop
@@ -209,3 +210,62 @@ def test_status_shows_the_budget_and_a_flush_that_waits_for_it(mount):
     (mount.path / "model.bin").write_bytes(noise(5 * MIB))
     wait_until(lambda: rows()["Next flush"].startswith("over the budget"), "the save is seen")
     assert "larger than" in rows()["Budget"]
+
+
+def jobs(mount):
+    return {job.pop("path"): job for job in mount.status()["jobs"]}
+
+
+def test_status_shows_each_job_and_what_it_waits_for(mount):
+    for folder in ("calm", "busy\n"):
+        (mount.path / folder).mkdir()
+        (mount.path / folder / "model.bin").write_bytes(noise(MIB))
+    mount.flush()
+    (mount.path / "calm/model.bin").write_bytes(noise(MIB, 1))
+    with RawClient(mount) as client:
+        client.ask("mark", path=list(b"busy\n"))
+        (mount.path / "busy\n/model.bin").write_bytes(noise(MIB, 1))
+        calm, busy = jobs(mount)["calm"], jobs(mount)[r"busy\x0a"]
+        lines = run("tierfs", "status", mount.path).stdout.splitlines()
+        metrics = run("tierfs", "status", "--prometheus", mount.path).stdout
+
+    assert list(busy) == [
+        "savepoint_seconds", "disk_age_seconds", "pending", "never_pauses", "waits"
+    ]  # fmt: skip
+    assert (busy["pending"], busy["never_pauses"], calm["pending"]) == (True, False, True)
+    assert 0 <= busy["savepoint_seconds"] <= busy["disk_age_seconds"] < TIMEOUT
+    first, second = [line[23:] for line in lines if line.startswith("  Job ")][:2]
+    ages = r"savepoint \S+ ago, on disk as of \S+ ago"
+    assert re.fullmatch(rf"busy\\x0a: {ages}; waits: {re.escape(busy['waits'])}", first)
+    assert re.match(f"calm: {ages}", second)
+    values = dict(re.findall(r"^tierfs_(\w+)\{.*\} (\S+)$", metrics, re.M))
+    assert (values["pending_jobs"], values["never_pausing_jobs"]) == ("2", "0")
+    assert int(values["waiting_jobs"]) >= 1
+    assert float(values["oldest_job_on_disk_seconds"]) >= busy["disk_age_seconds"]
+
+
+def test_the_live_view_names_a_few_jobs_and_counts_the_rest(mount, watch):
+    for number in range(9):
+        (mount.path / f"run{number}").mkdir()
+    mount.flush()
+    for number in range(9):
+        (mount.path / f"run{number}/model.bin").write_bytes(b"1")
+    lines = watch(size=(80, 24)).screen()
+    assert len([line for line in lines if line.startswith("  Job ")]) == 3
+    assert f"and {len(jobs(mount)) - 3} more" in "".join(lines)
+
+
+def test_explain_gives_the_job_and_the_age_of_the_copy_on_disk(mount):
+    def explain(*flags):
+        return run("tierfs", "explain", *flags, mount.path / "job/model.bin").stdout
+
+    (mount.path / "job").mkdir()
+    mount.flush()
+    (mount.path / "job/model.bin").write_bytes(b"1")
+    found = json.loads(explain("--json"))
+    assert (found["job"], found["disk_age_seconds"]) == ("job", None)
+    assert "Disk copy" not in explain()
+    mount.flush()
+    (mount.path / "job/model.bin").write_bytes(b"2")
+    assert 0 <= json.loads(explain("--json"))["disk_age_seconds"] < TIMEOUT
+    assert re.search(r"  Disk copy +\S+ old\n  Job +job\n", explain())

@@ -8,7 +8,6 @@ import os
 import random
 import sqlite3
 import tempfile
-import threading
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +15,7 @@ from pathlib import Path
 import pytest
 
 from tests.safety.flush_watch import FlushWatch
+from tests.safety.flusher import Flusher
 from tests.safety.rounds import follow_until, wipe
 from tests.support.mounts import TIMEOUT, wait_until
 from tests.trainers.disks import TrainingDisk
@@ -37,35 +37,6 @@ class Promised:
     step: int = 0
     logged_steps: set = field(default_factory=set)
     trials: dict = field(default_factory=dict)
-
-
-class Flusher:
-    """Calls flush-now at random times, beside the flushes of the schedule."""
-
-    def __init__(self, mount, chance):
-        self._mount = mount
-        self._flushes = []
-        self._stop = threading.Event()
-        self._thread = threading.Thread(target=self._repeat, args=[random.Random(chance.random())])
-        self._thread.start()
-
-    def _repeat(self, chance):
-        while not self._stop.wait(chance.uniform(0, 4)):
-            self.flush_now()
-
-    def flush_now(self):
-        asked = time.monotonic()
-        if succeeded := self._mount.flush(check=False).returncode == 0:
-            self._flushes.append((asked, time.monotonic()))
-        return succeeded
-
-    def last_acknowledged(self, before):
-        """When the last call was made that had succeeded by then."""
-        return max((asked for asked, returned in self._flushes if returned < before), default=0)
-
-    def close(self):
-        self._stop.set()
-        self._thread.join()
 
 
 def await_instant(aim, chance, watch, flusher, trainer):
@@ -147,7 +118,7 @@ class Run:
             mount, trainer, study, board = self._resume(stack)
             cut_power = stack.enter_context(self._disk.power_switch(chance.random() < 0.5))
             watch = stack.enter_context(contextlib.closing(FlushWatch(mount.disk)))
-            flusher = stack.enter_context(contextlib.closing(Flusher(mount, chance)))
+            flusher = stack.enter_context(contextlib.closing(Flusher(mount, chance, 4)))
             await_instant(aim, chance, watch, flusher, trainer)
             for job in (trainer, study, board):
                 job.check()

@@ -85,6 +85,17 @@ std::string_view EndingOf(std::string_view name) {
   return name.substr(std::min(name.size(), name.rfind('.')));
 }
 
+std::string SeriesOf(std::string_view name) {
+  std::string series;
+  bool in_number = false;
+  for (const char c : name) {
+    const bool is_digit = c >= '0' && c <= '9';
+    if (!is_digit || !in_number) series += is_digit ? '#' : c;
+    in_number = is_digit;
+  }
+  return series;
+}
+
 bool IsWithin(std::string_view path, std::string_view folder) {
   if (folder.empty() || folder == "/") return true;
   return path.starts_with(folder) && (path.size() == folder.size() || path[folder.size()] == '/');

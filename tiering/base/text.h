@@ -27,6 +27,8 @@ std::string JoinPath(std::string_view folder, std::string_view name);
 std::string_view FolderOf(std::string_view path);
 std::string_view NameOf(std::string_view path);
 std::string_view EndingOf(std::string_view name);  // From its last dot on, if it has one.
+// What the names of a numbered series share: each run of digits becomes one '#'.
+std::string SeriesOf(std::string_view name);
 // Whether `path` is `folder` or lies below it. Also right for two absolute, canonical paths.
 bool IsWithin(std::string_view path, std::string_view folder);
 

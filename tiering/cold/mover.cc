@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "tiering/base/log.h"
-#include "tiering/cold/room.h"
 #include "tiering/disk/layout.h"
 #include "tiering/flush/kept.h"
-#include "tiering/tree/loader.h"
+#include "tiering/model/loader.h"
+#include "tiering/volumes/room.h"
 
 namespace tierfs {
 namespace {
@@ -14,6 +14,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration kLookEvery = 1min;
+constexpr size_t kMostMoves = 100'000;  // The hourly sweep finds the rest.
 
 Duration SweepEvery(const Settings& settings) {
   return std::clamp<Duration>(settings.demote.value_or(24h) / 4, 1s, 1h);
@@ -28,22 +29,46 @@ Tier TierOfPath(const Settings& settings, std::string_view path) {
 
 }  // namespace
 
-Settings Mover::CopySettings() {
-  const Lock lock(state_.mutex);
-  return state_.settings;
+Mover::Mover(Core& core, Flusher& flusher) : core_(core), flusher_(flusher), tidy_(*core.cold) {
+  ModelLock(core)->AddFollower(*this);
 }
 
-// With their kept versions.
+Status Mover::Start() {
+  TRY_VALUE(usage, ReadUsage(core_.cold->main()));
+  usage_ = std::move(usage);
+  return {};
+}
+
+void Mover::Moved(const std::optional<std::string>& from, const std::string& to) {
+  if (!core_.mounted_with.cold.empty() && moved_.size() < kMostMoves) moved_.emplace_back(from, to);
+}
+
+void Mover::Used(const Node& file) {
+  if (core_.mounted_with.cold.empty() || file.disk.inode == 0 || file.attr.size < kSmallestDemoted)
+    return;
+  usage_[file.disk.inode] = core_.clock.Wall();
+  usage_changed_ = true;
+}
+
+void Mover::PolicyChanged() { is_due_ = policy_changed_ = true; }
+
+FileTime Mover::LastUseOf(const ModelLock& /*held*/, const Node& file) const {
+  return LastUse(usage_, file.disk.inode, file.attr.atime, file.attr.mtime);
+}
+
+// With the versions of them that were replaced. Removed files are too short-lived to be moved.
 Status Mover::ForEachFile(const std::string& top, const Visit& visit) {
-  TRY_VALUE(stamps, state_.disk.List(layout::kKept));
+  TRY_VALUE(stamps, core_.disk.List(layout::kKept));
   std::vector<std::string> tops = {top};
-  for (const DirEntry& stamp : stamps) tops.push_back(KeptPath(stamp.name, top));
+  for (const DirEntry& stamp : stamps) {
+    if (!IsRemovedStamp(stamp.name)) tops.push_back(KeptPath(stamp.name, top));
+  }
   Status status;
   for (const std::string& next : tops) {
-    TRY_VALUE(stat, StatIfPresent(state_.disk, next));
+    TRY_VALUE(stat, StatIfPresent(core_.disk, next));
     if (stat && S_ISREG(stat->st_mode)) TRY(visit(next));
     if (!stat || !S_ISDIR(stat->st_mode)) continue;
-    TRY(Walk(state_.disk, next, [&](const std::string& path, const DirEntry& entry) {
+    TRY(Walk(core_.disk, next, [&](const std::string& path, const DirEntry& entry) {
       if (status && S_ISREG(entry.type)) status = visit(path);
       return status && path != layout::kOwn;
     }));
@@ -55,31 +80,33 @@ Status Mover::ForEachFile(const std::string& top, const Visit& visit) {
 // It fails only if the next file would fail too.
 Result<Transferred> Mover::Move(const TransferRequest& request) {
   const std::lock_guard one_at_a_time(transferring_);
-  Result<Transferred> moved = Transfer(state_, flusher_, request);
+  Result<Transferred> moved = Transfer(core_, flusher_, request);
+  if (IsDiskFull(moved) && request.to_cold && flusher_.kept().DropRemovedCold() && tidy_.Run())
+    moved = Transfer(core_, flusher_, request);
   if (IsDiskFull(moved)) return Fail(moved.error().code, "move", request.path);
-  if (!moved && !FailedWith(moved, ECANCELED) && state_.cold->volume().Reach()) {
-    const Lock lock(state_.mutex);
-    state_.ReportWarning("cannot move " + Printable(request.path) + ": " + moved.error().Message());
+  if (!moved && !FailedWith(moved, ECANCELED) && core_.cold->volume().Reach()) {
+    const ModelLock lock(core_);
+    lock->ReportWarning("cannot move " + Printable(request.path) + ": " + moved.error().Message());
     return Transferred{.obstacle = "it could not be copied; `tierfs status` says why"};
   }
   return moved;
 }
 
 Result<MoveReport> Mover::MoveByHand(const std::string& path, bool to_cold) {
-  if (state_.settings.read_only) return Fail(EROFS, "move", path);
-  if (to_cold && state_.settings.cold.empty())
+  if (core_.mounted_with.read_only) return Fail(EROFS, "move", path);
+  if (to_cold && core_.mounted_with.cold.empty())
     return Refuse("there is no cold tier; mount with cold=DIR");
-  TRY(state_.cold->volume().Reach());
-  Lock lock(state_.mutex);
+  TRY(core_.cold->volume().Reach());
+  ModelLock lock(core_);
   bool pending = false;
   {
-    const Tree::Hold hold(state_.tree);
-    TRY_VALUE(top, LoadPath(state_, lock, path));
+    const Tree::Hold hold(lock->tree());
+    TRY_VALUE(top, LoadPath(lock, path));
     if (!top->IsFile() && !top->IsFolder())
       return Refuse(Printable(path) + " is no regular file or folder");
     pending = top->Pending() || (top->IsFolder() && top->tracked) || PathOnDisk(*top) != path;
   }
-  const Settings settings = state_.settings;
+  const Settings settings = lock->settings();
   lock.unlock();
 
   MoveReport report;
@@ -103,7 +130,7 @@ Result<MoveReport> Mover::MoveByHand(const std::string& path, bool to_cold) {
     report.files += done.bytes && !is_kept ? 1 : 0;
     report.bytes += done.bytes.value_or(0);
     const bool is_known = std::ranges::count(report.left, file, &Left::path) > 0;
-    if (done.obstacle != nullptr && !is_kept && !is_known && report.left.size() < Cut::kMostLeft)
+    if (done.obstacle != nullptr && !is_kept && !is_known && report.left.size() < kMostLeft)
       report.left.push_back({file, done.obstacle});
     return {};
   });
@@ -126,26 +153,26 @@ Status Mover::FollowRename(const Settings& settings, const std::optional<std::st
 }
 
 void Mover::CatchUp() {
-  if (state_.settings.read_only) return;
+  if (core_.mounted_with.read_only) return;
   const std::lock_guard one_at_a_time(catching_up_);
-  Lock lock(state_.mutex);
-  const auto moved = std::exchange(state_.moved, {});
-  const Settings settings = state_.settings;
+  ModelLock lock(core_);
+  const auto moved = std::exchange(moved_, {});
+  const Settings settings = lock->settings();
   lock.unlock();
   Status status;
   for (const auto& [from, to] : moved) {
     if (status) status = FollowRename(settings, from, to);
     if (!FailedWith(status, ENOMEDIUM)) continue;
-    const Lock relock(state_.mutex);
-    state_.NoteMoved(from, to);
+    const ModelLock relock(core_);
+    Moved(from, to);
   }
   const Status tidied = tidy_.Run();
   Report(status ? tidied : status);
 }
 
 bool Mover::IsShort(double margin) {
-  const Result<Space> space = state_.disk.GetSpace();
-  return space && RunsShort(*space, 0, margin);
+  const Result<Space> space = core_.disk.GetSpace();
+  return space && RunsShort(flusher_.kept().CountAsFree(*space), 0, margin);
 }
 
 Status Mover::Sweep(const Settings& settings, bool is_short) {
@@ -164,17 +191,17 @@ Status Mover::Sweep(const Settings& settings, bool is_short) {
       TRY(Move({path, false, false, &stopping_}));
     if (tier == Tier::kDisk || (tier != Tier::kCold && !settings.demote && !is_short)) return {};
     // The main disk alone is asked, so that the cold one can sleep.
-    TRY_VALUE(stat, StatIfPresent(state_.cold->main(), path));
+    TRY_VALUE(stat, StatIfPresent(core_.cold->main(), path));
     if (!stat || !S_ISREG(stat->st_mode) || stat->st_size == 0) return {};
     // A reader shows that a file is in use, which does not matter to a rule.
     if (tier == Tier::kCold) return demote(path, false);
     if (std::cmp_less(stat->st_size, kSmallestDemoted)) return {};
 
-    Lock lock(state_.mutex);
+    ModelLock lock(core_);
     const FileTime used =
-        LastUse(state_.usage, stat->st_ino, ToFileTime(stat->st_atim), ToFileTime(stat->st_mtim));
+        LastUse(usage_, stat->st_ino, ToFileTime(stat->st_atim), ToFileTime(stat->st_mtim));
     lock.unlock();
-    if (settings.demote && used <= state_.clock.Wall() - settings.demote->count())
+    if (settings.demote && used <= core_.clock.Wall() - settings.demote->count())
       return demote(path, true);
     if (is_short && std::cmp_greater_equal(stat->st_size, kSmallestSpared))
       by_last_use.emplace(used, path);
@@ -188,20 +215,24 @@ Status Mover::Sweep(const Settings& settings, bool is_short) {
   return {};
 }
 
-Instant Mover::NextWork(const Lock& /*held*/) const {
-  return last_look_ + std::min(kLookEvery, SweepEvery(state_.settings));
+Instant Mover::NextWork(const ModelLock& lock) const {
+  return is_due_ ? Instant() : last_look_ + std::min(kLookEvery, SweepEvery(lock->settings()));
 }
 
 void Mover::RunDueWork() {
-  const Instant now = state_.clock.Now();
-  const bool present = state_.cold->volume().Reach().has_value();
+  ModelLock lock(core_);
+  is_due_ = false;
+  lock.unlock();
+  const Instant now = core_.clock.Now();
+  const bool present = core_.cold->volume().Reach().has_value();
+  flusher_.ExpireKept();
   CatchUp();
-  const bool is_short = !state_.settings.cold.empty() && IsShort(1);
+  const bool is_short = !core_.mounted_with.cold.empty() && IsShort(1);
 
-  Lock lock(state_.mutex);
+  lock.lock();
   last_look_ = now;
-  const Settings settings = state_.settings;
-  if (std::exchange(state_.policy_changed, false) || !present) last_sweep_.reset();
+  const Settings settings = lock->settings();
+  if (std::exchange(policy_changed_, false) || !present) last_sweep_.reset();
   const Duration every =
       is_short ? std::min(kLookEvery, SweepEvery(settings)) : SweepEvery(settings);
   const bool wanted = is_short || settings.demote || settings.HasRuleFor(Tier::kCold) ||
@@ -217,19 +248,20 @@ void Mover::RunDueWork() {
   if (!swept) Report(swept);
   if (store_usage) StoreUsage();
   lock.lock();
-  last_sweep_ = state_.clock.Now();
+  last_sweep_ = core_.clock.Now();
 }
 
 void Mover::StoreUsage() {
-  Lock lock(state_.mutex);
-  usage_stored_at_ = state_.clock.Now();
-  if (!std::exchange(state_.usage_changed, false) || state_.settings.read_only) return;
-  const FileTime oldest = state_.clock.Wall() -
-                          std::max<Duration>(state_.settings.demote.value_or(0s), 30 * 24h).count();
-  std::erase_if(state_.usage, [&](const auto& use) { return use.second < oldest; });
-  const Usage usage = state_.usage;
+  ModelLock lock(core_);
+  usage_stored_at_ = core_.clock.Now();
+  if (!std::exchange(usage_changed_, false) || core_.mounted_with.read_only) return;
+  const FileTime oldest =
+      core_.clock.Wall() -
+      std::max<Duration>(lock->settings().demote.value_or(0s), 30 * 24h).count();
+  std::erase_if(usage_, [&](const auto& use) { return use.second < oldest; });
+  const Usage usage = usage_;
   lock.unlock();
-  if (const Status stored = WriteUsage(state_.cold->main(), usage); !stored)
+  if (const Status stored = WriteUsage(core_.cold->main(), usage); !stored)
     LogWarning(stored.error().Message());
 }
 
@@ -238,9 +270,9 @@ void Mover::Report(const Status& status) {
   std::optional<std::string> failure;
   if (!status && !FailedWith(status, ENOMEDIUM) && !FailedWith(status, ECANCELED))
     failure = "on the cold tier: " + status.error().Message() + ". It will be tried again.";
-  const Lock lock(state_.mutex);
-  if (const std::optional<Error> fault = state_.cold->TakeFault())
-    state_.ReportError("on the cold tier: " + fault->Message() + ". Its latest edits may be lost.");
+  const ModelLock lock(core_);
+  if (const std::optional<Error> fault = core_.cold->TakeFault())
+    lock->ReportError("on the cold tier: " + fault->Message() + ". Its latest edits may be lost.");
   if (failure && failure != failure_) LogError(*failure);
   failure_ = std::move(failure);
 }

@@ -8,7 +8,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "tiering/cold/cold_disk.h"
+#include "tiering/volumes/cold_disk.h"
 
 namespace tierfs {
 

@@ -1,9 +1,9 @@
 #include "tiering/cold/transfer.h"
 
-#include "tiering/change.h"
 #include "tiering/disk/layout.h"
 #include "tiering/formats/sqlite.h"
-#include "tiering/tree/loader.h"
+#include "tiering/model/change.h"
+#include "tiering/model/loader.h"
 
 namespace tierfs {
 namespace {
@@ -12,52 +12,47 @@ constexpr const char* kChanged = "it changed while it was being copied";
 
 class FileTransfer {
  public:
-  FileTransfer(State& state, Flusher& flusher, const TransferRequest& request)
-      : state_(state),
-        disk_(*state.cold),
-        flusher_(flusher),
-        request_(request),
-        path_(request.path) {}
+  FileTransfer(Core& core, Flusher& flusher, const TransferRequest& request)
+      : core_(core), disk_(*core.cold), flusher_(flusher), request_(request), path_(request.path) {}
 
   Result<Transferred> Run() {
     TRY_VALUE(stat, StatIfPresent(disk_, path_));
     if (!stat || !S_ISREG(stat->st_mode) || IsElsewhere(stat->st_ino) == request_.to_cold)
       return Transferred{};
     if (stat->st_nlink > 1) return Transferred{.obstacle = "it has several names"};
-    if (state_.daemon_uid != 0 && stat->st_uid != state_.daemon_uid)
+    if (core_.daemon_uid != 0 && stat->st_uid != core_.daemon_uid)
       return Transferred{.obstacle = "it belongs to another user"};
     TRY(disk_.volume().Reach());
     before_ = *stat;
     if (IsWithin(path_, layout::kOwn)) return CopyAndSwap();
 
     // Attached, it stays loaded, and OpenFile::edited tells of any edit.
-    Lock lock(state_.mutex);
+    ModelLock lock(core_);
     {
-      const Tree::Hold hold(state_.tree);
-      const Result<Node*> node = LoadPath(state_, lock, path_);
+      const Tree::Hold hold(lock->tree());
+      const Result<Node*> node = LoadPath(lock, path_);
       if (IsMissing(node)) return Transferred{};
       TRY(node);
       node_ = *node;
       Tree::Attach(*node_);
     }
-    const char* obstacle = Obstacle();
+    const char* obstacle = Obstacle(*lock);
     Result<Transferred> moved = obstacle != nullptr
                                     ? Transferred{.obstacle = obstacle}
                                     : WithoutLock(lock, [&] { return CopyAndSwap(); });
-    state_.tree.Detach(*node_);
-    state_.tree.Collect();
+    lock->tree().Detach(*node_);
+    lock->tree().Collect();
     return moved;
   }
 
  private:
-  const char* Obstacle() const {
+  const char* Obstacle(const Model& model) const {
     if (node_ == nullptr) return nullptr;
     const OpenFile& open = *node_->open;
     if (open.draft || open.edited || open.log) return "it is being written";
     if (request_.only_if_closed && open.users > 1) return "it is open";
     if (node_->Pending() || !node_->OnDisk()) return "it has changes that are not flushed";
-    if (node_->foreign || !state_.CanChange(*ParentOnDisk(*node_)))
-      return "its folder is read-only";
+    if (node_->foreign || !model.CanChange(*ParentOnDisk(*node_))) return "its folder is read-only";
     return PathOnDisk(*node_) == path_ && node_->disk.MayHaveInodeOf(before_) ? nullptr : kChanged;
   }
 
@@ -78,7 +73,7 @@ class FileTransfer {
   }
 
   Result<Stat> Copy(DiskFile& source) {
-    Counters& counters = state_.counters;
+    Counters& counters = core_.counters;
     const auto write = [&](Disk& disk, const std::string& path) -> Result<Stat> {
       TRY_VALUE(copy, disk.Open(path, OpenMode::kCreate));
       TRY(CopyBytes(source, *copy, 0, before_.st_size, [&](uint64_t count) -> Status {
@@ -99,15 +94,15 @@ class FileTransfer {
 
   Result<Transferred> Swap(const Stat& copy) {
     const Lock no_flush = flusher_.Exclude();
-    Lock lock(state_.mutex);
-    if (state_.stuck) return Transferred{.obstacle = "flushing has failed"};
+    ModelLock lock(core_);
+    if (lock->is_stuck()) return Transferred{.obstacle = "flushing has failed"};
     const std::string folder(FolderOf(path_));
     {
-      const Freeze frozen(state_, lock, {node_});
-      if (const char* obstacle = Obstacle()) return Transferred{.obstacle = obstacle};
+      const Freeze frozen(lock, {node_});
+      if (const char* obstacle = Obstacle(*lock)) return Transferred{.obstacle = obstacle};
       TRY_VALUE(swapped, WithoutLock(lock, [&] { return RenameIfUnchanged(folder); }));
       if (!swapped) return Transferred{.obstacle = kChanged};
-      if (node_ != nullptr) Settle(copy);
+      if (node_ != nullptr) Settle(*lock, copy);
     }
     lock.unlock();
     TRY(disk_.Sync(folder));
@@ -124,21 +119,21 @@ class FileTransfer {
       return false;
     }
     TRY_VALUE(folder_before, disk_.GetStat(folder));
-    if (node_ != nullptr) state_.disk_files.Close(node_->id);
+    if (node_ != nullptr) core_.disk_files.Close(node_->id);
     TRY(disk_.Rename(copy_, path_));
     std::ignore = disk_.SetMetadata(folder, MetadataOf(folder_before));
     return true;
   }
 
-  void Settle(const Stat& copy) {
-    state_.tree.SetIdentity(*node_, Identity::Of(copy), 0);
+  void Settle(Model& model, const Stat& copy) {
+    model.tree().SetIdentity(*node_, Identity::Of(copy), 0);
     node_->disk_blocks = copy.st_blocks;
     node_->flushed = true;
-    if (node_->tracked) Change(state_).Touch(*node_);
-    if (!request_.to_cold) state_.NoteUse(*node_);
+    if (node_->tracked) Change(model).Touch(*node_);
+    if (!request_.to_cold) model.Tell(&Follower::Used, *node_);
   }
 
-  State& state_;
+  Core& core_;
   ColdDisk& disk_;
   Flusher& flusher_;
   const TransferRequest& request_;
@@ -151,8 +146,8 @@ class FileTransfer {
 
 }  // namespace
 
-Result<Transferred> Transfer(State& state, Flusher& flusher, const TransferRequest& request) {
-  return FileTransfer(state, flusher, request).Run();
+Result<Transferred> Transfer(Core& core, Flusher& flusher, const TransferRequest& request) {
+  return FileTransfer(core, flusher, request).Run();
 }
 
 }  // namespace tierfs

@@ -21,6 +21,6 @@ struct Transferred {
 };
 
 // Call it with no lock held, and from one thread at a time.
-Result<Transferred> Transfer(State& state, Flusher& flusher, const TransferRequest& request);
+Result<Transferred> Transfer(Core& core, Flusher& flusher, const TransferRequest& request);
 
 }  // namespace tierfs

@@ -2,16 +2,15 @@
 
 #include <fcntl.h>
 
-#include "tiering/recovery/workspace.h"
-#include "tiering/tree/loader.h"
+#include "tiering/model/loader.h"
 
 namespace tierfs {
 namespace {
 
-Result<RamBytes> BytesInRam(State& state, const std::string& path, uint64_t number) {
-  Lock lock(state.mutex);
-  const Tree::Hold hold(state.tree);
-  const Node* node = LoadPath(state, lock, path).value_or(nullptr);
+Result<RamBytes> BytesInRam(Core& core, const std::string& path, uint64_t number) {
+  ModelLock lock(core);
+  const Tree::Hold hold(lock->tree());
+  const Node* node = LoadPath(lock, path).value_or(nullptr);
   if (node == nullptr || node->number != number || node->draft() != nullptr || !node->version ||
       node->version->spill) {
     return Fail(ENODATA);
@@ -21,14 +20,14 @@ Result<RamBytes> BytesInRam(State& state, const std::string& path, uint64_t numb
 
 }  // namespace
 
-Result<Loan> LendVersion(State& state, int ram_folder, const std::string& path, uint64_t number) {
-  TRY_VALUE(bytes, BytesInRam(state, path, number));
+Result<Loan> LendVersion(Core& core, int ram_folder, const std::string& path, uint64_t number) {
+  TRY_VALUE(bytes, BytesInRam(core, path, number));
   Loan loan{.bytes = std::move(bytes)};
   std::map<uint32_t, size_t> files;  // By the number of the direct slot.
   for (const Extent& extent : loan.bytes.extents()) {
     const uint32_t slot = DirectSlot::NumberAt(extent.slot.position());
     if (files.try_emplace(slot, loan.files.size()).second) {
-      const std::string name = slot == 0 ? RamFolder::kPoolName : DirectSlot::FileName(slot);
+      const std::string name = slot == 0 ? SlotPool::kFileName : DirectSlot::FileName(slot);
       TRY_VALUE(file, OpenAt(ram_folder, name, O_RDONLY | O_NOFOLLOW));
       loan.files.push_back(std::move(file));
     }

@@ -1,7 +1,7 @@
 // Lets a client read a version straight from the RAM tier's files.
 #pragma once
 
-#include "tiering/state.h"
+#include "tiering/model/model.h"
 
 namespace tierfs {
 
@@ -22,6 +22,6 @@ struct Loan {
 
 // `number` is the st_ino that the client found at `path`, where it has checked its rights. Fails
 // with ENODATA if that file is gone, or is not a finished version in RAM.
-Result<Loan> LendVersion(State& state, int ram_folder, const std::string& path, uint64_t number);
+Result<Loan> LendVersion(Core& core, int ram_folder, const std::string& path, uint64_t number);
 
 }  // namespace tierfs

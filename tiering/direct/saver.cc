@@ -4,7 +4,11 @@
 #include <fmt/core.h>
 
 #include "tiering/base/random.h"
-#include "tiering/change.h"
+#include "tiering/model/change.h"
+#include "tiering/model/failed_saves.h"
+#include "tiering/model/loader.h"
+#include "tiering/model/saves.h"
+#include "tiering/model/sealing.h"
 #include "tiering/tree/vetting.h"
 
 namespace tierfs {
@@ -33,10 +37,10 @@ bool HasSpareFallback(const Node& node) {
          !IsSuspect(node, *node.version);
 }
 
-std::vector<Node*> WithSpareFallback(State& state) {
+std::vector<Node*> WithSpareFallback(Model& model) {
   std::vector<Node*> nodes;
-  std::erase_if(state.with_fallback, [&](NodeId id) {
-    Node* node = state.tree.Find(id);
+  std::erase_if(model.spares().with_fallback, [&](NodeId id) {
+    Node* node = model.tree().Find(id);
     if (node == nullptr || !node->fallback) return true;
     if (HasSpareFallback(*node)) nodes.push_back(node);
     return false;
@@ -49,15 +53,22 @@ std::string NewOfferName() {
   return fmt::format(".tierfs-offer-{:016x}{:016x}", RandomNumber(), RandomNumber());
 }
 
+void JournalReservations(Model& model) {
+  std::set<NodeId> folders;
+  for (const auto& [began, id] : model.open_saves().reservations) folders.insert(id);
+  model.journal().RecordReservations({folders.begin(), folders.end()});
+  model.journal().Commit();
+}
+
 }  // namespace
 
 DirectSaver::~DirectSaver() {
   {
-    const Lock lock(state_.mutex);
-    for (auto& [number, lent] : lent_) End(lent);
+    const ModelLock lock(core_);
+    for (auto& [number, lent] : lent_) End(*lock, lent);
   }
   lent_.clear();
-  state_.direct_slots.Sweep();
+  core_.direct_slots.Sweep();
 }
 
 DirectSaver::Lent* DirectSaver::BestSpare(uint64_t size, uint64_t largest) {
@@ -71,50 +82,57 @@ DirectSaver::Lent* DirectSaver::BestSpare(uint64_t size, uint64_t largest) {
 }
 
 // Drops the clean copies and deleted files that are in the slot. True if that has freed it.
-bool DirectSaver::DropCopiesIn(const DirectSlot& slot) {
-  std::erase_if(state_.unlinked, [&](const Unlinked& old) { return IsIn(old.version, slot); });
-  std::erase_if(state_.clean_copies, [&](NodeId id) {
-    Node* node = state_.tree.Find(id);
+bool DirectSaver::DropCopiesIn(Model& model, const DirectSlot& slot) {
+  std::erase_if(model.spares().unlinked,
+                [&](const Unlinked& old) { return IsIn(old.version, slot); });
+  std::erase_if(model.spares().clean_copies, [&](NodeId id) {
+    Node* node = model.tree().Find(id);
     if (node != nullptr && !node->version_dirty && IsIn(node->version, slot)) node->version.reset();
     return node == nullptr || !node->version;
   });
   return !slot.InUse();
 }
 
-void DirectSaver::DropFallback(Node& node) { Change(state_).SetFallback(node, nullptr); }
+void DirectSaver::DropFallback(Model& model, Node& node) {
+  Change(model).SetFallback(node, nullptr);
+}
 
 // A slot that the client already has, at the least cost in what is dropped.
-DirectSaver::Lent* DirectSaver::Recycle(uint64_t size, uint64_t replaces, uint64_t largest) {
+DirectSaver::Lent* DirectSaver::Recycle(Model& model, uint64_t size, uint64_t replaces,
+                                        uint64_t largest) {
   if (Lent* spare = BestSpare(size, largest)) return spare;
   if (size <= kLargestCopied) return nullptr;
   // The save before the last makes way for the next, so a file takes turns in two slots.
-  for (Node* node : WithSpareFallback(state_)) {
-    if (node->number == replaces) DropFallback(*node);
+  for (Node* node : WithSpareFallback(model)) {
+    if (node->number == replaces) DropFallback(model, *node);
   }
   if (Lent* spare = BestSpare(size, largest)) return spare;
   for (auto& [number, lent] : lent_) {
     const uint64_t capacity = lent.slot->capacity();
-    if (!lent.reservation && capacity >= size && capacity <= largest && DropCopiesIn(*lent.slot)) {
+    if (!lent.reservation && capacity >= size && capacity <= largest &&
+        DropCopiesIn(model, *lent.slot)) {
       return &lent;
     }
   }
   return nullptr;
 }
 
-std::vector<uint32_t> DirectSaver::Spares(const std::function<bool(const Lent&)>& among) {
+std::vector<uint32_t> DirectSaver::Spares(Model& model,
+                                          const std::function<bool(const Lent&)>& among) {
   std::vector<uint32_t> numbers;
   for (const auto& [number, lent] : lent_) {
-    if (!lent.reservation && among(lent) && DropCopiesIn(*lent.slot)) numbers.push_back(number);
+    if (!lent.reservation && among(lent) && DropCopiesIn(model, *lent.slot))
+      numbers.push_back(number);
   }
   return numbers;
 }
 
-Result<DirectSaver::Lent*> DirectSaver::Allocate(Lock& lock, uint64_t size) {
+Result<DirectSaver::Lent*> DirectSaver::Allocate(ModelLock& lock, uint64_t size) {
   TRY_VALUE(slot, WithoutLock(lock, [&] {
-              state_.direct_slots.Sweep();
-              auto roomy = state_.direct_slots.Create(CapacityFor(size));
+              core_.direct_slots.Sweep();
+              auto roomy = core_.direct_slots.Create(CapacityFor(size));
               return roomy ? roomy
-                           : state_.direct_slots.Create(RoundToChunks(std::max<uint64_t>(size, 1)));
+                           : core_.direct_slots.Create(RoundToChunks(std::max<uint64_t>(size, 1)));
             }));
   Lent& lent = lent_[slot->number()];
   lent.slot = slot;
@@ -122,39 +140,44 @@ Result<DirectSaver::Lent*> DirectSaver::Allocate(Lock& lock, uint64_t size) {
 }
 
 // Sets `chosen`, or else says what to release.
-Result<Reservation> DirectSaver::Choose(Lock& lock, uint64_t size, uint64_t replaces,
+Result<Reservation> DirectSaver::Choose(ModelLock& lock, uint64_t size, uint64_t replaces,
                                         Lent*& chosen) {
-  chosen = Recycle(size, replaces, size <= kLargestCopied ? UINT64_MAX : size * kLoosestFit);
+  chosen = Recycle(*lock, size, replaces, size <= kLargestCopied ? UINT64_MAX : size * kLoosestFit);
   if (chosen != nullptr) return Reservation{};
   // Slots that saves have outgrown go, so that pinned memory levels off.
-  std::vector<uint32_t> outgrown = Spares([&](const Lent& lent) {
+  std::vector<uint32_t> outgrown = Spares(*lock, [&](const Lent& lent) {
     return lent.IsSpare() && lent.slot->capacity() < size && lent.slot->capacity() > kLargestCopied;
   });
   if (!outgrown.empty()) return Reservation{.to_release = std::move(outgrown)};
 
   Result<Lent*> fresh = Allocate(lock, size);
   if (!fresh) {
-    for (Node* node : WithSpareFallback(state_)) DropFallback(*node);
-    state_.DropExpendable();
+    for (Node* node : WithSpareFallback(*lock)) DropFallback(*lock, *node);
+    lock->DropExpendable();
+    if (BestSpare(size, UINT64_MAX) == nullptr) DropSealedBytes(*lock);
     chosen = BestSpare(size, UINT64_MAX);
     if (chosen != nullptr) return Reservation{};
-    std::vector<uint32_t> spares = Spares([](const Lent&) { return true; });
+    std::vector<uint32_t> spares = Spares(*lock, [](const Lent&) { return true; });
     if (!spares.empty()) return Reservation{.to_release = std::move(spares)};
     fresh = Allocate(lock, size);
   }
   if (!fresh) {
-    state_.NoteShortage();
+    lock->NoteShortage();
     return Fail(ENOSPC);
   }
   chosen = *fresh;
   return Reservation{};
 }
 
-Result<Reservation> DirectSaver::Reserve(uint64_t size, uint64_t replaces) {
-  Lock lock(state_.mutex);
-  TRY(state_.CheckWritable(state_.tree.Get(kRootId)));
-  if (size > state_.disk.traits().max_file_size) return Fail(EFBIG);
-  if (size > state_.settings.ram - state_.settings.JournalShare()) return Fail(ENOSPC);
+Result<Reservation> DirectSaver::Reserve(uint64_t size, uint64_t replaces,
+                                         const std::optional<std::string>& path) {
+  ModelLock lock(core_);
+  const Tree::Hold hold(lock->tree());
+  Node* folder = path ? LoadPath(lock, *path).value_or(nullptr) : nullptr;
+  if (folder != nullptr && !folder->IsFolder()) folder = nullptr;
+  TRY(lock->CheckWritable(lock->tree().Get(kRootId)));
+  if (size > core_.disk.traits().max_file_size) return Fail(EFBIG);
+  if (size > core_.mounted_with.ram - core_.mounted_with.JournalShare()) return Fail(ENOSPC);
   const auto is_reserved = [](const auto& numbered) {
     return numbered.second.reservation.has_value();
   };
@@ -162,24 +185,24 @@ Result<Reservation> DirectSaver::Reserve(uint64_t size, uint64_t replaces) {
     return Refuse(fmt::format("a client may have at most {} saves under way", kMostReserved));
   }
 
-  // The save counts against the quiet from now on: allocating its slot may take seconds.
-  state_.NoteSave();
-  const auto began = state_.reservations.insert(state_.clock.Now());
-  state_.JournalDirectSaves();
+  // The save is open from now on: allocating its slot may take seconds.
+  BeforeDirectSave(*lock, folder, replaces);
+  const auto began = lock->open_saves().reservations.emplace(core_.clock.Now(),
+                                                             folder != nullptr ? folder->id : 0);
+  JournalReservations(*lock);
   Lent* chosen = nullptr;
   Result<Reservation> reservation = Choose(lock, size, replaces, chosen);
   if (chosen != nullptr) {
     const DirectSlot& slot = *chosen->slot;
-    reservation = state_.direct_slots.Open(slot.number(), O_RDWR).map([&](Fd file) {
+    reservation = core_.direct_slots.Open(slot.number(), O_RDWR).map([&](Fd file) {
       return Reservation{slot.number(), slot.capacity(), std::move(file)};
     });
     // Someone has emptied the tmpfs. The client lets go of what is left of the slot.
     if (IsMissing(reservation)) reservation = Reservation{.to_release = {slot.number()}};
   }
   if (!reservation || reservation->number == 0) {
-    state_.reservations.erase(began);
-    state_.JournalDirectSaves();
-    state_.NoteSave();
+    lock->open_saves().reservations.erase(began);
+    JournalReservations(*lock);
     return reservation;
   }
   chosen->reservation = began;
@@ -197,33 +220,40 @@ Result<DirectSaver::Lent*> DirectSaver::FindReserved(uint32_t number) {
 Result<std::string> DirectSaver::MakeOffer(uint32_t number, uint32_t crc, uint32_t mode) {
   TRY_VALUE(lent, FindReserved(number));
   if (!lent->offered_as.empty()) return Refuse("that slot has been offered already");
-  auto version = std::make_shared<Version>(Version{.size = lent->size, .crc = crc});
+  auto version = std::make_shared<Version>(Version{.size = lent->size, .crc = crc, .saver = id_});
   Retired none;
   if (lent->size > kLargestCopied ||
-      !version->ram.Write(*state_.pool, 0, lent->slot->View(lent->size), none)) {
+      !version->ram.Write(*core_.pool, 0, lent->slot->View(lent->size), none)) {
     version->ram = lent->slot->Share(lent->size);
   }
   lent->offered_as = NewOfferName();
-  const Lock lock(state_.mutex);
-  state_.offers[lent->offered_as] = {std::move(version), mode & ACCESSPERMS};
+  const ModelLock lock(core_);
+  lock->open_saves().offers[lent->offered_as] = {std::move(version), mode & ACCESSPERMS};
   return lent->offered_as;
 }
 
-void DirectSaver::End(Lent& lent) {
+void DirectSaver::End(Model& model, Lent& lent) {
   if (!lent.reservation) return;
   const std::string offered_as = std::exchange(lent.offered_as, "");
-  if (offered_as.empty() || state_.offers.erase(offered_as) > 0)
-    state_.NoteLostSave(state_.clock.Now());
-  state_.NoteSave();
-  state_.reservations.erase(*std::exchange(lent.reservation, std::nullopt));
-  state_.JournalDirectSaves();
-  lent.last_use = state_.clock.Now();
+  const NodeId id = model.open_saves()
+                        .reservations.extract(*std::exchange(lent.reservation, std::nullopt))
+                        .mapped();
+  const Node* folder = model.tree().Find(id);
+  const bool is_lost = offered_as.empty() || model.open_saves().offers.erase(offered_as) > 0;
+  for (Job& job : model.jobs().all()) {
+    if (is_lost && job.burst &&
+        (id == 0 || (folder != nullptr && model.jobs().Find(*folder) == &job)))
+      AbandonSave(model, job, [&](const Node& file) { return file.version->saver == id_; });
+  }
+  JournalReservations(model);
+  model.NoteSave();
+  lent.last_use = core_.clock.Now();
 }
 
 Status DirectSaver::Finish(uint32_t number) {
   TRY_VALUE(lent, FindReserved(number));
-  const Lock lock(state_.mutex);
-  End(*lent);
+  const ModelLock lock(core_);
+  End(*lock, *lent);
   return {};
 }
 
@@ -231,16 +261,16 @@ Status DirectSaver::Release(uint32_t number) {
   const auto found = lent_.find(number);
   if (found == lent_.end() || found->second.reservation) return Refuse("that slot is not a spare");
   lent_.erase(found);
-  state_.direct_slots.Sweep();
+  core_.direct_slots.Sweep();
   return {};
 }
 
 std::vector<uint32_t> DirectSaver::Unwanted() {
-  const Lock lock(state_.mutex);
-  const Instant now = state_.clock.Now();
-  const std::optional<Duration> idle = state_.settings.idle;
-  return Spares([&](const Lent& lent) {
-    return now < state_.short_of_ram_until || (idle && now - lent.last_use >= *idle);
+  const ModelLock lock(core_);
+  const Instant now = core_.clock.Now();
+  const std::optional<Duration> idle = lock->settings().idle;
+  return Spares(*lock, [&](const Lent& lent) {
+    return now < lock->spares().short_of_ram_until || (idle && now - lent.last_use >= *idle);
   });
 }
 

@@ -3,7 +3,7 @@
 // client gets the same few again; no other client ever gets them.
 #pragma once
 
-#include "tiering/state.h"
+#include "tiering/model/model.h"
 
 namespace tierfs {
 
@@ -21,13 +21,15 @@ class DirectSaver {
  public:
   static constexpr size_t kMostReserved = 64;
 
-  explicit DirectSaver(State& state) : state_(state) {}
+  explicit DirectSaver(Core& core) : core_(core) {}
   // What was not renamed leaves nothing.
   ~DirectSaver();
 
-  // `replaces` is the st_ino of the file that the save is to replace, or 0. Fails with ENOSPC if
-  // RAM has no room.
-  Result<Reservation> Reserve(uint64_t size, uint64_t replaces);
+  // `replaces` is the st_ino of the file that the save is to replace, or 0. `path` is the
+  // folder that it is for; without it, no job is sealed meanwhile. Fails with ENOSPC if RAM has no
+  // room.
+  Result<Reservation> Reserve(uint64_t size, uint64_t replaces,
+                              const std::optional<std::string>& path = {});
   // Returns the name to rename.
   Result<std::string> MakeOffer(uint32_t number, uint32_t crc, uint32_t mode);
   // Ends a reservation, renamed or not.
@@ -41,7 +43,7 @@ class DirectSaver {
   struct Lent {
     std::shared_ptr<DirectSlot> slot;
     Instant last_use;
-    std::optional<std::multiset<Instant>::iterator> reservation;
+    std::optional<std::multimap<Instant, NodeId>::iterator> reservation;
     uint64_t size = 0;
     std::string offered_as;
 
@@ -49,16 +51,19 @@ class DirectSaver {
   };
 
   Result<Lent*> FindReserved(uint32_t number);
-  Lent* Recycle(uint64_t size, uint64_t replaces, uint64_t largest);
+  Lent* Recycle(Model& model, uint64_t size, uint64_t replaces, uint64_t largest);
   Lent* BestSpare(uint64_t size, uint64_t largest);
-  bool DropCopiesIn(const DirectSlot& slot);
-  void DropFallback(Node& node);
-  Result<Lent*> Allocate(Lock& lock, uint64_t size);
-  Result<Reservation> Choose(Lock& lock, uint64_t size, uint64_t replaces, Lent*& chosen);
-  std::vector<uint32_t> Spares(const std::function<bool(const Lent&)>& among);
-  void End(Lent& lent);
+  bool DropCopiesIn(Model& model, const DirectSlot& slot);
+  void DropFallback(Model& model, Node& node);
+  Result<Lent*> Allocate(ModelLock& lock, uint64_t size);
+  Result<Reservation> Choose(ModelLock& lock, uint64_t size, uint64_t replaces, Lent*& chosen);
+  std::vector<uint32_t> Spares(Model& model, const std::function<bool(const Lent&)>& among);
+  void End(Model& model, Lent& lent);
 
-  State& state_;
+  static inline std::atomic<uint32_t> last_id_ = 0;
+
+  Core& core_;
+  const uint32_t id_ = ++last_id_;
   std::map<uint32_t, Lent> lent_;
 };
 

@@ -193,6 +193,8 @@ class Disk {
   virtual Result<std::shared_ptr<DiskFile>> OpenLocked(const std::string& path) {
     return Fail(EOPNOTSUPP, "lock", path);
   }
+  // Fails if the disk is known to refuse any change to this file, or to the names in this folder.
+  virtual Status CheckChangeable(const std::string& /*path*/) { return {}; }
   // For a layered disk: false for two links to a lower layer's file, which any change would part.
   virtual bool AreOneFile(const std::string& /*path*/, const std::string& /*other*/) {
     return true;

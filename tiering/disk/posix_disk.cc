@@ -190,6 +190,19 @@ Result<Stat> PosixDisk::GetStat(const std::string& path) {
             [&](const Location& at) { return Seen(StatAt(at.folder, at.name)); });
 }
 
+Status PosixDisk::CheckChangeable(const std::string& path) {
+  const Status checked = At("change", path, false, [&](const Location& at) -> Status {
+    struct statx found {};
+    if (statx(at.folder, at.name.c_str(), AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH, STATX_TYPE,
+              &found) != 0)
+      return {};
+    const uint64_t fixed = STATX_ATTR_IMMUTABLE | (S_ISDIR(found.stx_mode) ? 0 : STATX_ATTR_APPEND);
+    if ((found.stx_attributes & fixed) != 0) return Fail(EPERM);
+    return {};
+  });
+  return FailedWith(checked, EPERM) ? checked : Status();
+}
+
 Result<std::vector<DirEntry>> PosixDisk::List(const std::string& path) {
   TRY_VALUE(fd, OpenPath(path, O_RDONLY | O_DIRECTORY));
   const std::unique_ptr<DIR, int (*)(DIR*)> folder(fdopendir(fd.get()), closedir);

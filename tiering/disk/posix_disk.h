@@ -34,6 +34,7 @@ class PosixDisk final : public Disk {
   Status Sync(const std::string& path) override;
   Status SyncAll() override;
   Result<std::shared_ptr<DiskFile>> OpenLocked(const std::string& path) override;
+  Status CheckChangeable(const std::string& path) override;
   bool AreOneFile(const std::string& path, const std::string& other) override;
 
  private:

@@ -24,9 +24,14 @@ class Applier {
   Status Run() {
     TRY(Park());
     for (const Move& move : intent_.placements) TRY(Apply(move));
-    // What a removal gives up must be replaced for good first.
+    for (const Removal& removal : intent_.removals) PrepareToKeep(removal.path, removal);
+    // What a removal gives up must be replaced for good first, and have a folder to go to.
     if (!intent_.removals.empty()) TRY(batch_.Commit());
     for (const Removal& removal : intent_.removals) TRY(Apply(removal));
+    // Filling them has changed their times.
+    for (const auto& [folder, metadata] : kept_folders_) {
+      if (metadata) std::ignore = disk_.SetMetadata(folder, *metadata);
+    }
     for (const Update& update : intent_.updates) TRY(Apply(update));
     TRY(batch_.Commit());
     return RescueContents(disk_, layout::kParked, intent_.stamp, applied_.conflicts);
@@ -106,8 +111,8 @@ class Applier {
       const std::string place = path + removal.path.substr(parked.size());
       TRY_VALUE(found, StatIfPresent(disk_, place));
       if (!found || !removal.expected.Matches(*found)) continue;
-      // What stays is parked after all.
-      std::ignore = S_ISDIR(found->st_mode) ? disk_.RemoveFolder(place) : disk_.Unlink(place);
+      PrepareToKeep(place, removal);
+      std::ignore = Remove(place, removal, *found);  // What stays is parked after all.
     }
     const Status rest = RenameAnyhow(disk_, path, parked);
     if (!IsMissing(rest)) TRY(rest);
@@ -131,12 +136,50 @@ class Applier {
   void Keep(const std::string& path) {
     const std::string kept = KeptPath(intent_.stamp, path);
     const std::string folder(FolderOf(kept));
-    if (folder != last_kept_folder_ && !MakeFolders(disk_, folder, batch_)) return;
-    last_kept_folder_ = folder;
+    if (!MakeKeptFolder(intent_.stamp, FolderOf(path), FolderOf(path))) return;
     batch_.Add(folder);
     if (FailedWith(disk_.Link(path, kept), EPERM) || !disk_.traits().hard_links) {
       std::ignore = disk_.Rename(path, kept);
     }
+  }
+
+  // Makes the folder for what was in `path`. It and those above it get the attributes of the
+  // folders that they stand for, which a restore gives back. `place` is where that folder is now.
+  bool MakeKeptFolder(const std::string& stamp, std::string_view path, std::string_view place) {
+    const std::string kept = KeptPath(stamp, path);
+    if (kept_folders_.contains(kept)) return true;
+    if (!path.empty() && !MakeKeptFolder(stamp, FolderOf(path), FolderOf(place))) return false;
+    if (!MakeFolders(disk_, kept, batch_)) return false;
+    std::optional<Metadata>& metadata = kept_folders_[kept];
+    if (path.empty()) return true;  // It stays private.
+    if (const Result<Stat> like =
+            disk_.GetStat(std::string(place == layout::kParked ? path : place))) {
+      metadata = MetadataOf(*like);
+      metadata->mode |= S_IRWXU;
+      std::ignore = disk_.SetMetadata(kept, *metadata);
+    }
+    return true;
+  }
+
+  void PrepareToKeep(const std::string& place, const Removal& removal) {
+    if (removal.keep && !removal.rescue)
+      MakeKeptFolder(removed_stamp_, FolderOf(removal.OwnPath()), FolderOf(place));
+  }
+
+  // Failing to keep it must not stop the removal, which is how a full disk is emptied.
+  Status Remove(const std::string& place, const Removal& removal, const Stat& found) {
+    if (S_ISDIR(found.st_mode)) {
+      // Only an empty one has no counterpart yet.
+      if (removal.keep) MakeKeptFolder(removed_stamp_, removal.OwnPath(), place);
+      return disk_.RemoveFolder(place);
+    }
+    const std::string kept = KeptPath(removed_stamp_, removal.OwnPath());
+    if (removal.keep && disk_.Rename(place, kept)) {
+      batch_.AddFolderOf(kept);
+      // A rename does nothing if both names are links to one file, as a crash may leave them.
+      if (found.st_nlink == 1 || IsMissing(disk_.GetStat(place))) return {};
+    }
+    return disk_.Unlink(place);
   }
 
   Status Apply(const Removal& removal) {
@@ -150,7 +193,7 @@ class Applier {
     if (removal.expected.Matches(*found) && rescue) {
       removed = Rescue(removal.path);
     } else if (removal.expected.Matches(*found)) {
-      removed = is_folder ? disk_.RemoveFolder(removal.path) : disk_.Unlink(removal.path);
+      removed = Remove(removal.path, removal, *found);
     }
     if (GivesUpOn(removed)) {
       applied_.conflicts.push_back(removed.error().Message());
@@ -195,7 +238,8 @@ class Applier {
   Applied& applied_;
   SyncBatch batch_;
   Rescuer rescuer_{disk_, intent_.stamp, batch_};
-  std::string last_kept_folder_;
+  const std::string removed_stamp_ = RemovedStamp(intent_.stamp);
+  std::map<std::string, std::optional<Metadata>> kept_folders_;
   bool rescued_any_ = false;
 };
 

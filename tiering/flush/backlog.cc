@@ -1,15 +1,15 @@
 #include "tiering/flush/backlog.h"
 
 #include "tiering/flush/stage.h"
-#include "tiering/rules/treatment.h"
+#include "tiering/tree/treatment.h"
 #include "tiering/tree/vetting.h"
 
 namespace tierfs {
 
-Backlog MeasureBacklog(const State& state) {
+Backlog MeasureBacklog(const Model& model) {
   Backlog backlog;
-  for (const Node* node : state.journal.Tracked()) {
-    if (!node->Pending() || IsScratch(state.settings, *node)) continue;
+  for (const Node* node : model.journal().Tracked()) {
+    if (!node->Pending() || IsScratch(model.settings(), *node)) continue;
     if (!node->IsFolder() || node->NamesPending() || node->dirt.access) ++backlog.nodes;
     if (!node->HasName()) continue;
     const Version* version = node->version_dirty ? node->version.get() : node->fallback.get();
@@ -25,36 +25,38 @@ Backlog MeasureBacklog(const State& state) {
   return backlog;
 }
 
-uint64_t BytesToWrite(const State& state) {
-  const bool cold_is_present = state.cold != nullptr && state.cold->volume().LastSighting().device;
+uint64_t BytesToWrite(const Model& model) {
+  const bool cold_is_present =
+      model.core().cold != nullptr && model.core().cold->volume().LastSighting().device;
   uint64_t bytes = 0;
-  for (const Node* node : state.journal.Tracked()) {
-    const std::shared_ptr<Version> version = node->HasName() ? VersionToWrite(*node) : nullptr;
-    if (!version || LinksSpill(state.disk, *version) || IsScratch(state.settings, *node)) continue;
-    if (!cold_is_present || !IsRuled(state.settings, *node, Tier::kCold))
+  for (const Node* node : model.journal().Tracked()) {
+    const std::shared_ptr<Version> version = !node->HasName() ? nullptr
+                                             : node->held     ? node->SealedVersion()
+                                                              : VersionToWrite(*node);
+    if (!version || LinksSpill(model.core().disk, *version) || IsScratch(model.settings(), *node))
+      continue;
+    if (!cold_is_present || !IsRuled(model.settings(), *node, Tier::kCold))
       bytes += version->StoredBytes();
   }
   return bytes;
 }
 
-Window DueWindow(State& state) {
-  Activity& activity = state.activity;
-  const Instant now = state.clock.Now();
-  std::optional<Duration> delay = Duration::zero();
-  if (state.settings.budget && activity.oldest_change != kNever) {
-    const FileTime wall = state.clock.Wall();
-    Spend(state.ledger.spent, wall, 0);
-    delay = BudgetDelay(state.ledger.spent, *state.settings.budget, BytesToWrite(state), wall);
-  }
-  if (delay != Duration::zero()) {
-    activity.over_budget_since = std::min(activity.over_budget_since, now);
-    return ScheduledWindow(state.settings, activity, delay ? now + *delay : kNever);
-  }
-  // The grace starts when the budget is first seen to allow the flush. A passing excess, as while a
-  // temporary file lies beside the one that it will replace, must not start it again and again.
-  if (std::exchange(activity.over_budget_since, kNever) <= now - kQuiet)
-    activity.within_budget_since = now;
-  return ScheduledWindow(state.settings, activity, activity.within_budget_since);
+Instant WithinBudgetAt(Model& model) {
+  if (!model.settings().budget || model.activity().oldest_change == kNever) return {};
+  const FileTime wall = model.clock().Wall();
+  Spend(model.ledger().spent, wall, 0);
+  const std::optional<Duration> delay =
+      BudgetDelay(model.ledger().spent, *model.settings().budget, BytesToWrite(model), wall);
+  return !delay ? kNever : *delay == Duration::zero() ? Instant() : model.clock().Now() + *delay;
+}
+
+Instant FlushDueAt(Model& model) {
+  return DueAt(model.settings(), model.activity(), WithinBudgetAt(model));
+}
+
+Instant NextFlushAt(Model& model) {
+  const Activity& activity = model.activity();
+  return std::min(FlushDueAt(model), std::max(activity.retry_at, activity.not_before));
 }
 
 }  // namespace tierfs

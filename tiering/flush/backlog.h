@@ -1,7 +1,8 @@
-// What waits for a flush, and when the policy makes that flush due. All of it needs State::mutex.
+// What waits for a flush, and when the policy makes that flush due. All of it needs the model's
+// lock.
 #pragma once
 
-#include "tiering/state.h"
+#include "tiering/model/model.h"
 
 namespace tierfs {
 
@@ -12,12 +13,16 @@ struct Backlog {
   Instant oldest = kNever;
 };
 
-Backlog MeasureBacklog(const State& state);
+Backlog MeasureBacklog(const Model& model);
 
-// What a flush would write now: no open save, and nothing that is held back.
-uint64_t BytesToWrite(const State& state);
+// What a flush would write once every job is sealed: no open save, and nothing that is held back.
+uint64_t BytesToWrite(const Model& model);
 
-// ScheduledWindow(), within the budget.
-Window DueWindow(State& state);
+// From when on the budget allows that.
+Instant WithinBudgetAt(Model& model);
+// When the policy makes it due, within the budget.
+Instant FlushDueAt(Model& model);
+// That, or the next retry.
+Instant NextFlushAt(Model& model);
 
 }  // namespace tierfs

@@ -1,35 +1,28 @@
-// Chooses what a flush publishes: all that is pending, less what must wait, such that the disk is
-// left with a consistent tree.
+// A cut is what one flush changes on disk: savepoints, less what the rules or a fault keep back.
+// Choosing it touches no disk, and changes nothing.
 #pragma once
 
+#include <functional>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "tiering/tree/node.h"
 
 namespace tierfs {
 
-enum class Rest { kUntilDue, kForEver };
+// Why the rules keep a file out of a flush.
+enum class Rest {
+  kUntilDue,  // Its own `flush` has not run out.
+  kForEver,   // It is scratch.
+};
 
 struct CutRules {
-  // Something is unfinished that may replace what was removed or renamed away, so those wait.
-  bool holding = false;
-  std::unordered_set<const Entry*> must_go;  // Nothing waits that would make these wait.
-  bool ignore_holds = false;                 // Of files on disk; versions have `as_is`.
-  bool is_last = false;          // No later cut will make up for a removal that went too early.
-  bool successor_waits = false;  // It may do so for long, so no removal is ever overdue.
-  bool spare_removed = false;    // What replaces them may have been lost.
-  bool removals_only = false;
-  std::unordered_map<const Node*, const char*> left_out;  // New folders and files, and why.
-  std::unordered_map<const Node*, Rest> resting;          // By the rules, so it needs no report.
-  std::unordered_set<const Node*> orphans;                // Removed files that nothing replaces.
-  bool orphans_wait = false;                              // Otherwise they are spared.
-  // If set, the cut has only these nodes and their names. None of those may displace or move.
-  std::optional<std::unordered_set<const Node*>> only;
+  std::unordered_map<const Node*, Rest> resting;
+  // Files whose sealed bytes must not be written, and why. The rest of their saves stays too.
+  std::unordered_map<const Node*, const char*> unfit;
   std::function<bool(const Node&)> can_link;
 };
 
-// A node whose bytes or attributes the cut writes, as they were at the cut.
+// A node whose bytes or attributes the cut writes, as its savepoint has them.
 struct CutNode {
   Node* node = nullptr;
   std::shared_ptr<Version> version;  // Null if only attributes change.
@@ -58,25 +51,25 @@ struct Left {
   std::string path;
   std::string reason;
 };
+constexpr size_t kMostLeft = 100;  // In any one list.
 
 struct Cut {
-  std::vector<CutEntry> entries;  // Each is marked `in_cut`.
+  std::vector<CutEntry> entries;
   std::vector<CutNode> nodes;
-  std::vector<Left> left;        // At most kMostLeft, and not what is held back.
-  Instant oldest_left = kNever;  // When the oldest finished version that waits was finished.
-  bool left_any = false;
-  // Removed files and folders that nothing complete replaces. They go to .tierfs/rescued.
-  std::unordered_set<const Node*> spared;
+  std::vector<Left> left;            // For a fault, and not by the rules.
+  std::vector<const Node*> waiting;  // All that is left for a later flush.
+  bool makes_room = false;           // It only removes, and keeps nothing.
 
-  static constexpr size_t kMostLeft = 100;
   bool empty() const { return entries.empty() && nodes.empty(); }
+  // Sets `in_cut` on its entries, for Entry::Target() and TargetsOf().
+  void Claim() const;
 };
 
-// `tracked` includes every pending node.
-Cut TakeCut(const std::vector<Node*>& tracked, const CutRules& rules);
+// `nodes` are those of whole jobs, or all that Entangled() gives.
+Cut TakeCut(const std::vector<Node*>& nodes, const CutRules& rules);
 
-// The entries at which the disk has the node once the cut is published. Like Entry::Target(), it
-// is valid only under the hold of the lock in which the cut was taken.
+// The entries at which the disk has the node once the cut is published. It is valid only under the
+// hold of the lock in which the cut was taken and claimed.
 std::vector<Entry*> TargetsOf(const Node& node);
 
 }  // namespace tierfs

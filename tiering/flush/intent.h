@@ -37,9 +37,14 @@ struct Move {
 struct Removal {
   std::string path;
   Expected expected;
-  bool rescue = false;  // It is moved to .tierfs/rescued, with all that is in it.
+  bool rescue = false;  // It goes to .tierfs/rescued, with all that is in it.
+  bool keep = false;    // Unless it is rescued, it goes to .tierfs/kept if it can.
+  std::string was;      // The path that it had, if `path` is in .tierfs/parked.
 
-  static auto Fields(auto& self) { return std::tie(self.path, self.expected, self.rescue); }
+  const std::string& OwnPath() const { return was.empty() ? path : was; }
+  static auto Fields(auto& self) {
+    return std::tie(self.path, self.expected, self.rescue, self.keep, self.was);
+  }
 };
 
 struct Update {
@@ -65,6 +70,10 @@ struct Intent {
     return std::tie(self.stamp, self.parks, self.placements, self.removals, self.updates);
   }
 };
+
+// Gives each removal that is marked `keep` the path that it had, and leaves it marked only if
+// `keep` says so of that path. Call it once all placements and removals are in.
+void ChooseKept(Intent& intent, const std::function<bool(std::string_view path)>& keep);
 
 // Writes and syncs the record in the stage, where it has no force yet.
 Status StageIntent(Disk& disk, const Intent& intent);

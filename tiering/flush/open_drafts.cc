@@ -3,10 +3,12 @@
 #include <algorithm>
 
 #include "tiering/flush/set_aside.h"
-#include "tiering/ops/drafts.h"
-#include "tiering/ops/spiller.h"
-#include "tiering/rules/treatment.h"
+#include "tiering/flush/spiller.h"
+#include "tiering/model/drafts.h"
+#include "tiering/model/saves.h"
+#include "tiering/model/sealing.h"
 #include "tiering/tree/logs.h"
+#include "tiering/tree/treatment.h"
 #include "tiering/tree/vetting.h"
 
 namespace tierfs {
@@ -33,26 +35,27 @@ bool IsFinished(const Node& node, const Finding& finding, const FlushRequest& re
   if (request.kind == FlushRequest::kAfterUnmount)
     return closing >= Closing::kPerhaps || !draft.is_save;
   if (!draft.mutated) return false;
-  if (request.kind == FlushRequest::kAfterSeal) return MayBeTakenAsFinished(node, closing, finding);
+  if (request.kind == FlushRequest::kAfterCutOff)
+    return MayBeTakenAsFinished(node, closing, finding);
   if (draft.Mappable() || closing < Closing::kPerhaps) return false;
   return finding.verdict == Verdict::kComplete && (overdue || closing == Closing::kClosed);
 }
 
 // An open file may be the successor of any of those.
-bool IsAnythingRemoved(const State& state) {
-  return std::ranges::any_of(state.journal.Tracked(), [](const Node* node) {
+bool IsAnythingRemoved(const Model& model) {
+  return std::ranges::any_of(model.journal().Tracked(), [](const Node* node) {
     return node->OnDisk() && node->NamesPending();
   });
 }
 
 // It drops the lock.
-Fate FateOf(State& state, Lock& lock, Node& node, const FlushRequest& request, bool published) {
+Fate FateOf(ModelLock& lock, Node& node, const FlushRequest& request, bool published) {
   const Draft& draft = *node.draft();
   const Finding finding = CheckDraft(lock, node);
   const bool is_last = request.IsLast();
   const bool last_chance = is_last && (HasLogName(node) || !draft.is_save ||
-                                       (draft.followed && !IsAnythingRemoved(state)));
-  const bool overdue = last_chance || IsOverdue(state, draft);
+                                       (draft.followed && !IsAnythingRemoved(*lock)));
+  const bool overdue = last_chance || IsOverdue(*lock, draft);
   if (IsFinished(node, finding, request, overdue)) return Fate::kFinished;
   if (published && (!draft.is_save || request.is_database)) return Fate::kLog;
   if (!overdue) return Fate::kWaits;
@@ -63,65 +66,74 @@ Fate FateOf(State& state, Lock& lock, Node& node, const FlushRequest& request, b
   if (IsWrittenWhole(draft, finding.format)) return Fate::kWaits;
   // A finished version in RAM goes to disk first, so that there is a predecessor to keep.
   if (LastComplete(node) && !(is_last && draft.mutated)) return Fate::kWaits;
-  if (MayOvertake(state, lock, node)) return Fate::kLog;
+  if (MayOvertake(lock, node)) return Fate::kLog;
   if (draft.mutated && draft.closing() == Closing::kClosed && !draft.Mappable())
     return Fate::kFinished;
-  const bool is_of_use = draft.mutated && !is_last && !IsScratch(state.settings, node);
+  const bool is_of_use = draft.mutated && !is_last && !IsScratch(lock->settings(), node);
   return is_of_use ? Fate::kBeside : Fate::kWaits;
 }
 
-Status Resolve(State& state, Lock& lock, Node& node, const FlushRequest& request, bool published) {
+// A log need not wait for its job's pause, unless it is in a folder that does.
+void SealLog(Model& model, Node& log) {
+  std::vector<Node*> nodes = Entangled(model, {&log});
+  const auto is_unsealed_folder = [](const Node* node) {
+    const bool stays =
+        node->id == kRootId || (node->HasName() && node->names.front().sealed == node);
+    return node->IsFolder() && !stays;
+  };
+  if (std::ranges::any_of(nodes, is_unsealed_folder)) return;
+  std::erase_if(nodes, [](const Node* node) { return node->IsFolder(); });
+  SealAlone(model, nodes);
+}
+
+Status Resolve(ModelLock& lock, Node& node, const FlushRequest& request, bool published) {
   const std::string name = PathNow(node);
   auto io = WithoutLock(lock, [&, file = node.open] { return std::unique_lock(file->io); });
   if (node.draft() == nullptr) return {};
-  const Fate fate = FateOf(state, lock, node, request, published);
+  const Fate fate = FateOf(lock, node, request, published);
   if (fate == Fate::kWaits) return {};
   if (fate == Fate::kBeside) {
-    TRY_VALUE(spill, Spiller(state, nullptr, lock, node).SpillDraft(true));
+    TRY_VALUE(spill, Spiller(lock.core(), nullptr, lock, node).SpillDraft(true));
     io.unlock();
     return WithoutLock(lock, [&] { return spill->Preserve(name); });
   }
   const std::shared_ptr<Version> earlier = LastComplete(node);
   if (fate == Fate::kLog && request.IsLast() && node.draft()->is_save && earlier) {
-    const std::string top = HeldFolder(FormatStamp(state.clock.Wall()), kCompleteEnding);
+    const std::string top = HeldFolder(FormatStamp(lock.core().clock.Wall()), kCompleteEnding);
     const Unlocked unlocked(lock);
-    SyncBatch batch(state.disk);
-    TRY(WriteAside(state.disk, top, name, *earlier, batch));
+    SyncBatch batch(lock.core().disk);
+    TRY(WriteAside(lock.core().disk, top, name, *earlier, batch));
     TRY(batch.Commit());
   }
   if (fate == Fate::kLog) node.draft()->bytes->as_is = node.open->log = node.open->edited = true;
-  Change change(state);
-  FinishDraft(change, node);
+  {
+    Change change(*lock);
+    FinishDraft(change, node);
+  }
+  if (fate == Fate::kLog && !published) SealLog(*lock, node);
   return {};
 }
 
 }  // namespace
 
-bool IsOverdue(State& state, const Draft& draft) {
-  const Instant now = state.clock.Now();
-  // A short grace must not turn a large save that is making headway into a log.
-  const bool streaming = draft.written >= kMiB && now - draft.last_write < kStalled;
-  return now - draft.started >= (streaming ? Settings::kLongestGrace : state.settings.Grace());
-}
-
-void ResolveDrafts(State& state, Lock& lock, const FlushRequest& request,
+void ResolveDrafts(ModelLock& lock, const FlushRequest& request,
                    const std::vector<Node*>& published) {
-  for (const NodeId id : std::set<NodeId>(state.drafts)) {
-    Node& node = state.tree.Get(id);
+  for (const NodeId id : std::set<NodeId>(lock->open_saves().drafts)) {
+    Node& node = lock->tree().Get(id);
     const Draft* draft = node.draft();
     if (draft == nullptr || !node.HasName()) continue;
     const bool is_published = std::ranges::find(published, &node) != published.end();
     if (!is_published && request.kind == FlushRequest::kPublish) continue;
     if (!is_published && !request.IsLast() && !draft->LooksFinished() &&
-        !IsOverdue(state, *draft)) {
+        !IsOverdue(*lock, *draft)) {
       continue;
     }
     Tree::Attach(node);
-    if (const Status resolved = Resolve(state, lock, node, request, is_published); !resolved) {
-      state.ReportWarning(Printable(PathNow(node)) +
+    if (const Status resolved = Resolve(lock, node, request, is_published); !resolved) {
+      lock->ReportWarning(Printable(PathNow(node)) +
                           " is open, and not safe from a power cut: " + resolved.error().Message());
     }
-    state.tree.Detach(node);
+    lock->tree().Detach(node);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "tiering/base/text.h"
 #include "tiering/disk/layout.h"
@@ -31,9 +32,9 @@ const std::string& PathOf(const Node& folder, PathMap& known, EntryOf entry_of) 
   return known.try_emplace(&folder, std::move(path)).first->second;
 }
 
-size_t Depth(const Entry& entry, Node* (*parent)(const Node&)) {
+size_t Depth(const Entry& entry, Layer layer) {
   size_t depth = 0;
-  for (const Node* at = entry.folder; at != nullptr; at = parent(*at)) ++depth;
+  for (const Node* at = entry.folder; at != nullptr; at = ParentIn(layer, *at)) ++depth;
   return depth;
 }
 
@@ -75,6 +76,7 @@ class Planner {
       }
     }
     PlanRemovals();
+    ChooseKept(plan_.intent, rules_.keep);
     PlanUpdates();
     SortBy(plan_.intent.placements, [](const Move& move) { return move.to.size(); });
     SortBy(plan_.intent.removals, [](const Removal& removal) { return ~removal.path.size(); });
@@ -93,8 +95,8 @@ class Planner {
   // Where the entry is once everything is placed. In a removed folder, that is where it was left.
   std::string FinalPath(const Entry& entry) {
     const auto entry_of = [](const Node& folder) -> const Entry& {
-      return !folder.names.empty() && folder.names.front().in_cut ? folder.names.front()
-                                                                  : folder.places.front();
+      const bool arrives = !folder.seals.empty() && folder.seals.front().Target() == &folder;
+      return arrives ? folder.seals.front() : folder.places.front();
     };
     return JoinPath(PathOf(*entry.folder, final_paths_, entry_of), *entry.name);
   }
@@ -113,7 +115,7 @@ class Planner {
         break;
       }
     }
-    SortBy(renames_, [](const Rename& rename) { return Depth(*rename.from, ParentOnDisk); });
+    SortBy(renames_, [](const Rename& rename) { return Depth(*rename.from, Layer::kOnDisk); });
   }
 
   // A rename replaces a file with a file. Anything else has to be moved out of the way.
@@ -132,9 +134,10 @@ class Planner {
     for (CutNode& taken : cut_.nodes) {
       if (taken.is_new && taken.node->IsFolder()) folders.push_back(&taken);
     }
-    SortBy(folders, [](const CutNode* taken) { return Depth(taken->node->names.front(), Parent); });
+    SortBy(folders,
+           [](const CutNode* taken) { return Depth(taken->node->seals.front(), Layer::kSealed); });
     for (CutNode* taken : folders) {
-      Stage(taken->node->names.front(), taken, nullptr);
+      Stage(taken->node->seals.front(), taken, nullptr);
       staged_folders_[taken->node] = Own(plan_.items.back().Path());
     }
   }
@@ -154,7 +157,8 @@ class Planner {
     const std::string* like = nullptr;
     if (rules_.compresses && taken != nullptr) {
       const Node* model = taken->node;
-      while (!model->OnDisk()) model = model == taken->node ? entry.folder : Parent(*model);
+      while (!model->OnDisk())
+        model = model == taken->node ? entry.folder : ParentIn(Layer::kSealed, *model);
       like = Own(PathOnDisk(*model));
     }
     if (!entry.folder->OnDisk()) {
@@ -213,12 +217,11 @@ class Planner {
       if (entry->on_disk == nullptr || renamed_from_.contains(entry)) continue;
       const auto parked = displaced_.find(entry);
       if (node != nullptr && parked == displaced_.end()) continue;
-      const Node* above = entry->folder;
-      while (!above->HasName() && !cut_.spared.contains(above)) above = ParentOnDisk(*above);
-      if (!above->HasName()) continue;
-      plan_.intent.removals.push_back({node == nullptr ? FinalPath(*entry) : parked->second,
-                                       Expect(*entry->on_disk),
-                                       cut_.spared.contains(entry->on_disk)});
+      const Expected old = Expect(*entry->on_disk);
+      plan_.intent.removals.push_back(
+          {.path = node == nullptr ? FinalPath(*entry) : parked->second,
+           .expected = old,
+           .keep = old.exact && entry->on_disk->unseen_links == 0 && !cut_.makes_room});
       touched_.insert(entry->folder);
     }
   }
@@ -243,8 +246,9 @@ class Planner {
     std::vector<const Node*> rest(touched_.begin(), touched_.end());
     std::ranges::sort(rest, {}, &Node::id);  // So that a seeded test repeats exactly.
     for (const Node* folder : rest) {
-      const Attributes& attr = folder->attr;
-      Update(*folder, {attr.mode, attr.uid, attr.gid, true, attr.atime, attr.mtime});
+      const Attributes& attr = folder->SealedAttributes();
+      Update(*folder,
+             {attr.mode, attr.uid, attr.gid, true, folder->attr.atime, folder->attr.mtime});
     }
   }
 
@@ -273,6 +277,9 @@ std::string Plan::Destination(const std::string& staged) const {
   return staged;
 }
 
-Plan MakePlan(Cut& cut, const PlanRules& rules) { return Planner(cut, rules).Make(); }
+Plan MakePlan(Cut& cut, const PlanRules& rules) {
+  cut.Claim();
+  return Planner(cut, rules).Make();
+}
 
 }  // namespace tierfs

@@ -38,7 +38,8 @@ struct PlanRules {
   bool compresses = false;
 };
 
-// Call it under the same hold of the lock as TakeCut(). The plan points into the cut.
+// It claims the cut, and touches no disk. Call it under the same hold of the lock as TakeCut(). The
+// plan points into the cut.
 Plan MakePlan(Cut& cut, const PlanRules& rules);
 
 }  // namespace tierfs

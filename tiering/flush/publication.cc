@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "tiering/change.h"
 #include "tiering/disk/layout.h"
+#include "tiering/flush/notes.h"
 #include "tiering/flush/stage.h"
-#include "tiering/mirror/notes.h"
-#include "tiering/tree/loader.h"
+#include "tiering/model/change.h"
+#include "tiering/model/loader.h"
 #include "tiering/tree/vetting.h"
 
 namespace tierfs {
@@ -19,6 +19,14 @@ constexpr uint64_t kSmallestCleanCopy = kMiB;
 bool Continues(const CutNode& taken) {
   return taken.version && taken.node->version_dirty &&
          taken.node->version->serial == taken.version->serial;
+}
+
+// What was changed again since the cut stays pending.
+void ClearDirt(const CutNode& taken, const Attributes& attr, const std::optional<Xattrs>& xattrs,
+               Dirt& dirt) {
+  dirt.access = attr.mode != taken.mode || attr.uid != taken.uid || attr.gid != taken.gid;
+  if (taken.set_times && attr.atime == taken.atime && attr.mtime == taken.mtime) dirt.times = false;
+  if (taken.xattrs && xattrs == *taken.xattrs) dirt.xattrs = false;
 }
 
 Result<Stat> CatchUp(Disk& disk, const Lease& lease, const Version& written, const Version& latest,
@@ -34,20 +42,20 @@ Result<Stat> CatchUp(Disk& disk, const Lease& lease, const Version& written, con
 
 }  // namespace
 
-Publication::Publication(State& state, Cut cut, const std::string& stamp,
+Publication::Publication(Model& model, Cut cut, const std::string& stamp,
                          const FlushRequest& request)
-    : state_(state),
-      hold_(state.tree),
+    : core_(model.core()),
+      hold_(model.tree()),
       cut_(std::move(cut)),
       plan_(MakePlan(cut_, {stamp,
                             [&](std::string_view path) {
-                              return request.keep_all || state.settings.For(path).keep > 0;
+                              return request.keep_all || model.settings().For(path).keep > 0;
                             },
-                            [&](const Node& node) { return state.CanLink(node); },
-                            state.disk.traits().compresses})),
-      edited_(std::exchange(state.edited_on_disk, {})),
-      too_many_edited_(std::exchange(state.too_many_edited, false)) {
-  if (!request.is_database) cold_candidates_ = FindColdCandidates(state, cut_);
+                            [&](const Node& node) { return model.CanLink(node); },
+                            core_.disk.traits().compresses})),
+      edited_(std::exchange(model.edits().nodes, {})),
+      too_many_edited_(std::exchange(model.edits().too_many, false)) {
+  if (!request.is_database) cold_candidates_ = FindColdCandidates(model, cut_);
   for (const auto& [entry, node] : cut_.entries) {
     if (entry->on_disk != nullptr) new_places_.try_emplace(entry->on_disk);
     if (node != nullptr && node->OnDisk()) new_places_[node].push_back(entry);
@@ -57,16 +65,16 @@ Publication::Publication(State& state, Cut cut, const std::string& stamp,
 uint64_t Publication::bytes() const {
   uint64_t total = 0;
   for (const CutNode& taken : cut_.nodes) {
-    if (taken.version && !LinksSpill(state_.disk, *taken.version))
+    if (taken.version && !LinksSpill(core_.disk, *taken.version))
       total += taken.version->StoredBytes();
   }
   return total;
 }
 
-void Publication::ChooseCold(Lock& lock) {
+void Publication::ChooseCold(ModelLock& lock) {
   if (cold_candidates_.empty()) return;
   const uint64_t total = bytes();
-  WithoutLock(lock, [&] { SendToCold(*state_.cold, cold_candidates_, total); });
+  WithoutLock(lock, [&] { SendToCold(*core_.cold, cold_candidates_, total); });
 }
 
 bool Publication::AvoidCold() {
@@ -75,11 +83,28 @@ bool Publication::AvoidCold() {
   return any;
 }
 
-Status Publication::Stage(Lock& lock, const Staging& staging) {
-  SyncBatch batch(state_.disk);
+Status Publication::CheckChangeable(ModelLock& lock) const {
+  std::set<std::string> paths;
+  std::unordered_set<const Node*> folders;
+  const auto add = [&](const Entry& entry) {
+    if (entry.on_disk != nullptr) paths.insert(PathOnDisk(entry));
+    if (entry.folder->OnDisk() && folders.insert(entry.folder).second)
+      paths.insert(PathOnDisk(*entry.folder));
+  };
+  for (const CutEntry& taken : cut_.entries) add(*taken.entry);
+  for (const CutNode& taken : cut_.nodes) {
+    if (taken.is_new && taken.node->OnDisk()) add(taken.node->places.front());
+  }
+  const Unlocked unlocked(lock);
+  for (const std::string& path : paths) TRY(core_.disk.CheckChangeable(path));
+  return {};
+}
+
+Status Publication::Stage(ModelLock& lock, const Staging& staging) {
+  SyncBatch batch(core_.disk);
   if (too_many_edited_) batch.AddEverything();
   for (const NodeId id : edited_) {
-    const Node* node = state_.tree.Find(id);
+    const Node* node = lock->tree().Find(id);
     if (node == nullptr) {
       batch.AddEverything();
     } else if (node->OnDisk()) {
@@ -87,8 +112,8 @@ Status Publication::Stage(Lock& lock, const Staging& staging) {
     }
   }
   Originals originals;
-  for (const NodeId id : state_.lately_read) {
-    const Node* node = state_.tree.Find(id);
+  for (const NodeId id : lock->spares().lately_read) {
+    const Node* node = lock->tree().Find(id);
     if (node != nullptr && node->OnDisk()) originals[node->disk.size].push_back(PathOnDisk(*node));
   }
   const Unlocked unlocked(lock);
@@ -98,27 +123,31 @@ Status Publication::Stage(Lock& lock, const Staging& staging) {
   return synced;
 }
 
-Status Publication::Commit(Lock& lock, Kept& kept) {
+Status Publication::Commit(ModelLock& lock, Kept& kept) {
   if (cut_.empty()) return {};
   FreezeCut(lock);
   TRY(RefreshSpills(lock));
   PinOpenFiles(lock);
-  FillIdentities();
-  JournalOutcomes();
+  for (const Node* node : frozen_) {
+    if (node->open) kept.NoteOpen(node->disk.inode, node->open->pinned);
+  }
+  FillIdentities(*lock);
+  JournalOutcomes(*lock);
   const Unlocked unlocked(lock);
-  for (const Node* node : frozen_) state_.disk_files.Close(node->id);
-  Status staged = StageIntent(state_.disk, plan_.intent);
+  for (const Node* node : frozen_) core_.disk_files.Close(node->id);
+  Status staged = StageIntent(core_.disk, plan_.intent);
   if (IsDiskFull(staged)) {
     kept.DropAll();
-    staged = StageIntent(state_.disk, plan_.intent);
+    staged = StageIntent(core_.disk, plan_.intent);
   }
   // Removals are safe in any order and part, and a full disk can be emptied only without a record.
-  if (IsDiskFull(staged) && plan_.intent.placements.empty()) return {};
+  has_record_ = !IsDiskFull(staged) || !plan_.intent.placements.empty();
+  if (!has_record_) return {};
   TRY(staged);
-  return ArmIntent(state_.disk);
+  return ArmIntent(core_.disk);
 }
 
-void Publication::FreezeCut(Lock& lock) {
+void Publication::FreezeCut(ModelLock& lock) {
   const auto freeze = [&](Node& node) {
     if (!node.frozen) frozen_.push_back(&node);
     node.frozen = true;
@@ -133,21 +162,21 @@ void Publication::FreezeCut(Lock& lock) {
     if (!node.IsFolder() && (node.OnDisk() || (taken.version && taken.version->spill)))
       freeze(node);
   }
-  for (const Node* node : frozen_) state_.thawed.wait(lock, [&] { return node->leases == 0; });
+  for (const Node* node : frozen_) lock->thawed().wait(lock, [&] { return node->leases == 0; });
 }
 
-void Publication::Thaw() {
+void Publication::Thaw(Model& model) {
   for (Node* node : std::exchange(frozen_, {})) node->frozen = false;
-  state_.stuck = false;
-  state_.thawed.notify_all();
+  model.SetStuck(false);
+  model.thawed().notify_all();
 }
 
 // A spill is edited in place, so the linked one may have changed since it was staged.
-Status Publication::RefreshSpills(Lock& lock) {
+Status Publication::RefreshSpills(ModelLock& lock) {
   const Unlocked unlocked(lock);
   for (CutNode& taken : cut_.nodes) {
-    if (!taken.version || !LinksSpill(state_.disk, *taken.version)) continue;
-    TRY_VALUE(stat, state_.disk.GetStat(taken.version->spill->Path()));
+    if (!taken.version || !LinksSpill(core_.disk, *taken.version)) continue;
+    TRY_VALUE(stat, core_.disk.GetStat(taken.version->spill->Path()));
     if (stat.st_dev == kOutOfReach)
       return Fail(Error{.code = ENOMEDIUM, .explanation = "the cold disk left during the flush"});
     taken.written = Identity::Of(stat);
@@ -166,20 +195,21 @@ bool Publication::LosesEveryPlace(const Node& node) const {
 }
 
 // A deleted file that is still open must stay readable after the disk has deleted it too.
-void Publication::PinOpenFiles(Lock& lock) {
+void Publication::PinOpenFiles(ModelLock& lock) {
   for (Node* node : frozen_) {
-    if (!node->open || !node->OnDisk() || !LosesEveryPlace(*node)) continue;
+    if (!node->open || !node->OnDisk() || node->HasBytesInRam() || !LosesEveryPlace(*node))
+      continue;
     const std::string path = PathOnDisk(*node);
     auto file = WithoutLock(lock, [&] {
-      auto opened = state_.disk.Open(path, OpenMode::kReadWrite);
-      return opened ? opened : state_.disk.Open(path, OpenMode::kRead);
+      auto opened = core_.disk.Open(path, OpenMode::kReadWrite);
+      return opened ? opened : core_.disk.Open(path, OpenMode::kRead);
     });
     if (file && node->open) node->open->pinned = std::move(*file);
   }
 }
 
 // Identities and times are taken only now, when no edit on disk can change them any more.
-void Publication::FillIdentities() {
+void Publication::FillIdentities(Model& model) {
   const auto refresh_time = [](const Node& node, bool& set_times, FileTime& mtime) {
     if (!node.IsFile()) return;
     set_times = set_times && !node.version_dirty && node.draft() == nullptr;
@@ -195,11 +225,11 @@ void Publication::FillIdentities() {
     if (expected.node == 0) return;
     const auto created = new_folders.find(expected.node);
     expected.identity =
-        created != new_folders.end() ? created->second : state_.tree.Get(expected.node).disk;
+        created != new_folders.end() ? created->second : model.tree().Get(expected.node).disk;
   };
   Intent& intent = plan_.intent;
   for (Move& move : intent.parks) {
-    if (state_.disk.traits().lasting_inodes) fill(move.source);
+    if (core_.disk.traits().lasting_inodes) fill(move.source);
   }
   for (Move& move : intent.placements) {
     fill(move.source);
@@ -208,12 +238,12 @@ void Publication::FillIdentities() {
   for (Removal& removal : intent.removals) fill(removal.expected);
   for (Update& update : intent.updates) {
     fill(update.expected);
-    refresh_time(state_.tree.Get(update.expected.node), update.metadata.set_times,
+    refresh_time(model.tree().Get(update.expected.node), update.metadata.set_times,
                  update.metadata.mtime);
   }
 }
 
-void Publication::JournalOutcomes() {
+void Publication::JournalOutcomes(Model& model) {
   // Each node's places afterwards: those that it keeps, and the entries that the cut gives it.
   std::vector<CutEntry> arrivals = cut_.entries;
   std::ranges::sort(arrivals, {}, &CutEntry::node);
@@ -229,7 +259,7 @@ void Publication::JournalOutcomes() {
     return outcome;
   };
   for (const auto& [node, places] : new_places_) {
-    state_.journal.RecordOutcome(outcome_of(state_.tree.Get(node->id)));
+    model.journal().RecordOutcome(outcome_of(model.tree().Get(node->id)));
   }
   for (const CutNode& taken : cut_.nodes) {
     if (taken.node->id == kRootId) continue;
@@ -241,143 +271,147 @@ void Publication::JournalOutcomes() {
       outcome.disk.mtime = taken.mtime;
     }
     if (taken.version) {
-      const bool has_later_edits = LinksSpill(state_.disk, *taken.version) && Continues(taken);
+      const bool has_later_edits = LinksSpill(core_.disk, *taken.version) && Continues(taken);
       outcome.serial = taken.version->serial;
       outcome.revision = (has_later_edits ? taken.node->version : taken.version)->revision;
     }
-    state_.journal.RecordOutcome(outcome);
+    model.journal().RecordOutcome(outcome);
   }
-  state_.journal.RecordPhase(records::Phase::kPrepared);
+  model.journal().RecordPhase(records::Phase::kPrepared);
 }
 
-void Publication::Abandon() {
+void Publication::Abandon(Model& model) {
   for (const auto& [entry, node] : cut_.entries) {
     entry->in_cut = false;
-    state_.tree.Prune(*entry);
+    model.tree().Prune(*entry);
   }
   for (Node* node : frozen_) {
     if (node->open) node->open->pinned.reset();
   }
-  state_.edited_on_disk.merge(edited_);
-  state_.too_many_edited = state_.too_many_edited || too_many_edited_;
-  Thaw();
-  state_.journal.Retrack();
+  model.edits().nodes.merge(edited_);
+  model.edits().too_many = model.edits().too_many || too_many_edited_;
+  Thaw(model);
+  model.journal().Retrack();
 }
 
-Status Publication::Apply(Lock& lock, OnRefusal on_refusal) {
+Status Publication::Apply(ModelLock& lock, OnRefusal on_refusal) {
   if (cut_.empty()) return {};
-  if (state_.for_mirror) state_.for_mirror->applying = true;
-  if (!record_is_durable_) {
-    TRY(WithoutLock(lock, [&] { return state_.disk.Sync(layout::kOwn); }));
-    state_.journal.RecordPhase(records::Phase::kCommitted);
+  lock->Tell(&Follower::BeginChange);
+  // Without a record, no recovery could finish it, so the journal must not say that it is done.
+  if (has_record_ && !record_is_durable_) {
+    TRY(WithoutLock(lock, [&] { return core_.disk.Sync(layout::kOwn); }));
+    lock->journal().RecordPhase(records::Phase::kCommitted);
     record_is_durable_ = true;
   }
   const Unlocked unlocked(lock);
-  TRY(ApplyIntent(state_.disk, plan_.intent, Precedence::kOurs, on_refusal, applied_));
-  return DropIntent(state_.disk);
+  TRY(ApplyIntent(core_.disk, plan_.intent, Precedence::kOurs, on_refusal, applied_));
+  return DropIntent(core_.disk);
 }
 
-void Publication::Settle() {
+void Publication::Settle(Model& model) {
   if (!applied_.conflicts.empty()) {
-    for (Node* node : state_.journal.Tracked()) {
+    for (Node* node : model.journal().Tracked()) {
       if (node->IsFolder() && node->OnDisk()) node->folder->complete = false;
     }
   }
-  const std::vector<std::pair<const Entry*, std::string>> arrivals = ArrivalsIn(state_, cut_);
+  const std::vector<std::pair<const Entry*, std::string>> arrivals = ArrivalsIn(model, cut_);
   for (const auto& [entry, node] : cut_.entries) {
-    state_.tree.SetOnDisk(*entry, node);
+    model.tree().SetOnDisk(*entry, node);
     if (node != nullptr) node->flushed = true;
-    entry->in_cut = entry->has_waited = false;
+    entry->in_cut = false;
   }
-  for (const CutEntry& taken : cut_.entries) state_.tree.Prune(*taken.entry);
+  for (const CutEntry& taken : cut_.entries) model.tree().Prune(*taken.entry);
   // Their inodes may be given out again, so these go before the new ones are entered.
   for (Node* node : frozen_) {
-    if (!node->OnDisk() && node->unseen_links == 0) state_.tree.SetIdentity(*node, {}, 0);
+    if (!node->OnDisk() && node->unseen_links == 0) model.tree().SetIdentity(*node, {}, 0);
   }
-  for (const CutNode& taken : cut_.nodes) SettleNode(taken);
+  for (const CutNode& taken : cut_.nodes) SettleNode(model, taken);
   for (const Move& move : plan_.intent.placements) {
-    if (Extras* extras = state_.tree.Get(move.node).extras.get()) extras->stranded_at.clear();
+    if (Extras* extras = model.tree().Get(move.node).extras.get()) extras->stranded_at.clear();
   }
-  for (auto& [id, path] : applied_.stranded) state_.tree.Get(id).EnsureExtras().stranded_at = path;
-  for (const auto& [entry, from] : arrivals) state_.NoteMoved(from, PathOnDisk(*entry));
-  NoteMisplaced(state_, cut_);
-  if (state_.for_mirror)
-    NoteForMirror(state_, plan_, edited_, too_many_edited_ || !applied_.conflicts.empty());
-  Thaw();
-  state_.journal.Retrack();
+  for (auto& [id, path] : applied_.stranded) model.tree().Get(id).EnsureExtras().stranded_at = path;
+  for (const auto& [entry, from] : arrivals) model.NoteMoved(from, PathOnDisk(*entry));
+  NoteMisplaced(model, cut_);
+  if (model.IsCopied())
+    NoteChangedPaths(model, plan_, edited_, too_many_edited_ || !applied_.conflicts.empty());
+  model.Tell(&Follower::EndChange);
+  Thaw(model);
+  model.journal().Retrack();
 }
 
-void Publication::SettleNode(const CutNode& taken) {
+void Publication::SettleNode(Model& model, const CutNode& taken) {
   Node& node = *taken.node;
   Attributes& attr = node.attr;
   node.flushed = true;
   if (taken.is_new) {
     attr.nlink -= std::min(attr.nlink, node.unseen_links);
-    state_.tree.SetIdentity(node, taken.written, 0);
+    model.tree().SetIdentity(node, taken.written, 0);
     if (node.extras) node.extras->stranded_at.clear();
     node.disk_blocks = taken.blocks;
     node.disk_verdict.reset();
   } else if (const auto set = applied_.identities.find(node.id);
              set != applied_.identities.end() && node.OnDisk()) {
-    state_.tree.SetIdentity(node, set->second, node.unseen_links);
+    model.tree().SetIdentity(node, set->second, node.unseen_links);
   }
 
-  // What was changed again since the cut stays pending.
-  const Xattrs* xattrs = node.extras && node.extras->xattrs ? &*node.extras->xattrs : nullptr;
-  node.dirt.access = attr.mode != taken.mode || attr.uid != taken.uid || attr.gid != taken.gid;
-  if (taken.set_times && attr.atime == taken.atime && attr.mtime == taken.mtime)
-    node.dirt.times = false;
-  if (taken.xattrs && xattrs != nullptr && *xattrs == *taken.xattrs) node.dirt.xattrs = false;
+  ClearDirt(taken, attr, node.extras ? node.extras->xattrs : std::nullopt, node.dirt);
+  Earlier* earlier = node.earlier.get();
+  if (earlier != nullptr) ClearDirt(taken, earlier->attr, earlier->xattrs, earlier->dirt);
 
   if (!taken.version) return;
   if (taken.version->checked) node.disk_verdict = WorthOf(taken.version->finding);
-  if (node.fallback == taken.version) node.fallback.reset();
+  const auto is_written = [&](const std::shared_ptr<Version>& version) {
+    return version && version->serial == taken.version->serial &&
+           (version->revision == taken.version->revision || LinksSpill(core_.disk, *version));
+  };
+  if (is_written(node.fallback)) node.fallback.reset();
+  if (earlier != nullptr && is_written(earlier->version)) earlier->version.reset();
   if (!Continues(taken)) return;
   node.fallback.reset();
   if (node.version != taken.version) {
-    if (!LinksSpill(state_.disk, *taken.version)) return;
+    if (!LinksSpill(core_.disk, *taken.version)) return;
     node.disk_verdict.reset();
     node.dirt.times = node.overwritten = true;
-    state_.NoteEditOnDisk(node);
+    model.NoteEditOnDisk(node);
   }
   node.version_dirty = false;
   if (node.version->ram.stored() >= kSmallestCleanCopy && node.draft() == nullptr) {
-    state_.clean_copies.push_back(node.id);
+    model.spares().clean_copies.push_back(node.id);
   } else {
     node.version.reset();
   }
 }
 
-void Publication::HandOverLogs(Lock& lock) {
+void Publication::HandOverLogs(ModelLock& lock) {
   for (const CutNode& taken : cut_.nodes) {
     if (!Continues(taken) || taken.version->spill) continue;
     Node& node = *taken.node;
     const std::shared_ptr<OpenFile> file = Tree::Attach(node);
     const auto io = WithoutLock(lock, [&] { return std::unique_lock(file->io); });
     if (Continues(taken) && node.draft() == nullptr && node.OnDisk()) {
-      const Lease lease(state_, node);
-      Change(state_).ExpectEditOnDisk(node);
+      const Lease lease(*lock, node);
+      Change(*lock).ExpectEditOnDisk(node);
       const std::shared_ptr<Version> latest = node.version;
       const Metadata metadata{taken.mode, taken.uid, taken.gid, true, taken.atime, node.attr.mtime};
-      std::atomic<uint64_t>& counter = state_.BytesTo(node.disk.inode);
+      std::atomic<uint64_t>& counter = core_.BytesTo(node.disk.inode);
       const Result<Stat> stat = WithoutLock(lock, [&] {
-        return CatchUp(state_.disk, lease, *taken.version, *latest, metadata, counter);
+        return CatchUp(core_.disk, lease, *taken.version, *latest, metadata, counter);
       });
       // After a failure the version stays pending, and the next flush replaces the file.
       const Result<Stat> left =
-          stat ? stat : WithoutLock(lock, [&] { return state_.disk.GetStat(lease.path()); });
-      Change change(state_);
+          stat ? stat : WithoutLock(lock, [&] { return core_.disk.GetStat(lease.path()); });
+      Change change(*lock);
       change.Touch(node);
       node.overwritten = true;
-      state_.NoteEditOnDisk(node);
+      lock->NoteEditOnDisk(node);
       node.disk_verdict.reset();
       if (left) {
-        state_.tree.SetIdentity(node, Identity::Of(*left), 0);
+        lock->tree().SetIdentity(node, Identity::Of(*left), 0);
         node.disk_blocks = left->st_blocks;
       }
-      if (stat) change.SetVersion(node, nullptr);
+      if (stat) change.DropVersion(node);
     }
-    state_.tree.Detach(node);
+    lock->tree().Detach(node);
   }
 }
 

@@ -2,10 +2,10 @@
 
 #include <unistd.h>
 
-#include "tiering/cold/placement.h"
 #include "tiering/disk/layout.h"
+#include "tiering/flush/placement.h"
 #include "tiering/flush/stage.h"
-#include "tiering/rules/treatment.h"
+#include "tiering/tree/treatment.h"
 #include "tiering/tree/vetting.h"
 
 namespace tierfs {
@@ -19,7 +19,9 @@ Status WriteAside(Disk& disk, const std::string& top, const std::string& path,
   const std::string aside = JoinPath(top, path);
   TRY(MakeFolders(disk, std::string(FolderOf(aside)), batch));
   const Metadata metadata{S_IFREG | 0600, geteuid(), getegid(), true, version.mtime, version.mtime};
-  TRY(WriteVersion(disk, aside, version, metadata, [](uint64_t) {}));
+  const Result<Stat> written = WriteVersion(disk, aside, version, metadata, [](uint64_t) {});
+  if (IsDiskFull(written)) std::ignore = disk.Unlink(aside);
+  TRY(written);
   batch.Add(aside);
   batch.AddFolderOf(aside);
   return {};
@@ -34,17 +36,23 @@ Status MoveAside(Disk& disk, const std::string& top, const std::string& path,
   return disk.Rename(from, aside);
 }
 
-Result<std::vector<Left>> SetAside(State& state, Lock& lock) {
+Result<std::vector<Left>> SetAside(ModelLock& lock) {
   struct Item {
     std::string top;
     std::string path;
     std::shared_ptr<Version> version;
     const char* reason;
   };
-  const std::string top = HeldFolder(FormatStamp(state.clock.Wall()));
+  const std::string top = HeldFolder(FormatStamp(lock.core().clock.Wall()));
   std::vector<Item> items;
-  for (const Node* node : state.journal.Tracked()) {
-    if (!node->IsFile() || !node->HasName() || IsScratch(state.settings, *node)) continue;
+  for (const Node* node : lock->journal().Tracked()) {
+    if (!node->IsFile() || IsScratch(lock->settings(), *node)) continue;
+    const std::shared_ptr<Version> sealed = node->seals.empty() ? nullptr : node->SealedVersion();
+    if (sealed && !sealed->corrupt &&
+        (!node->HasName() || (sealed != node->version && sealed != node->fallback)))
+      items.push_back({top + kSealedEnding, PathSealed(*node), sealed,
+                       "it belongs with files that are not complete"});
+    if (!node->HasName()) continue;
     const std::string path = PathNow(*node);
     const char* held = HoldReason(*node);
     const char* waits = HasUnsafeSpill(*node) ? WhySpillIsUnsafe(*node)
@@ -58,16 +66,16 @@ Result<std::vector<Left>> SetAside(State& state, Lock& lock) {
   }
 
   const Unlocked unlocked(lock);
-  SyncBatch batch(state.disk);
+  SyncBatch batch(lock.core().disk);
   std::vector<Left> left;
   for (const Item& item : items) {
-    Status written = WriteAside(state.disk, item.top, item.path, *item.version, batch);
+    Status written = WriteAside(lock.core().disk, item.top, item.path, *item.version, batch);
     if (IsRefused(written)) {
-      written = WriteAside(state.disk, item.top, "unnamed-" + std::to_string(item.version->serial),
-                           *item.version, batch);
+      written = WriteAside(lock.core().disk, item.top,
+                           "unnamed-" + std::to_string(item.version->serial), *item.version, batch);
     }
     TRY(written);
-    if (left.size() == Cut::kMostLeft) continue;
+    if (left.size() == kMostLeft) continue;
     left.push_back({item.path, std::string(item.reason) + "; it is in " + item.top});
   }
   TRY(batch.Commit());

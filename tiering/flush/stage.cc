@@ -1,6 +1,6 @@
 #include "tiering/flush/stage.h"
 
-#include "tiering/tree/loader.h"
+#include "tiering/model/loader.h"
 
 namespace tierfs {
 namespace {

@@ -2,9 +2,9 @@
 // and no lock is needed.
 #pragma once
 
-#include "tiering/cold/cold_disk.h"
 #include "tiering/disk/disk_util.h"
 #include "tiering/flush/plan.h"
+#include "tiering/volumes/cold_disk.h"
 
 namespace tierfs {
 

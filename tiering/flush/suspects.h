@@ -1,8 +1,8 @@
-// The saves that a flush has doubts about. All of it needs State::mutex.
+// The saves that a flush has doubts about. All of it needs the model's lock.
 #pragma once
 
 #include "tiering/flush/cut.h"
-#include "tiering/state.h"
+#include "tiering/model/model.h"
 
 namespace tierfs {
 
@@ -10,9 +10,13 @@ constexpr int kCorrupt = ENOTRECOVERABLE;  // No call on a file gives this errno
 
 // Fails with kCorrupt if any direct save in the cut is, and the next cut then leaves those out.
 // It drops the lock.
-Status CheckCrcs(State& state, Lock& lock, const Cut& cut);
+Status CheckCrcs(ModelLock& lock, const Cut& cut);
 // An .npz or HDF5 file that lacks half its arrays can pass every check.
-void WarnOfShrinking(State& state, const Cut& cut);
-std::vector<Left> ListHeldBack(const State& state);
+void WarnOfShrinking(Model& model, const Cut& cut);
+// As a phrase; null if it is not.
+const char* WhyHeldBack(const Node& node);
+std::vector<Left> ListHeldBack(const Model& model);
+// What else is in no savepoint, of the saves that began by then.
+std::vector<Left> ListUnsealed(Model& model, Instant began_by);
 
 }  // namespace tierfs

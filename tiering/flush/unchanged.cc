@@ -1,8 +1,8 @@
 #include "tiering/flush/unchanged.h"
 
-#include "tiering/change.h"
-#include "tiering/tree/checksums.h"
-#include "tiering/tree/loader.h"
+#include "tiering/model/change.h"
+#include "tiering/model/checksums.h"
+#include "tiering/model/loader.h"
 #include "tiering/tree/vetting.h"
 
 namespace tierfs {
@@ -17,17 +17,17 @@ bool HasOnly(const auto& entries, const Entry& entry) {
 
 // The file on disk that the node's version would replace, if it may have the same bytes: the node's
 // own, or one that it was renamed over and that nothing else can reach.
-Node* MayEqual(const State& state, Node& node) {
+Node* MayEqual(const Model& model, Node& node) {
   const Version* version = node.DirtyVersion();
   if (version == nullptr || version->spill || version->edited || node.draft() != nullptr ||
-      node.names.empty()) {
+      node.names.empty() || node.Unsealed()) {
     return nullptr;
   }
   const Entry& entry = node.names.front();
   Node* old = entry.on_disk;
   if (old == nullptr || !old->IsFile() || old->disk.size != version->size) return nullptr;
   // The daemon must be able to set its times and mode.
-  if (state.daemon_uid != 0 && old->attr.uid != state.daemon_uid) return nullptr;
+  if (model.core().daemon_uid != 0 && old->attr.uid != model.core().daemon_uid) return nullptr;
   // A link that is not loaded must not get the new file's attributes.
   if (old->unseen_links > 0 || old->foreign) return nullptr;
   // A fragment that equals the one on disk must not take the place of a complete fallback.
@@ -35,26 +35,27 @@ Node* MayEqual(const State& state, Node& node) {
     return nullptr;
   if (old == &node) return old;
   const bool alone = !node.OnDisk() && HasOnly(node.names, entry) && !old->HasName() &&
-                     HasOnly(old->places, entry) && !old->open && old->leases == 0;
+                     old->seals.empty() && HasOnly(old->places, entry) && !old->open &&
+                     old->leases == 0;
   return alone ? old : nullptr;
 }
 
 // Returns the xattrs of the file on disk if it has the version's bytes.
-std::optional<Xattrs> Compare(State& state, Lock& lock, Node& old, const Version& version) {
+std::optional<Xattrs> Compare(ModelLock& lock, Node& old, const Version& version) {
   const Identity recorded = old.disk;
   const std::string path = PathOnDisk(old);  // Only a flush moves it.
   const Unlocked unlocked(lock);
-  state.disk_files.Close(old.id);  // The file may be about to become another node's.
-  const auto file = state.disk.Open(path, OpenMode::kRead);
+  lock.core().disk_files.Close(old.id);  // The file may be about to become another node's.
+  const auto file = lock.core().disk.Open(path, OpenMode::kRead);
   if (!file || !HasSameBytes(**file, version.ram)) return std::nullopt;
   const Result<Stat> stat = (*file)->GetStat();
-  Result<Xattrs> xattrs = state.disk.ReadXattrs(path);
+  Result<Xattrs> xattrs = lock.core().disk.ReadXattrs(path);
   if (!stat || Identity::Of(*stat) != recorded || !xattrs) return std::nullopt;
   return std::move(*xattrs);
 }
 
 void TakeOver(Change& change, Node& node, Node& old) {
-  Tree& tree = change.state().tree;
+  Tree& tree = change.model().tree();
   const Identity identity = old.disk;
   tree.SetOnDisk(node.names.front(), &node);
   tree.SetIdentity(old, {}, 0);
@@ -64,8 +65,8 @@ void TakeOver(Change& change, Node& node, Node& old) {
   change.Touch(old);
 }
 
-void Settle(State& state, Node& node, Node& old, Xattrs on_disk) {
-  Change change(state);
+void Settle(Model& model, Node& node, Node& old, Xattrs on_disk) {
+  Change change(model);
   std::optional<Xattrs>* own = node.extras ? &node.extras->xattrs : nullptr;
   const Xattrs before = on_disk;
   DropCapabilities(on_disk);
@@ -78,28 +79,25 @@ void Settle(State& state, Node& node, Node& old, Xattrs on_disk) {
   node.dirt.access = node.dirt.times = true;
   node.disk_verdict.reset();
   change.SetFallback(node, nullptr);
-  change.SetVersion(node, nullptr);
-  state.NoteEditOnDisk(node);  // Whoever wrote those bytes may not have synced them.
+  change.DropVersion(node);
+  model.NoteEditOnDisk(node);  // Whoever wrote those bytes may not have synced them.
 }
 
 }  // namespace
 
-bool SettleUnchanged(State& state, Lock& lock) {
-  bool compared = false;
-  for (Node* node : state.journal.Tracked()) {
-    Node* old = MayEqual(state, *node);
+void SettleUnchanged(ModelLock& lock) {
+  for (Node* node : lock->journal().Tracked()) {
+    Node* old = MayEqual(*lock, *node);
     if (old == nullptr || std::exchange(node->version->compared, true)) continue;
     const std::shared_ptr<Version> version = node->version;
     const Identity recorded = old->disk;
-    compared = true;
-    std::optional<Xattrs> xattrs = Compare(state, lock, *old, *version);
+    std::optional<Xattrs> xattrs = Compare(lock, *old, *version);
     // A copy that never arrived leaves its slot with the bytes of an earlier save.
-    if (!xattrs || !CheckCrc(state, lock, *version, PathNow(*node))) continue;
-    if (node->version == version && MayEqual(state, *node) == old && old->disk == recorded) {
-      Settle(state, *node, *old, std::move(*xattrs));
+    if (!xattrs || !CheckCrc(lock, *version, PathNow(*node))) continue;
+    if (node->version == version && MayEqual(*lock, *node) == old && old->disk == recorded) {
+      Settle(*lock, *node, *old, std::move(*xattrs));
     }
   }
-  return compared;
 }
 
 }  // namespace tierfs

@@ -2,11 +2,11 @@
 // node's, and the flush has only its attributes to set.
 #pragma once
 
-#include "tiering/state.h"
+#include "tiering/model/model.h"
 
 namespace tierfs {
 
-// For the flusher, before its cut. The tree must be held. True if it has dropped the lock to read.
-bool SettleUnchanged(State& state, Lock& lock);
+// For the flusher, before its cut. The tree must be held. It drops the lock to read.
+void SettleUnchanged(ModelLock& lock);
 
 }  // namespace tierfs

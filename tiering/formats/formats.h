@@ -23,7 +23,6 @@ class ByteSource {
   virtual bool HasUnwrittenBytes() const { return false; }
 };
 
-// The values of these two enums are stored in the journal: add to the end only.
 enum class Format : uint8_t {
   kUnknown,
   kZip,

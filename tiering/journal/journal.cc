@@ -14,6 +14,8 @@ namespace {
 
 using records::Role;
 
+constexpr size_t kUsualFrame = 16 * kKiB;  // Where records may be split at will.
+
 template <typename T>
 void Put(std::string& out, const T& record) {
   Encoder encoder(out);
@@ -83,6 +85,7 @@ void Journal::Track(Node& node) {
   };
   const auto track_folders_of = [&](const Node& child) {
     for (const Entry& entry : child.names) track(*entry.folder);
+    for (const Entry& entry : child.seals) track(*entry.folder);
     for (const Entry& entry : child.places) track(*entry.folder);
   };
   track(node);
@@ -108,6 +111,18 @@ void Journal::Encode(const Node& node) {
     state.xattrs = node.extras->xattrs;
   }
   Put(frame_, state);
+  if (node.Unsealed() || node.SealedVersion()) RecordSeal(node);
+}
+
+void Journal::RecordSeal(const Node& node) {
+  if (!node.tracked) return;
+  records::Savepoint sealed{
+      .id = node.id, .save = node.save, .writer = node.writer, .abandoned = node.abandoned};
+  sealed.is_open = node.draft() != nullptr;
+  sealed.is_marked = node.marked;
+  if (node.Unsealed()) sealed.seals = NamesOf(node.seals);
+  if (node.earlier) sealed.earlier = *node.earlier;
+  Put(frame_, sealed);
 }
 
 void Journal::Record(const Node& node, Role role, const Version* version) {
@@ -126,18 +141,24 @@ void Journal::RecordDraft(const Node& node, uint64_t begin, uint64_t end) {
   if (closing != Closing::kClosed) Put(frame_, records::Unfinished{node.id, closing});
 }
 
-void Journal::RecordDirectSave(bool unfinished) {
-  if (std::exchange(direct_save_unfinished_, unfinished) != unfinished)
-    Put(frame_, records::DirectSave{unfinished});
+void Journal::RecordReservations(std::vector<NodeId> folders) {
+  reservations_.folders = std::move(folders);
+  Put(frame_, reservations_);
 }
 
-void Journal::RecordOutcome(const records::Outcome& outcome) { Put(flush_records_, outcome); }
+// These are many, and need not share a frame, since none counts until the flush is committed.
+void Journal::RecordOutcome(const records::Outcome& outcome) {
+  if (flush_frames_.size() == flush_frames_written_ || flush_frames_.back().size() >= kUsualFrame) {
+    if (!flush_frames_.empty()) flush_frames_.back().shrink_to_fit();
+    flush_frames_.emplace_back();
+  }
+  Put(flush_frames_.back(), outcome);
+}
 
 void Journal::RecordPhase(records::Phase::Kind kind) {
-  Put(flush_records_, records::Phase{kind});
-  const size_t written = std::exchange(flush_records_written_, flush_records_.size());
-  Append(std::string_view(flush_records_).substr(written));
-  buffer_ = std::string();
+  Put(flush_frames_.emplace_back(), records::Phase{kind});
+  while (flush_frames_written_ < flush_frames_.size())
+    Append(flush_frames_[flush_frames_written_++]);
 }
 
 void Journal::Commit() {
@@ -168,8 +189,8 @@ void Journal::Retrack() {
   for (Node* node : before) {
     if (!node->tracked && node->lookups == 0) tree_.Release(*node);
   }
-  flush_records_ = std::string();
-  flush_records_written_ = 0;
+  flush_frames_.clear();
+  flush_frames_written_ = 0;
   Rewrite();
 }
 
@@ -202,19 +223,23 @@ Status Journal::WriteAll() {
     return {};
   };
   frame_.clear();
-  if (direct_save_unfinished_) Put(frame_, records::DirectSave{true});
+  Encoder(frame_).Put(records::Tag::kHasSavepoints);
+  Put(frame_, reservations_);
   for (const NodeId id : tracked_) {
     const Node& node = tree_.Get(id);
     Encode(node);
     if (node.version_dirty) Record(node, Role::kCurrent, node.version.get());
     if (node.fallback) Record(node, Role::kFallback, node.fallback.get());
+    if (node.earlier && node.earlier->version)
+      Record(node, Role::kSealed, node.earlier->version.get());
     if (node.draft() != nullptr && node.draft()->journalled) RecordDraft(node);
-    if (frame_.size() < 16 * kKiB) continue;
+    if (frame_.size() < kUsualFrame) continue;
     TRY(write(frame_));
     frame_.clear();
   }
   TRY(write(frame_));
-  TRY(write(std::string_view(flush_records_).substr(0, flush_records_written_)));
+  for (const std::string& frame : std::span(flush_frames_).first(flush_frames_written_))
+    TRY(write(frame));
   if (renameat(ram_folder_, kNextFileName, ram_folder_, kFileName) != 0) return FailErrno("rename");
   file_ = std::move(file);
   size_ = rewritten_size_ = size;

@@ -1,7 +1,7 @@
 // The RAM tier's record of all that is pending, from which the next mount recovers it if the
 // daemon is killed. It also knows which nodes are tracked: the pending ones and their folders.
 //
-// State::mutex guards it. It writes only to tmpfs.
+// The model's lock guards it. It writes only to tmpfs.
 #pragma once
 
 #include "tiering/base/fd.h"
@@ -26,7 +26,9 @@ class Journal {
   void RecordEdit(const Node& node, uint64_t begin, uint64_t end);
   // The same for its draft, as a candidate.
   void RecordDraft(const Node& node, uint64_t begin = 0, uint64_t end = UINT64_MAX);
-  void RecordDirectSave(bool unfinished);
+  // Only what its savepoint has of it has changed.
+  void RecordSeal(const Node& node);
+  void RecordReservations(std::vector<NodeId> folders);
   void Commit();
 
   // The records of a flush in progress. They last until Retrack().
@@ -60,11 +62,11 @@ class Journal {
   uint64_t rewritten_size_ = 0;
   std::optional<Error> failure_;
   std::vector<NodeId> tracked_;  // Some may be gone.
-  bool direct_save_unfinished_ = false;
+  records::Reservations reservations_;
   std::string frame_;
   std::string buffer_;
-  std::string flush_records_;
-  size_t flush_records_written_ = 0;
+  std::vector<std::string> flush_frames_;
+  size_t flush_frames_written_ = 0;
 };
 
 }  // namespace tierfs

@@ -7,9 +7,9 @@
 
 namespace tierfs::records {
 
-// Version 2 is the same, without Unfinished. Version 1 also lacks direct slots, Checksum,
-// DirectSave and LostSpill.
-constexpr FileFormat kJournalFormat{"tierfs journal\n", 3, "the RAM tier's journal"};
+// Each earlier version is a subset. Version 3 lacks Savepoint, HasSavepoints and Reservations,
+// version 2 also Unfinished, and version 1 also direct slots, Checksum and LostSpill.
+constexpr FileFormat kJournalFormat{"tierfs journal\n", 4, "the RAM tier's journal"};
 
 enum class Tag : uint8_t {
   kNode,
@@ -17,9 +17,12 @@ enum class Tag : uint8_t {
   kOutcome,
   kPhase,
   kChecksum,
-  kDirectSave,
+  kDirectSave,  // Up to version 3. One byte: whether there are any Reservations.
   kLostSpill,
-  kUnfinished
+  kUnfinished,
+  kSavepoint,
+  kHasSavepoints,
+  kReservations
 };
 
 struct Name {
@@ -42,6 +45,7 @@ struct NodeState {
   std::vector<Name> places;
   std::string target;
   std::optional<Xattrs> xattrs;
+  std::vector<Name> seals;  // Not among its fields: the reader takes them from its Savepoint.
 
   static auto Fields(auto& self) {
     return std::tie(self.id, self.attr, self.dirt, self.disk, self.unseen_links, self.names,
@@ -49,7 +53,36 @@ struct NodeState {
   }
 };
 
-enum class Role : uint8_t { kCurrent, kFallback, kCandidate };
+// Follows the NodeState of a node that differs from its savepoint, and stands alone when that
+// changes. A journal without a HasSavepoints record has nothing sealed.
+struct Savepoint {
+  static constexpr Tag kTag = Tag::kSavepoint;
+
+  NodeId id = 0;
+  std::optional<std::vector<Name>> seals;  // Empty if they are its names.
+  std::optional<Earlier> earlier;          // Its own bytes have the role kSealed.
+  uint32_t save = 0;
+  uint32_t writer = 0;
+  bool abandoned = false;
+  bool is_open = false;    // It has a draft.
+  bool is_marked = false;  // It was changed under a mark that has not ended.
+
+  static auto Fields(auto& self) {
+    return std::tie(self.id, self.seals, self.earlier, self.save, self.writer, self.abandoned,
+                    self.is_open, self.is_marked);
+  }
+};
+
+// The folders for which direct saves are under way; 0 for an unknown one.
+struct Reservations {
+  static constexpr Tag kTag = Tag::kReservations;
+
+  std::vector<NodeId> folders;
+
+  static auto Fields(auto& self) { return std::tie(self.folders); }
+};
+
+enum class Role : uint8_t { kCurrent, kFallback, kCandidate, kSealed };
 
 // A checksum of the extent's two ends. It shows, at next to no cost, that a journal which has lost
 // its end names a slot that was reused.
@@ -130,15 +163,6 @@ struct Unfinished {
   Closing closing = Closing::kOpen;
 
   static auto Fields(auto& self) { return std::tie(self.id, self.closing); }
-};
-
-// Whether a direct save is under way or was lost, and so may be the successor of a removed file.
-struct DirectSave {
-  static constexpr Tag kTag = Tag::kDirectSave;
-
-  bool unfinished = false;
-
-  static auto Fields(auto& self) { return std::tie(self.unfinished); }
 };
 
 // What the disk has of a node once the flush in progress is applied.

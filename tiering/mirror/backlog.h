@@ -4,17 +4,9 @@
 #include <map>
 #include <string>
 
-#include "tiering/base/clock.h"
+#include "tiering/model/follower.h"
 
 namespace tierfs {
-
-// Each includes those before it.
-enum class Noted : uint8_t {
-  kAttributes,
-  kAppended,
-  kEdited,
-  kReplaced,  // With all that is below it.
-};
 
 struct MirrorBacklog {
   static constexpr size_t kMostPaths = 200'000;
@@ -37,19 +29,32 @@ struct MirrorBacklog {
   }
 };
 
-// What flushes tell the mirror. State::mutex guards it.
-struct MirrorFeed {
+// What the mirror has heard. The model's lock guards it.
+struct MirrorFeed final : Follower {
+  explicit MirrorFeed(Clock& the_clock) : clock(the_clock) {}
+
+  Clock& clock;
   MirrorBacklog backlog{.everything = true};
   Instant behind_since;       // kNever while it has every flush.
   uint64_t cuts = 0;          // Counts the changes that the mirror must not see in part.
-  uint64_t flushes = 0;       // Counts those that have taken every finished save.
+  uint64_t flushes = 0;       // Counts those that have not failed for every job.
   bool applying = false;      // The main disk is between two cuts.
   bool main_failing = false;  // The last flush failed.
   bool due = true;            // A flush has ended since it last looked.
 
-  void EndCut() {
+  bool Copies() const override { return true; }
+  void BeginChange() override { applying = true; }
+  void EndChange() override {
     applying = false;
     ++cuts;
+    if (!backlog.empty()) behind_since = std::min(behind_since, clock.Now());
+  }
+  void Changed(const std::string& path, Noted how) override { backlog.Add(path, how); }
+  void ChangedAnywhere() override { backlog.everything = true; }
+  void FlushEnded(bool took_any, bool is_behind) override {
+    due = true;
+    main_failing = is_behind;
+    flushes += took_any || !is_behind ? 1 : 0;
   }
 };
 

@@ -1,10 +1,12 @@
 #include "tiering/mirror/bypass.h"
 
 #include "tiering/base/random.h"
-#include "tiering/cold/placement.h"
 #include "tiering/disk/layout.h"
+#include "tiering/flush/placement.h"
+#include "tiering/flush/readiness.h"
+#include "tiering/flush/savepoints.h"
 #include "tiering/mirror/misfits.h"
-#include "tiering/tree/checksums.h"
+#include "tiering/model/checksums.h"
 #include "tiering/tree/vetting.h"
 
 namespace tierfs {
@@ -14,8 +16,9 @@ constexpr int kMostCollections = 4;
 
 Difference Describe(const Node& node, const Version* version) {
   Difference difference{.source = Facts::Of(node.ToStat()), .noted = Noted::kReplaced};
-  if (version != nullptr && (version != node.DirtyVersion() || node.draft() != nullptr))
-    difference.source->mtime = version->mtime;
+  if (version != nullptr && node.earlier)
+    std::tie(difference.source->mtime, difference.source->identity.size) =
+        std::tie(version->mtime, version->size);
   if (node.extras)
     std::tie(difference.target, difference.xattrs) =
         std::tie(node.extras->target, node.extras->xattrs);
@@ -24,43 +27,44 @@ Difference Describe(const Node& node, const Version* version) {
 
 }  // namespace
 
-Bypass::Items Bypass::Collect(const FlushRequest& request, Decision::Kind moment,
-                              bool& may_remove) {
-  CutRules rules = RulesFor(state_, request, moment, false);
-  may_remove = !rules.holding && rules.left_out.empty() && state_.orphaned.empty();
+Bypass::Items Bypass::Collect(Model& model, bool& may_remove) {
+  may_remove = true;
+  std::vector<Node*> nodes;
+  for (const Savepoint& savepoint : SavepointsOf(model)) {
+    may_remove = may_remove && savepoint.is_whole;
+    if (savepoint.is_whole)
+      nodes.insert(nodes.end(), savepoint.nodes.begin(), savepoint.nodes.end());
+  }
+  CutRules rules = RulesFor(model, {}, nodes);
   // A spill on the cold disk cannot be made safe without the main one, but it can be read.
-  std::erase_if(rules.left_out, [](const auto& left) { return HasUnsafeSpill(*left.first); });
+  std::erase_if(rules.unfit, [](const auto& unfit) { return HasUnsafeSpill(*unfit.first); });
+  const Cut cut = TakeCut(nodes, rules);
+  may_remove = may_remove && cut.waiting.empty();
   Items items;
-  for (const Node* node : state_.journal.Tracked()) {
-    if (node->names.empty() || rules.resting.contains(node)) continue;
-    const std::shared_ptr<Version> version = node->IsFile() ? VersionToWrite(*node) : nullptr;
-    if (node->version_dirty &&
-        (version != node->version || (version->size > 0 && IsSuspect(*node, *version))))
+  for (const CutNode& taken : cut.nodes) {
+    const Node& node = *taken.node;
+    if (!taken.is_new) continue;
+    if (taken.version && taken.version->size > 0 && IsSuspect(node, *taken.version))
       may_remove = false;
-    if (node->IsFile() ? !version : node->OnDisk()) continue;
-    for (const Entry& entry : node->names) {
-      const Node* above = entry.folder;
-      while (above != nullptr && !rules.left_out.contains(above)) above = Parent(*above);
-      if (above != nullptr || rules.left_out.contains(node)) continue;
-      items[PathNow(entry)] = {Describe(*node, version.get()), version,
-                               SpillSafety(*node) == Spill::kLost};
-      for (above = entry.folder;
+    for (const Entry& entry : node.seals) {
+      items[PathSealed(entry)] = {Describe(node, taken.version.get()), taken.version,
+                                  SpillSafety(node) == Spill::kLost};
+      for (const Node* above = entry.folder;
            above != nullptr &&
-           items.try_emplace(PathNow(*above), Item{Describe(*above, nullptr)}).second;)
-        above = Parent(*above);
+           items.try_emplace(PathSealed(*above), Item{Describe(*above, nullptr)}).second;)
+        above = ParentIn(Layer::kSealed, *above);
     }
   }
   return items;
 }
 
-Result<Bypass::Items> Bypass::CollectSound(const FlushRequest& request, bool& may_remove) {
-  Lock lock(state_.mutex);
+Result<Bypass::Items> Bypass::CollectSound(bool& may_remove) {
+  ModelLock lock(core_);
   for (int attempt = 0; attempt < kMostCollections; ++attempt) {
-    const Decision::Kind moment = flusher_.AwaitQuiet(lock, request);
-    Items items = Collect(request, moment, may_remove);
+    Items items = Collect(*lock, may_remove);
     const auto is_sound = [&](const auto& named) {
       const std::shared_ptr<Version>& version = named.second.version;
-      return !version || !version->crc || CheckCrc(state_, lock, *version, named.first);
+      return !version || !version->crc || CheckCrc(lock, *version, named.first);
     };
     if (std::ranges::all_of(items, is_sound)) return items;
   }
@@ -84,14 +88,14 @@ Status Bypass::Stage(Disk& mirror, const std::string& path, Item& item,
   }
   TRY_VALUE(file, mirror.Open(staged, OpenMode::kCreate));
   TRY(CopyVersion(version, *file));
-  state_.counters.mirror_bytes += version.StoredBytes();
+  core_.counters.mirror_bytes += version.StoredBytes();
   item.difference.staged = staged;
   return {};
 }
 
-Result<std::vector<Left>> Bypass::Run(Disk& mirror, const FlushRequest& request) {
+Result<std::vector<Left>> Bypass::Run(Disk& mirror) {
   bool may_remove = false;
-  TRY_VALUE(items, CollectSound(request, may_remove));
+  TRY_VALUE(items, CollectSound(may_remove));
   std::vector<Left> unreadable;
   Differences differences;
   ExactPaths in_mirror(mirror);
@@ -128,7 +132,7 @@ Result<std::vector<Left>> Bypass::Run(Disk& mirror, const FlushRequest& request)
   batch.Add(layout::kOwn);
   // What the main disk had there may since have been renamed, to be kept.
   const CommitRules rules{
-      FormatStamp(state_.clock.Wall()),
+      FormatStamp(core_.clock.Wall()),
       [&](const std::string& path, const Difference&) { return !written_.contains(path); }};
   TRY_VALUE(messages, CommitMirror(mirror, differences, batch, rules));
   for (std::string& message : messages) unreadable.push_back({"", std::move(message)});

@@ -1,4 +1,4 @@
-// While the main disk takes no flush, writes the finished saves from RAM to the mirror.
+// While the main disk takes no flush, writes the savepoints from RAM to the mirror.
 //
 // It only adds and replaces. What was renamed or removed since the last flush keeps its old name
 // on the mirror too, unless it came there this way.
@@ -12,10 +12,10 @@ namespace tierfs {
 // Call it with no lock held, from one thread at a time.
 class Bypass {
  public:
-  Bypass(State& state, Flusher& flusher) : state_(state), flusher_(flusher) {}
+  explicit Bypass(Core& core) : core_(core) {}
 
   // After PrepareMirror(). Returns the saves that it could not read.
-  Result<std::vector<Left>> Run(Disk& mirror, const FlushRequest& request);
+  Result<std::vector<Left>> Run(Disk& mirror);
   // The mirror is back at a cut of the main disk, or is no longer the same one.
   void Forget() { written_.clear(); }
 
@@ -32,12 +32,11 @@ class Bypass {
   };
   using Items = std::map<std::string, Item>;
 
-  Items Collect(const FlushRequest& request, Decision::Kind moment, bool& may_remove);
-  Result<Items> CollectSound(const FlushRequest& request, bool& may_remove);
+  Items Collect(Model& model, bool& may_remove);
+  Result<Items> CollectSound(bool& may_remove);
   Status Stage(Disk& mirror, const std::string& path, Item& item, std::vector<Left>& unreadable);
 
-  State& state_;
-  Flusher& flusher_;
+  Core& core_;
   std::map<std::string, Written> written_;
 };
 

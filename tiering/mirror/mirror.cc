@@ -35,14 +35,18 @@ Status Summarize(const std::vector<Left>& files) {
 
 }  // namespace
 
+Mirror::Mirror(Core& core) : core_(core), bypass_(core), feed_(core.clock) {
+  feed_.behind_since = core.clock.Now();
+  ModelLock(core)->AddFollower(feed_);
+}
+
 Status Mirror::Start() {
-  TRY_VALUE(empty, HasNoFiles(state_.disk));
+  TRY_VALUE(empty, HasNoFiles(core_.disk));
   began_empty_ = empty;
-  state_.for_mirror->behind_since = state_.clock.Now();
-  const auto mirror = state_.mirror->Reach();
+  const auto mirror = core_.mirror->Reach();
   const Status safe = mirror ? CheckNotWiping(**mirror) : Status();
   if (safe) return {};
-  return Refuse(fmt::format("cannot use the mirror {}: {}", Printable(state_.mirror->path()),
+  return Refuse(fmt::format("cannot use the mirror {}: {}", Printable(core_.mirror->path()),
                             safe.error().Message()));
 }
 
@@ -57,30 +61,30 @@ Status Mirror::CheckNotWiping(Disk& mirror) {
 }
 
 MirrorOutcome Mirror::CatchUp(const FlushRequest& request) {
-  const uint64_t before = state_.counters.mirror_bytes;
+  const uint64_t before = core_.counters.mirror_bytes;
   const std::lock_guard one_at_a_time(updating_);
   MirrorOutcome outcome;
-  const auto mirror = state_.mirror->Reach(true);
+  const auto mirror = core_.mirror->Reach(true);
   const Status updated = Update(mirror, request, outcome);
   left_as_ = mirror ? Fingerprint(**mirror) : std::nullopt;
   for (const auto& [path, reason] : misfits_) {
-    if (outcome.left.size() < Cut::kMostLeft)
+    if (outcome.left.size() < kMostLeft)
       outcome.left.push_back({path, "it is not on the mirror, since " + reason});
   }
-  outcome.bytes = state_.counters.mirror_bytes - before;
+  outcome.bytes = core_.counters.mirror_bytes - before;
   const bool is_absent = FailedWith(updated, ENOMEDIUM);
   if (!updated) {
-    outcome.failure =
-        is_absent ? updated.error().Message()
-                  : fmt::format("the mirror {} is behind: {}", Printable(state_.mirror->path()),
-                                updated.error().Message());
+    outcome.failure = is_absent
+                          ? updated.error().Message()
+                          : fmt::format("the mirror {} is behind: {}",
+                                        Printable(core_.mirror->path()), updated.error().Message());
   }
 
-  const Lock lock(state_.mutex);
+  const ModelLock lock(core_);
   if (outcome.failure && outcome.failure != failure_ && !is_absent) LogError(*outcome.failure);
   failure_ = outcome.failure;
   failures_ = updated ? 0 : failures_ + 1;
-  last_try_ = state_.clock.Now();
+  last_try_ = core_.clock.Now();
   return outcome;
 }
 
@@ -88,19 +92,18 @@ Status Mirror::Update(const Result<std::shared_ptr<Disk>>& mirror, const FlushRe
                       MirrorOutcome& outcome) {
   // What comes back may be another disk, or have lost what was last written to it.
   const bool is_familiar = mirror && left_as_ && left_as_ == Fingerprint(**mirror);
-  Lock lock(state_.mutex);
-  MirrorFeed& feed = *state_.for_mirror;
-  feed.due = false;
-  const Instant began = state_.clock.Now();
-  feed.backlog.everything = feed.backlog.everything || !is_familiar;
-  if (!is_familiar) feed.behind_since = std::min(feed.behind_since, began);
-  const bool failing = feed.main_failing;
-  const uint64_t flushes = feed.flushes;
+  ModelLock lock(core_);
+  feed_.due = false;
+  const Instant began = core_.clock.Now();
+  feed_.backlog.everything = feed_.backlog.everything || !is_familiar;
+  if (!is_familiar) feed_.behind_since = std::min(feed_.behind_since, began);
+  const bool failing = feed_.main_failing;
+  const uint64_t flushes = feed_.flushes;
   // Following a main disk that lacks the saves would take them off the mirror again.
-  const bool follow = !feed.backlog.empty() && !state_.stuck &&
+  const bool follow = !feed_.backlog.empty() && !lock->is_stuck() &&
                       (!ahead_ || flushes != flushes_at_bypass_ || !is_familiar);
   const bool bypass =
-      failing && (follow || request.kind != FlushRequest::kScheduled || began >= BypassDue());
+      failing && (follow || request.kind != FlushRequest::kScheduled || began >= BypassDue(lock));
   lock.unlock();
   TRY(mirror);
   if (!follow && !bypass) return {};
@@ -110,7 +113,7 @@ Status Mirror::Update(const Result<std::shared_ptr<Disk>>& mirror, const FlushRe
   const bool is_shared =
       (*mirror)->traits().sharing == Sharing::kNetwork || (*mirror)->GetStat(layout::kHolder);
   TRY_VALUE(tenancy,
-            is_shared ? Tenancy::Take(**mirror, {.mirror_of = state_.mirror->id()}) : nullptr);
+            is_shared ? Tenancy::Take(**mirror, {.mirror_of = core_.mirror->id()}) : nullptr);
   TRY(PrepareMirror(**mirror));
   if (follow) bypass_.Forget();
   if (!is_familiar) at_stake_.reset();
@@ -120,12 +123,11 @@ Status Mirror::Update(const Result<std::shared_ptr<Disk>>& mirror, const FlushRe
 
   if (!followed) TRY(PrepareMirror(**mirror));
   lock.lock();
-  feed.backlog.everything = ahead_ = true;
+  feed_.backlog.everything = ahead_ = true;
   lock.unlock();
   flushes_at_bypass_ = flushes;
   ahead_is_ours_ = ahead_is_ours_ || IsMissing((*mirror)->GetStat(layout::kAhead));
-  const FlushRequest now{FlushRequest::kOnDemand, state_.clock.Now()};
-  TRY_VALUE(left, bypass_.Run(**mirror, request.IsLast() ? request : now));
+  TRY_VALUE(left, bypass_.Run(**mirror));
   outcome.bypassed = left.empty();
   lock.lock();
   last_bypass_ = began;
@@ -137,7 +139,7 @@ Status Mirror::FollowMain(Disk& mirror, bool force, MirrorOutcome& outcome) {
   // it.
   TRY_VALUE(was_ahead, StatIfPresent(mirror, layout::kAhead));
   TRY_VALUE(was_mounted, StatIfPresent(mirror, layout::kFormat));
-  Lock lock(state_.mutex);
+  ModelLock lock(core_);
   const bool is_foreign = was_mounted || (was_ahead && !ahead_is_ours_);
   const bool is_news = is_foreign && !at_stake_;
   const RoundOptions options{[&](const std::string& path) {
@@ -147,19 +149,18 @@ Status Mirror::FollowMain(Disk& mirror, bool force, MirrorOutcome& outcome) {
                              },
                              force};
   // The name that one of them clashed with may have gone.
-  for (const auto& [path, reason] : misfits_)
-    state_.for_mirror->backlog.Add(path, Noted::kReplaced);
-  const Instant began = state_.clock.Now();
+  for (const auto& [path, reason] : misfits_) feed_.backlog.Add(path, Noted::kReplaced);
+  const Instant began = core_.clock.Now();
   lock.unlock();
 
-  Result<RoundReport> report = RunRound(state_, mirror, options);
+  Result<RoundReport> report = RunRound(core_, feed_, mirror, options);
   if (IsDiskFull(report)) {
     TRY(PrepareMirror(mirror));
     if (!force)
       return Refuse(report.error().Message() +
                     ". Free some space; `tierfs flush-now --force` applies its removals first");
-    TRY(RunRound(state_, mirror, {options.may_be_newer, force, true}));
-    report = RunRound(state_, mirror, options);
+    TRY(RunRound(core_, feed_, mirror, {options.may_be_newer, force, true}));
+    report = RunRound(core_, feed_, mirror, options);
   }
   TRY(report);
   const bool is_whole = report->unreadable.empty() && report->busy.empty();
@@ -174,53 +175,52 @@ Status Mirror::FollowMain(Disk& mirror, bool force, MirrorOutcome& outcome) {
   }
 
   lock.lock();
-  const std::string where = "on the mirror " + Printable(state_.mirror->path()) + ": ";
+  const std::string where = "on the mirror " + Printable(core_.mirror->path()) + ": ";
   if (is_news && was_ahead && !ahead_is_ours_) {
-    state_.ReportError(where +
-                       "it had saves that the main disk never got. They are now in its "
-                       ".tierfs/kept and .tierfs/rescued.");
+    lock->ReportError(where +
+                      "it had saves that the main disk never got. They are now in its "
+                      ".tierfs/kept and .tierfs/rescued.");
   }
-  for (const std::string& message : report->messages) state_.ReportWarning(where + message);
+  for (const std::string& message : report->messages) lock->ReportWarning(where + message);
   for (const auto& [path, reason] : report->busy)
-    state_.ReportWarning(Printable(path) + ": " + reason);
+    lock->ReportWarning(Printable(path) + ": " + reason);
   outcome.left = std::move(report->busy);
   for (const auto& [path, reason] : report->misfits) {
     if (!misfits_.contains(path))
-      state_.ReportWarning(
+      lock->ReportWarning(
           fmt::format("{}{} is left out, since {}", where, Printable(path), reason));
   }
   misfits_ = std::move(report->misfits);
   ahead_ = false;
   last_bypass_.reset();
-  MirrorFeed& feed = *state_.for_mirror;
-  if (is_whole) feed.behind_since = feed.due && !feed.backlog.empty() ? began : kNever;
+  if (is_whole) feed_.behind_since = feed_.due && !feed_.backlog.empty() ? began : kNever;
   return Summarize(report->unreadable);
 }
 
 // The main flush is retried every minute, which is too often to write a checkpoint.
-Instant Mirror::BypassDue() const {
-  const Settings& settings = state_.settings;
+Instant Mirror::BypassDue(const ModelLock& lock) const {
+  const Settings& settings = lock->settings();
   if (!last_bypass_) return {};
   return *last_bypass_ +
          std::min<Duration>({settings.flush.value_or(1h), settings.idle.value_or(1h), 1h});
 }
 
-Instant Mirror::NextWork(const Lock& /*held*/) const {
-  if (state_.for_mirror->due) return {};
+Instant Mirror::NextWork(const ModelLock& /*held*/) const {
+  if (feed_.due) return {};
   if (!failure_) return last_try_ + 1min;
   // Looking for an absent disk costs nothing, while a failed copy may have cost much.
-  const bool is_present = state_.mirror->LastSighting().device.has_value();
+  const bool is_present = core_.mirror->LastSighting().device.has_value();
   return last_try_ +
          (is_present ? 10 * RetryDelay(failures_) : std::min<Duration>(RetryDelay(failures_), 10s));
 }
 
 void Mirror::RunDueWork() {
-  Lock lock(state_.mutex);
-  if (state_.clock.Now() < NextWork(lock)) return;
-  const bool has_work = state_.for_mirror->due || failure_;
-  last_try_ = state_.clock.Now();
+  ModelLock lock(core_);
+  if (core_.clock.Now() < NextWork(lock)) return;
+  const bool has_work = feed_.due || failure_;
+  last_try_ = core_.clock.Now();
   lock.unlock();
-  if (has_work || !state_.mirror->Reach()) CatchUp({.kind = FlushRequest::kScheduled});
+  if (has_work || !core_.mirror->Reach()) CatchUp({.kind = FlushRequest::kScheduled});
 }
 
 }  // namespace tierfs

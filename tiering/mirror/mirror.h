@@ -13,29 +13,30 @@ struct MirrorOutcome {
   std::optional<std::string> failure;
 };
 
-// Call it with no lock held, unless it takes one. State::mirror must be set.
+// Call it with no lock held, unless it takes one. Core::mirror must be set.
 class Mirror {
  public:
-  Mirror(State& state, Flusher& flusher) : state_(state), bypass_(state, flusher) {}
+  explicit Mirror(Core& core);
 
   // Before anything is served. Refuses a mirror that has files if the workspace has none.
   Status Start();
   // After the flush that `request` asked for, whether or not that has worked.
   MirrorOutcome CatchUp(const FlushRequest& request);
   void RunDueWork();
-  Instant NextWork(const Lock& held) const;
+  Instant NextWork(const ModelLock& held) const;
 
-  std::optional<std::string> failure(const Lock& /*held*/) const { return failure_; }
-  bool ahead(const Lock& /*held*/) const { return ahead_; }
+  std::optional<std::string> failure(const ModelLock& /*held*/) const { return failure_; }
+  Instant behind_since(const ModelLock& /*held*/) const { return feed_.behind_since; }
+  bool ahead(const ModelLock& /*held*/) const { return ahead_; }
 
  private:
   Status CheckNotWiping(Disk& mirror);
   Status Update(const Result<std::shared_ptr<Disk>>& mirror, const FlushRequest& request,
                 MirrorOutcome& outcome);
   Status FollowMain(Disk& mirror, bool force, MirrorOutcome& outcome);
-  Instant BypassDue() const;
+  Instant BypassDue(const ModelLock& lock) const;
 
-  State& state_;
+  Core& core_;
   std::mutex updating_;  // Comes before all other locks. Guards all up to the gap.
   Bypass bypass_;
   std::optional<Identity> left_as_;
@@ -46,7 +47,8 @@ class Mirror {
   uint64_t flushes_at_bypass_ = 0;
   std::map<std::string, std::string> misfits_;  // As the last round found them.
 
-  std::optional<std::string> failure_;  // This and all below are guarded by State::mutex.
+  MirrorFeed feed_;  // This and all below are guarded by the model's lock.
+  std::optional<std::string> failure_;
   int failures_ = 0;
   bool ahead_ = false;
   Instant last_try_;

@@ -26,7 +26,7 @@ class Pins {
   Disk& source_;
   std::map<std::string, std::shared_ptr<DiskFile>> pinned_;
   std::set<std::string> changed_;
-  std::set<std::string> restless_;  // All that have been among those.
+  std::set<std::string> restless_;  // Have changed under a copy before, so are opened first.
 };
 
 }  // namespace tierfs

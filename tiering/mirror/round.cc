@@ -18,20 +18,21 @@ using Unreadable = std::vector<std::pair<std::string, Error>>;
 
 class Round {
  public:
-  Round(State& state, Disk& mirror, const RoundOptions& options)
-      : state_(state),
-        source_(state.disk),
+  Round(Core& core, MirrorFeed& feed, Disk& mirror, const RoundOptions& options)
+      : core_(core),
+        feed_(feed),
+        source_(core.disk),
         mirror_(mirror),
         options_(options),
         scanner_(source_, mirror),
         differences_(scanner_.differences()),
         batch_(mirror),
-        copier_(mirror, batch_, [&](uint64_t count) { state.counters.mirror_bytes += count; }) {}
+        copier_(mirror, batch_, [&](uint64_t count) { core.counters.mirror_bytes += count; }) {}
 
   Result<RoundReport> Run() {
     const Status done = CopyAndCommit();
-    const Lock lock(state_.mutex);
-    MirrorBacklog& backlog = state_.for_mirror->backlog;
+    const ModelLock lock(core_);
+    MirrorBacklog& backlog = feed_.backlog;
     if (!done || options_.removals_only) backlog.Merge(scanner_.noted());
     // A log may have been left with a torn end.
     backlog.everything = backlog.everything || !done;
@@ -56,12 +57,12 @@ class Round {
     for (const std::string& path : scanner_.forbidden())
       report_.unreadable.push_back({path, "it may not be read"});
     // A disk that is dying, or has been emptied, may look as if its files had been removed.
-    TRY(state_.mirror->CheckOwner(source_));
+    TRY(core_.mirror->CheckOwner(source_));
     if (differences_.empty()) return {};
 
     const bool is_suspect = UnexplainedLoss(differences_) > scanner_.source_bytes();
     const CommitRules rules{
-        FormatStamp(state_.clock.Wall()),
+        FormatStamp(core_.clock.Wall()),
         [&](const std::string& path, const Difference& difference) {
           return options_.may_be_newer(path) || (is_suspect && !difference.noted) ||
                  (difference.mirrored && lacking_.contains({difference.mirrored->identity.size,
@@ -80,13 +81,12 @@ class Round {
   }
 
   Status LookAtOneCut() {
-    Lock lock(state_.mutex);
-    MirrorFeed& feed = *state_.for_mirror;
-    for (std::optional<uint64_t> seen; feed.applying || seen != feed.cuts;) {
-      state_.thawed.wait(lock, [&] { return !feed.applying || state_.stuck; });
-      if (state_.stuck) return Refuse("a flush to the main disk has stopped halfway");
-      const bool is_first = !std::exchange(seen, feed.cuts);
-      MirrorBacklog backlog = std::exchange(feed.backlog, {});
+    ModelLock lock(core_);
+    for (std::optional<uint64_t> seen; feed_.applying || seen != feed_.cuts;) {
+      lock->thawed().wait(lock, [&] { return !feed_.applying || lock->is_stuck(); });
+      if (lock->is_stuck()) return Refuse("a flush to the main disk has stopped halfway");
+      const bool is_first = !std::exchange(seen, feed_.cuts);
+      MirrorBacklog backlog = std::exchange(feed_.backlog, {});
       const Unlocked unlocked(lock);
       for (const std::string& path : pins_.changed()) backlog.Add(path, Noted::kAttributes);
       TRY(scanner_.Scan(backlog));
@@ -163,8 +163,8 @@ class Round {
   }
 
   bool IsBeingEdited(std::string_view path) {
-    const Lock lock(state_.mutex);
-    const Node* node = &state_.tree.Get(kRootId);
+    const ModelLock lock(core_);
+    const Node* node = &lock->tree().Get(kRootId);
     while (node != nullptr && node->IsFolder() && !path.empty()) {
       const Entry* entry = Tree::FindEntry(*node, path.substr(0, path.find('/')));
       node = entry != nullptr ? entry->on_disk : nullptr;
@@ -226,7 +226,8 @@ class Round {
     return {};
   }
 
-  State& state_;
+  Core& core_;
+  MirrorFeed& feed_;
   Disk& source_;
   Disk& mirror_;
   const RoundOptions& options_;
@@ -244,8 +245,9 @@ class Round {
 
 }  // namespace
 
-Result<RoundReport> RunRound(State& state, Disk& mirror, const RoundOptions& options) {
-  return Round(state, mirror, options).Run();
+Result<RoundReport> RunRound(Core& core, MirrorFeed& feed, Disk& mirror,
+                             const RoundOptions& options) {
+  return Round(core, feed, mirror, options).Run();
 }
 
 }  // namespace tierfs

@@ -5,8 +5,9 @@
 #pragma once
 
 #include "tiering/flush/cut.h"
+#include "tiering/mirror/backlog.h"
 #include "tiering/mirror/commit.h"
-#include "tiering/state.h"
+#include "tiering/model/model.h"
 
 namespace tierfs {
 
@@ -24,8 +25,9 @@ struct RoundReport {
   std::vector<std::string> messages;
 };
 
-// Takes State::for_mirror's backlog, and gives back what it leaves undone. Call it with no lock
+// Takes the feed's backlog, and gives back what it leaves undone. Call it with no lock
 // held, after PrepareMirror().
-Result<RoundReport> RunRound(State& state, Disk& mirror, const RoundOptions& options);
+Result<RoundReport> RunRound(Core& core, MirrorFeed& feed, Disk& mirror,
+                             const RoundOptions& options);
 
 }  // namespace tierfs

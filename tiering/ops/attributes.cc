@@ -2,10 +2,11 @@
 
 #include <sys/xattr.h>
 
-#include "tiering/change.h"
 #include "tiering/flush/flusher.h"
+#include "tiering/model/change.h"
+#include "tiering/model/loader.h"
+#include "tiering/model/saves.h"
 #include "tiering/ops/write_through.h"
-#include "tiering/tree/loader.h"
 
 namespace tierfs {
 namespace {
@@ -23,9 +24,9 @@ size_t StoredSize(const Xattrs& xattrs) {
 }
 
 // `ls -l` asks for them, and would complain of each cold file while its disk is absent.
-Result<const Xattrs*> XattrsToShow(State& state, Lock& lock, Node& node) {
+Result<const Xattrs*> XattrsToShow(ModelLock& lock, Node& node) {
   static const Xattrs kNone;
-  const Result<Xattrs*> loaded = LoadXattrs(state, lock, node);
+  const Result<Xattrs*> loaded = LoadXattrs(lock, node);
   if (FailedWith(loaded, ENOMEDIUM)) return &kNone;
   return loaded;
 }
@@ -33,23 +34,22 @@ Result<const Xattrs*> XattrsToShow(State& state, Lock& lock, Node& node) {
 }  // namespace
 
 Stat AttributeOps::Get(NodeId id) {
-  const Lock lock(state_.mutex);
-  return state_.tree.Get(id).ToStat();
+  const ModelLock lock(core_);
+  return lock->tree().Get(id).ToStat();
 }
 
 Result<Stat> AttributeOps::Set(NodeId id, const AttributeChanges& changes) {
-  Lock lock(state_.mutex);
-  Node& node = state_.tree.Get(id);
+  ModelLock lock(core_);
+  Node& node = lock->tree().Get(id);
   TRY(flusher_.MakeJournalRoom(lock));
-  TRY(state_.CheckWritable(node));
-  if (SetInTree(node, changes)) TRY(through_.StoreAttributes(lock, node));
+  TRY(lock->CheckWritable(node));
+  if (SetInTree(*lock, node, changes)) TRY(through_.StoreAttributes(lock, node));
   return node.ToStat();
 }
 
 // False if nothing has changed.
-bool AttributeOps::SetInTree(Node& node, const AttributeChanges& changes) {
-  Change change(state_);
-  Attributes& attr = node.attr;
+bool AttributeOps::SetInTree(Model& model, Node& node, const AttributeChanges& changes) {
+  Attributes attr = node.attr;
   Dirt dirt;
   const auto set = [](auto& field, auto value, bool& changed) {
     changed = changed || field != value;
@@ -60,34 +60,37 @@ bool AttributeOps::SetInTree(Node& node, const AttributeChanges& changes) {
   set(attr.gid, changes.gid.value_or(attr.gid), dirt.access);
   set(attr.atime, changes.atime.value_or(attr.atime), dirt.times);
   set(attr.mtime, changes.mtime.value_or(attr.mtime), dirt.times);
-  attr.ctime = change.now();
+  node.attr.ctime = attr.ctime = core_.clock.Wall();
   // SQLite, run by root, sets the owner of every journal to the one that it has.
   if (!dirt.Any()) return false;
 
-  state_.NoteSave();
+  BeforeChange(model, nullptr, {.node = &node});
+  Change change(model);
+  node.Preserve();
+  node.attr = attr;
   node.dirt.Merge(dirt);
   change.Touch(node);
   if (dirt.times && node.version_dirty && node.draft() == nullptr) {
     node.version->mtime = attr.mtime;
-    state_.journal.RecordEdit(node, 0, 0);
+    model.journal().RecordEdit(node, 0, 0);
   }
   return true;
 }
 
 Result<std::string> AttributeOps::GetXattr(NodeId id, const std::string& name) {
   if (!IsOffered(name)) return Fail(EOPNOTSUPP);
-  Lock lock(state_.mutex);
-  Node& node = state_.tree.Get(id);
+  ModelLock lock(core_);
+  Node& node = lock->tree().Get(id);
   if (!node.OnDisk() && !node.extras) return Fail(ENODATA);  // The kernel asks before each write.
-  TRY_VALUE(xattrs, XattrsToShow(state_, lock, node));
+  TRY_VALUE(xattrs, XattrsToShow(lock, node));
   const auto found = xattrs->find(name);
   if (found == xattrs->end()) return Fail(ENODATA);
   return found->second;
 }
 
 Result<std::vector<std::string>> AttributeOps::ListXattrs(NodeId id) {
-  Lock lock(state_.mutex);
-  TRY_VALUE(xattrs, XattrsToShow(state_, lock, state_.tree.Get(id)));
+  ModelLock lock(core_);
+  TRY_VALUE(xattrs, XattrsToShow(lock, lock->tree().Get(id)));
   std::vector<std::string> names;
   for (const auto& [name, value] : *xattrs) {
     if (IsOffered(name)) names.push_back(name);
@@ -97,12 +100,12 @@ Result<std::vector<std::string>> AttributeOps::ListXattrs(NodeId id) {
 
 Status AttributeOps::SetXattr(NodeId id, const std::string& name,
                               std::optional<std::string_view> value, int flags) {
-  if (!IsOffered(name) || !state_.disk.traits().xattrs) return Fail(EOPNOTSUPP);
-  Lock lock(state_.mutex);
-  Node& node = state_.tree.Get(id);
+  if (!IsOffered(name) || !core_.disk.traits().xattrs) return Fail(EOPNOTSUPP);
+  ModelLock lock(core_);
+  Node& node = lock->tree().Get(id);
   TRY(flusher_.MakeJournalRoom(lock));
-  TRY_VALUE(xattrs, LoadXattrs(state_, lock, node));
-  TRY(state_.CheckWritable(node));
+  TRY_VALUE(xattrs, LoadXattrs(lock, node));
+  TRY(lock->CheckWritable(node));
   const bool exists = xattrs->contains(name);
   if (exists && (flags & XATTR_CREATE) != 0) return Fail(EEXIST);
   if (!exists && (!value || (flags & XATTR_REPLACE) != 0)) return Fail(ENODATA);
@@ -111,13 +114,14 @@ Status AttributeOps::SetXattr(NodeId id, const std::string& name,
   if (value) {
     changed[name] = *value;
     // What is accepted here must fit on the disk later, when no error can be returned.
-    if (StoredSize(changed) > state_.disk.traits().max_xattr_bytes) return Fail(ENOSPC);
+    if (StoredSize(changed) > core_.disk.traits().max_xattr_bytes) return Fail(ENOSPC);
   } else {
     changed.erase(name);
   }
   {
-    Change change(state_);
-    state_.NoteSave();
+    BeforeChange(*lock, nullptr, {.node = &node});
+    Change change(*lock);
+    node.Preserve();
     *xattrs = std::move(changed);
     node.attr.ctime = change.now();
     node.dirt.xattrs = true;

@@ -1,7 +1,7 @@
 // Owner, mode, times and extended attributes. Like names, they reach the disk with a flush.
 #pragma once
 
-#include "tiering/state.h"
+#include "tiering/model/model.h"
 
 namespace tierfs {
 
@@ -18,8 +18,8 @@ struct AttributeChanges {
 
 class AttributeOps {
  public:
-  AttributeOps(State& state, Flusher& flusher, WriteThrough& through)
-      : state_(state), flusher_(flusher), through_(through) {}
+  AttributeOps(Core& core, Flusher& flusher, WriteThrough& through)
+      : core_(core), flusher_(flusher), through_(through) {}
 
   Stat Get(NodeId id);
   Result<Stat> Set(NodeId id, const AttributeChanges& changes);
@@ -31,9 +31,9 @@ class AttributeOps {
                   int flags);
 
  private:
-  bool SetInTree(Node& node, const AttributeChanges& changes);
+  bool SetInTree(Model& model, Node& node, const AttributeChanges& changes);
 
-  State& state_;
+  Core& core_;
   Flusher& flusher_;
   WriteThrough& through_;
 };

@@ -3,13 +3,14 @@
 #include <fcntl.h>
 
 #include "tiering/flush/flusher.h"
-#include "tiering/ops/drafts.h"
+#include "tiering/model/checksums.h"
+#include "tiering/model/drafts.h"
+#include "tiering/model/loader.h"
+#include "tiering/model/saves.h"
 #include "tiering/ops/side_files.h"
 #include "tiering/ops/write_through.h"
-#include "tiering/rules/treatment.h"
-#include "tiering/tree/checksums.h"
-#include "tiering/tree/loader.h"
 #include "tiering/tree/logs.h"
+#include "tiering/tree/treatment.h"
 #include "tiering/tree/vetting.h"
 
 namespace tierfs {
@@ -33,19 +34,21 @@ bool MustFlushFolder(const Settings& settings, const Node& folder) {
 }
 
 // Asking about a small file costs more than writing it. A new one displaces nothing, and JSON that
-// is cut short is known for that.
+// is cut short is known for that, but a checkpoint's folder is of no use without any of its files.
 bool IsWorthAsking(const Node& node) {
   if (node.attr.size >= 64 * kKiB) return true;
+  if (node.HasName() && Parent(node)->folder->is_step && !Parent(node)->IsIn(Layer::kSealed))
+    return true;
   return PromisedFormat(node) != Format::kJson &&
          (node.version_dirty || node.fallback || !Predecessors(node).empty());
 }
 
 // Takes the two locks that a change to a file's bytes needs, in their order.
 struct WriteLocks {
-  WriteLocks(State& shared, const Handle& handle) : io(handle.file->io), state(shared.mutex) {}
+  WriteLocks(Core& core, const Handle& handle) : io(handle.file->io), model(core) {}
 
   std::unique_lock<std::shared_mutex> io;
-  Lock state;
+  ModelLock model;
 };
 
 }  // namespace
@@ -70,8 +73,10 @@ Opened Files::OpenCreatedOnDisk(Node& node, int flags) {
 
 Result<Opened> Files::Create(NodeId folder_id, std::string_view name, const NewNode& wanted,
                              int flags) {
-  Lock lock(state_.mutex);
-  Node& folder = state_.tree.Get(folder_id);
+  ModelLock lock(core_);
+  Node& folder = lock->tree().Get(folder_id);
+  const Deed deed{.kind = StartsASave(flags) ? Deed::kSave : Deed::kEdit, .name = name};
+  AwaitReleases(lock, folder, deed);
   if ((flags & O_ACCMODE) == O_RDWR) {
     TRY_VALUE(side_file, side_files_.CreateOnDisk(lock, folder, name, wanted));
     if (side_file != nullptr) return OpenCreatedOnDisk(*side_file, flags);
@@ -80,7 +85,8 @@ Result<Opened> Files::Create(NodeId folder_id, std::string_view name, const NewN
   TRY_VALUE(on_disk, through_.Make(lock, folder, name, wanted));
   if (on_disk != nullptr) return OpenCreatedOnDisk(*on_disk, flags);
 
-  Change change(state_);
+  BeforeChange(*lock, &folder, deed);
+  Change change(*lock);
   Node& node = names_.Add(change, folder, name, wanted);
   Opened opened = NewHandle(node, flags);
   opened.is_save = StartsASave(flags);
@@ -96,12 +102,13 @@ Result<Opened> Files::Create(NodeId folder_id, std::string_view name, const NewN
 
 Result<Opened> Files::Open(NodeId id, int flags) {
   const bool truncates = (flags & O_TRUNC) != 0;
-  Lock lock(state_.mutex);
-  Node& node = state_.tree.Get(id);
+  ModelLock lock(core_);
+  Node& node = lock->tree().Get(id);
   if (!node.IsFile()) return Fail(node.IsFolder() ? EISDIR : EINVAL);
   if (truncates) TRY(flusher_.MakeJournalRoom(lock));
+  if (truncates && node.HasName()) AwaitReleases(lock, *Parent(node), {.replaced = &node});
   const bool writes = truncates || (flags & O_ACCMODE) != O_RDONLY;
-  if (writes) TRY(state_.CheckWritable(node));
+  if (writes) TRY(lock->CheckWritable(node));
   TRY_VALUE(in_place, writes ? through_.OpenForWriting(lock, node) : false);
   // The file was replaced since the kernel looked it up, and its bytes are gone or going.
   if (node.names.empty() && !node.open && !node.version_dirty &&
@@ -110,13 +117,15 @@ Result<Opened> Files::Open(NodeId id, int flags) {
   }
   Opened opened = NewHandle(node, flags);
   node.open->log = node.open->log || in_place;
-  if (!writes) state_.NoteRead(node);
+  if (!writes) lock->NoteRead(node);
+  opened.handle->reopens = writes && !truncates && (flags & O_APPEND) == 0;
+  if (opened.handle->reopens) NoteReopened(*lock, node);
   // The handle keeps the bytes, should the file be replaced while they are checked.
-  Status begun = truncates ? Status() : CheckCrcBeforeUse(state_, lock, node);
-  if (begun && !truncates) begun = CheckInReach(state_, lock, node);
-  state_.NoteUse(node);
+  Status begun = truncates ? Status() : CheckCrcBeforeUse(lock, node);
+  if (begun && !truncates) begun = CheckInReach(lock, node);
+  lock->Tell(&Follower::Used, node);
   // A flush replaces a file by renaming. Where it could not, the file is rewritten in place.
-  opened.is_save = truncates && !in_place && (!node.HasName() || state_.CanChange(*Parent(node)));
+  opened.is_save = truncates && !in_place && (!node.HasName() || lock->CanChange(*Parent(node)));
   lock.unlock();
   if (truncates)
     begun = opened.is_save ? BeginSave(*opened.handle)
@@ -129,97 +138,108 @@ Result<Opened> Files::Open(NodeId id, int flags) {
 }
 
 Status Files::BeginSave(Handle& handle) {
-  WriteLocks locks(state_, handle);
+  WriteLocks locks(core_, handle);
   Node& node = *handle.node;
-  FinishIfClosed(state_, locks.state, node);
-  TRY(state_.CheckWritable(node));
-  Change change(state_);
+  FinishIfClosed(locks.model, node);
+  TRY(locks.model->CheckWritable(node));
+  BeforeChange(*locks.model, nullptr, {.kind = Deed::kSave, .node = &node, .replaced = &node});
+  Change change(*locks.model);
   BeginDraft(change, handle, std::make_shared<Version>(), true);
   return {};
 }
 
 Status Files::Close(Handle& handle, const Closer& closer) {
   {
-    const Lock lock(state_.mutex);
+    const ModelLock lock(core_);
     if (!handle.in_draft) return {};
   }
   TRY_VALUE(must_flush, NoteClose(handle, closer));
-  if (must_flush) TRY(flusher_.Flush({.kind = FlushRequest::kAtOnce}));
+  if (must_flush) TRY(flusher_.Flush({.node = handle.node->id}));
   return {};
 }
 
 // True if it has finished a save that must now be flushed.
 Result<bool> Files::NoteClose(Handle& handle, const Closer& closer) {
-  WriteLocks locks(state_, handle);
+  WriteLocks locks(core_, handle);
   Node& node = *handle.node;
   if (!handle.in_draft) return false;
   // A forked child that exits or execs closes its copy of the descriptor, in mid-save.
   const bool by_writer = handle.last_writer == 0 || handle.last_writer == closer.owner;
   if (!by_writer && handle.closing != Closing::kShared) return false;
-  if (by_writer) handle.closed_by = closer.thread;
+  if (by_writer) {
+    handle.closed_by = closer.thread;
+    node.writer = WriterOf(closer.owner);
+    if (node.job != nullptr) node.job->records.front()->closing_thread = closer.thread;
+  }
 
   Closing closing = Closing::kClosed;
   if (IsWorthAsking(node)) {
     const CloseQuestion question{closer.thread, handle.closed_by, node.number, node.attr.size};
-    closing = WithoutLock(locks.state, [&] { return closer.ask(question); });
+    closing = WithoutLock(locks.model, [&] { return closer.ask(question); });
   }
-  if (state_.sealed) {
+  if (closing == Closing::kDied) {
+    closing = Closing::kClosed;
+    if (by_writer) NoteDeadWriter(locks.model, node);
+  }
+  if (locks.model->is_ending()) {
     // The last flush may have set it aside by now, so its writer must not be told otherwise.
     if (!by_writer || handle.closing == Closing::kClosed) return false;
     handle.closing = Closing::kOpen;
     return Fail(EIO);
   }
   handle.closing = closing;
-  OfferCandidate(state_, node);
-  return node.draft()->flush_at_close && FinishIfClosed(state_, locks.state, node);
+  OfferCandidate(*locks.model, node);
+  return node.draft()->flush_at_close && FinishIfClosed(locks.model, node);
 }
 
 void Files::Release(Handle* released) {
   const std::unique_ptr<Handle> handle(released);
   Node& node = *handle->node;
   bool must_flush = false;
-  Lock lock(state_.mutex);
+  ModelLock lock(core_);
   if (handle->in_draft) {
     lock.unlock();
-    WriteLocks locks(state_, *handle);
+    WriteLocks locks(core_, *handle);
     const bool was_last = LeaveDraft(*handle);
     // After the seal, a writer that had not closed was refused the rest of its bytes.
-    const bool cut_off = state_.sealed && handle->closing == Closing::kOpen;
+    const bool cut_off = locks.model->is_ending() && handle->closing == Closing::kOpen;
     if (was_last && !cut_off) {
-      CheckDraft(locks.state, node);
-      if (IsSlowDirectSave(node)) state_.NoteLostSave(state_.clock.Now());
-      must_flush = node.draft()->flush_at_close && !state_.sealed;
-      Change change(state_);
-      state_.NoteSave();
+      CheckDraft(locks.model, node);
+      must_flush = node.draft()->flush_at_close && !locks.model->is_ending();
+      Change change(*locks.model);
+      locks.model->NoteSave();
       FinishDraft(change, node);
     } else if (node.draft() != nullptr && cut_off) {
       Tree::Attach(node);  // Keeps the draft for the last flush to set aside.
     } else if (node.draft() != nullptr) {
-      OfferCandidate(state_, node);
+      OfferCandidate(*locks.model, node);
     }
     locks.io.unlock();
-    lock = std::move(locks.state);
-    ExaminePredecessors(state_, lock, node);
+    lock = std::move(locks.model);
+    lock->thawed().notify_all();
+    ExaminePredecessors(lock, node);
   }
+  if (handle->reopens) NoteReopenerGone(*lock, node);
+  const NodeId id = node.id;
   // A descriptor would keep the cold disk from being unmounted.
   const NodeId to_close = node.open->users == 1 && IsElsewhere(node.disk.inode) ? node.id : 0;
-  state_.NoteUse(node);
-  state_.tree.Detach(node);
-  state_.tree.Collect();
-  if (state_.spills.NeedsSweep()) state_.schedule.notify_all();
+  lock->Tell(&Follower::Used, node);
+  lock->tree().Detach(node);
+  lock->tree().Collect();
+  if (core_.spills.NeedsSweep()) lock->schedule().notify_all();
   lock.unlock();  // The handle may hold the last reference to a file on disk.
-  if (to_close != 0) state_.disk_files.Close(to_close);
-  if (must_flush) std::ignore = flusher_.Flush({.kind = FlushRequest::kAtOnce});  // It is retried.
+  if (to_close != 0) core_.disk_files.Close(to_close);
+  if (must_flush) std::ignore = flusher_.Flush({.node = id});  // It is retried.
 }
 
-// Calls one of the two, without State::mutex, on the bytes that programs see.
+// Calls one of the two, without the model's lock, on the bytes that programs see.
 template <typename InRam, typename OnDisk>
 auto Files::WithBytes(Handle& handle, InRam in_ram, OnDisk on_disk) {
   using Outcome = std::invoke_result_t<OnDisk, DiskFile&>;
   // Once a reader has its answer it may close the file, so the handle can go before this returns.
   const std::shared_ptr<OpenFile> open = handle.file;
   const std::shared_lock io(open->io);
-  Lock lock(state_.mutex);
+  ModelLock lock(core_);
   Node& node = *handle.node;
   const std::shared_ptr<Version> version =
       node.draft() != nullptr ? node.draft()->bytes : node.version;
@@ -228,10 +248,10 @@ auto Files::WithBytes(Handle& handle, InRam in_ram, OnDisk on_disk) {
     if (!version->spill) return Outcome(in_ram(version->ram));
     return version->spill->Open().and_then([&](const auto& file) { return on_disk(*file); });
   }
-  if (const auto thawed = WaitUntilThawed(state_, lock, node); !thawed) {
+  if (const auto thawed = WaitUntilThawed(lock, node); !thawed) {
     return Outcome(Fail(thawed.error()));
   }
-  const Lease lease(state_, node);
+  const Lease lease(*lock, node);
   return WithoutLock(lock, [&] {
     return lease.Open(OpenMode::kRead).and_then([&](const auto& file) { return on_disk(*file); });
   });
@@ -262,17 +282,31 @@ Result<uint64_t> Files::Seek(Handle& handle, uint64_t offset, int whence) {
 Status Files::Mutate(Handle& handle, const Mutation& mutation, const WriteOrigin& origin) {
   constexpr int kModes = FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE;
   if ((mutation.mode & ~kModes) != 0) return Fail(EOPNOTSUPP);
-  WriteLocks locks(state_, handle);
-  handle.node->cache_is_stale = true;
-  return Writer(state_, kept_, locks.state, handle, mutation).Apply(origin);
+  Node& node = *handle.node;
+  for (Mutation rest = mutation;;) {
+    Status applied;
+    {
+      WriteLocks locks(core_, handle);
+      node.cache_is_stale = true;
+      const uint64_t size_before = node.attr.size;
+      applied = Writer(core_, kept_, locks.model, handle, rest).Apply(origin);
+      // The disk may have taken a part of it.
+      const uint64_t taken = !applied && rest.append && node.attr.size > size_before
+                                 ? node.attr.size - size_before
+                                 : 0;
+      rest.offset += taken;
+      rest.bytes.remove_prefix(std::min(taken, rest.bytes.size()));
+    }
+    if (!IsDiskFull(applied) || !flusher_.MakeDiskRoom(node)) return applied;
+  }
 }
 
 Status Files::NoteGrowth(Handle& handle) {
-  WriteLocks locks(state_, handle);
+  WriteLocks locks(core_, handle);
   // One that was rewritten through the mount is another file now.
   if (handle.node->HasBytesInRam()) return {};
   handle.node->cache_is_stale = true;
-  return Writer(state_, kept_, locks.state, handle, {.append = true}).Apply({});
+  return Writer(core_, kept_, locks.model, handle, {.append = true}).Apply({});
 }
 
 bool Files::ContinueSave(Handle& handle, const Mutation& write, const WriteOrigin& origin,
@@ -283,21 +317,21 @@ bool Files::ContinueSave(Handle& handle, const Mutation& write, const WriteOrigi
   Draft* draft = open->draft.get();
   std::optional<Slot> further;
   if (draft != nullptr)
-    further = draft->bytes->ram.PrepareAppend(*state_.pool, write.offset, write.bytes.size());
+    further = draft->bytes->ram.PrepareAppend(*core_.pool, write.offset, write.bytes.size());
   if (!further) return false;
-  Lock lock(state_.mutex);
+  ModelLock lock(core_);
   Node& node = *handle.node;
   if (!handle.in_draft || handle.closing != Closing::kOpen || handle.last_writer != origin.owner ||
       handle.written_to != write.offset || write.offset < kLogHead || draft->journalled ||
-      draft->followed || draft->failed_at || state_.sealed ||
-      write.End() > state_.disk.traits().max_file_size) {
+      draft->followed || draft->failed_at || lock->is_ending() ||
+      write.End() > core_.disk.traits().max_file_size) {
     return false;
   }
   node.cache_is_stale = true;
   node.attr.size = draft->bytes->size = handle.written_to = write.End();
   draft->stored += write.bytes.size();
-  NoteWritten(state_, node, write.bytes.size());
-  state_.CountWritten(node, write.bytes.size());
+  NoteWritten(*lock, node, write.bytes.size());
+  lock->CountWritten(node, write.bytes.size());
   lock.unlock();
 
   acknowledge();
@@ -335,23 +369,23 @@ Result<uint64_t> Files::Copy(Handle& from, uint64_t from_offset, Handle& to, uin
 
 Status Files::SyncSave(Handle& handle) {
   {
-    WriteLocks locks(state_, handle);
+    WriteLocks locks(core_, handle);
     Node& node = *handle.node;
-    if (state_.sealed) return Fail(EIO);
+    if (locks.model->is_ending()) return Fail(EIO);
     // A reader's fsync vouches for nothing.
-    if (handle.in_draft) OfferSyncedDraft(state_, handle);
-    if (TreatmentOf(state_.settings, node).fsync == FsyncMode::kRam ||
-        IsScratch(state_.settings, node)) {
+    if (handle.in_draft) OfferSyncedDraft(*locks.model, handle);
+    if (TreatmentOf(locks.model->settings(), node).fsync == FsyncMode::kRam ||
+        IsScratch(locks.model->settings(), node)) {
       return {};
     }
-    if (node.draft() != nullptr) TRY(SyncDraftToDisk(locks.state, handle));
+    if (node.draft() != nullptr) TRY(SyncDraftToDisk(locks.model, handle));
   }
-  TRY(flusher_.Flush({.kind = FlushRequest::kAtOnce}));
+  TRY(flusher_.Flush({.node = handle.node->id}));
   return {};
 }
 
 // Finishes the draft if it may take its place. Otherwise it reaches the disk beside that place.
-Status Files::SyncDraftToDisk(Lock& lock, Handle& handle) {
+Status Files::SyncDraftToDisk(ModelLock& lock, Handle& handle) {
   Node& node = *handle.node;
   Draft& draft = *node.draft();
   Finding finding = CheckDraft(lock, node);
@@ -361,41 +395,41 @@ Status Files::SyncDraftToDisk(Lock& lock, Handle& handle) {
   const Closing closing =
       std::max(draft.closing(), by_only_writer ? Closing::kSynced : Closing::kOpen);
   const bool is_log =
-      draft.closing() != Closing::kClosed && IsSurelyLog(node) && MayOvertake(state_, lock, node);
+      draft.closing() != Closing::kClosed && IsSurelyLog(node) && MayOvertake(lock, node);
   if (is_log || MayBeTakenAsFinished(node, closing, finding)) {
     node.open->log = node.open->log || is_log;
-    Change change(state_);
+    Change change(*lock);
     FinishDraft(change, node);
     return {};
   }
   if (!handle.in_draft || !node.HasName()) return {};
   draft.flush_at_close = true;
   const std::string name = PathNow(node);
-  TRY_VALUE(spill, Spiller(state_, &kept_, lock, node).SpillDraft(true));
+  TRY_VALUE(spill, Spiller(core_, &kept_, lock, node).SpillDraft(true));
   return WithoutLock(lock, [&] { return spill->Preserve(name); });
 }
 
 Status Files::Sync(Handle& handle, bool data_only) {
   Node& node = *handle.node;
-  Lock lock(state_.mutex);
+  ModelLock lock(core_);
   const auto is_saved = [&] {
     if (node.draft() != nullptr) return node.draft()->is_save;
     return node.version_dirty && !node.version->edited;
   };
   if (!node.HasName()) return {};
   if (is_saved()) return WithoutLock(lock, [&] { return SyncSave(handle); });
-  if (IsScratch(state_.settings, node)) return {};
+  if (IsScratch(lock->settings(), node)) return {};
   // A reader's fsync vouches for nothing: an unfinished or failed edit stays off the disk.
   if (!handle.writable && (node.draft() != nullptr || HoldReason(node) != nullptr)) return {};
   if (node.open->edited || node.version_dirty ||
-      TreatmentOf(state_.settings, node).fsync == FsyncMode::kDisk) {
+      TreatmentOf(lock->settings(), node).fsync == FsyncMode::kDisk) {
     TRY(side_files_.Publish(lock, node));
   }
-  TRY(WaitUntilThawed(state_, lock, node));
+  TRY(WaitUntilThawed(lock, node));
   // Another program may have started a save since, but an edit must be on disk by now.
   if (!node.HasName() || is_saved()) return {};
   if (!node.OnDisk() || node.version_dirty) return Fail(EIO, "publish", PathNow(node));
-  const Lease lease(state_, node);
+  const Lease lease(*lock, node);
   return WithoutLock(lock, [&]() -> Status {
     TRY_VALUE(file, lease.Open(OpenMode::kRead));
     return data_only ? file->SyncData() : file->Sync();
@@ -403,16 +437,16 @@ Status Files::Sync(Handle& handle, bool data_only) {
 }
 
 Status Files::SyncFolder(NodeId id) {
-  Lock lock(state_.mutex);
-  Node& folder = state_.tree.Get(id);
-  if (MustFlushFolder(state_.settings, folder)) {
-    TRY(WithoutLock(lock, [&] { return flusher_.Flush({.kind = FlushRequest::kAtOnce}); }));
+  ModelLock lock(core_);
+  Node& folder = lock->tree().Get(id);
+  if (MustFlushFolder(lock->settings(), folder)) {
+    TRY(WithoutLock(lock, [&] { return flusher_.Flush({.node = id}); }));
   }
   if (!folder.changed_on_disk) return {};
-  TRY(WaitUntilThawed(state_, lock, folder));
+  TRY(WaitUntilThawed(lock, folder));
   if (!folder.OnDisk()) return {};
-  const Lease lease(state_, folder);
-  return WithoutLock(lock, [&] { return state_.disk.Sync(lease.path()); });
+  const Lease lease(*lock, folder);
+  return WithoutLock(lock, [&] { return core_.disk.Sync(lease.path()); });
 }
 
 }  // namespace tierfs

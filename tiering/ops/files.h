@@ -33,9 +33,9 @@ class Files {
  public:
   using Sink = std::function<void(std::span<const std::string_view>)>;
 
-  Files(State& state, Names& names, SideFiles& side_files, WriteThrough& through, Flusher& flusher,
+  Files(Core& core, Names& names, SideFiles& side_files, WriteThrough& through, Flusher& flusher,
         Kept& kept)
-      : state_(state),
+      : core_(core),
         names_(names),
         side_files_(side_files),
         through_(through),
@@ -75,11 +75,11 @@ class Files {
   Status BeginSave(Handle& handle);
   Result<bool> NoteClose(Handle& handle, const Closer& closer);
   Status SyncSave(Handle& handle);
-  Status SyncDraftToDisk(Lock& lock, Handle& handle);
+  Status SyncDraftToDisk(ModelLock& lock, Handle& handle);
   template <typename InRam, typename OnDisk>
   auto WithBytes(Handle& handle, InRam in_ram, OnDisk on_disk);
 
-  State& state_;
+  Core& core_;
   Names& names_;
   SideFiles& side_files_;
   WriteThrough& through_;

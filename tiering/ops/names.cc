@@ -6,12 +6,12 @@
 #include "tiering/disk/layout.h"
 #include "tiering/disk/naming.h"
 #include "tiering/flush/flusher.h"
-#include "tiering/flush/resting.h"
-#include "tiering/ops/drafts.h"
+#include "tiering/model/drafts.h"
+#include "tiering/model/loader.h"
+#include "tiering/model/saves.h"
 #include "tiering/ops/on_disk.h"
 #include "tiering/ops/side_files.h"
 #include "tiering/ops/write_through.h"
-#include "tiering/tree/loader.h"
 #include "tiering/tree/vetting.h"
 
 namespace tierfs {
@@ -33,10 +33,10 @@ Status CheckNewName(const Node& folder, std::string_view name) {
 }
 
 // It has no bytes and no name until it is committed, so nothing else can be done with it.
-Node& NodeOf(State& state, Offer& offer, const Node& folder, const Credentials& caller) {
-  if (Node* known = state.tree.Find(offer.node)) return *known;
-  Node& node =
-      state.tree.Create(NewAttributes(folder, {S_IFREG | offer.mode, caller}, state.clock.Wall()));
+Node& NodeOf(Model& model, Offer& offer, const Node& folder, const Credentials& caller) {
+  if (Node* known = model.tree().Find(offer.node)) return *known;
+  Node& node = model.tree().Create(
+      NewAttributes(folder, {S_IFREG | offer.mode, caller}, model.clock().Wall()));
   node.attr.size = offer.version->size;
   node.disk_blocks = (node.attr.size + 511) / 512;
   offer.node = node.id;
@@ -50,7 +50,7 @@ void FallBackOn(Change& change, Node& source, std::shared_ptr<Version> displaced
       source.version_dirty && source.version->AwaitsCrcCheck() && !source.fallback;
   if (!displaced || !unproven || (LastComplete(source) && !unchecked)) return;
   change.SetFallback(source, std::move(displaced));
-  if (unchecked) change.state().with_fallback.insert(source.id);
+  if (unchecked) change.model().spares().with_fallback.insert(source.id);
 }
 
 }  // namespace
@@ -75,31 +75,32 @@ Attributes NewAttributes(const Node& folder, const NewNode& wanted, FileTime now
 }
 
 Result<NodeInfo> Names::Lookup(NodeId folder, std::string_view name, const Credentials& caller) {
-  Lock lock(state_.mutex);
-  if (const auto offer = state_.offers.find(name); offer != state_.offers.end()) {
-    return Refer(NodeOf(state_, offer->second, state_.tree.Get(folder), caller));
+  ModelLock lock(core_);
+  if (const auto offer = lock->open_saves().offers.find(name);
+      offer != lock->open_saves().offers.end()) {
+    return Refer(NodeOf(*lock, offer->second, lock->tree().Get(folder), caller));
   }
-  TRY_VALUE(node, LoadChild(state_, lock, state_.tree.Get(folder), name));
+  TRY_VALUE(node, LoadChild(lock, lock->tree().Get(folder), name));
   if (node == nullptr) return Fail(ENOENT);
   const NodeInfo info = Refer(*node);
-  state_.tree.Collect();
+  lock->tree().Collect();
   return info;
 }
 
 void Names::Forget(NodeId id, uint64_t references) {
-  const Lock lock(state_.mutex);
-  Node* node = state_.tree.Find(id);
+  const ModelLock lock(core_);
+  Node* node = lock->tree().Find(id);
   if (node == nullptr) return;
   node->lookups -= std::min(node->lookups, references);
-  state_.tree.Release(*node);
-  state_.tree.Collect();
-  if (state_.spills.NeedsSweep()) state_.schedule.notify_all();
+  lock->tree().Release(*node);
+  lock->tree().Collect();
+  if (core_.spills.NeedsSweep()) lock->schedule().notify_all();
 }
 
 Result<std::vector<DirEntry>> Names::List(NodeId id) {
-  Lock lock(state_.mutex);
-  Node& folder = state_.tree.Get(id);
-  TRY_VALUE(listing, ListFolder(state_, lock, folder));
+  ModelLock lock(core_);
+  Node& folder = lock->tree().Get(id);
+  TRY_VALUE(listing, ListFolder(lock, folder));
   const Node* parent = Parent(folder);
   listing.insert(listing.begin(),
                  {{".", folder.number, S_IFDIR},
@@ -108,49 +109,51 @@ Result<std::vector<DirEntry>> Names::List(NodeId id) {
 }
 
 Result<std::string> Names::ReadLink(NodeId id) {
-  const Lock lock(state_.mutex);
-  const Node& node = state_.tree.Get(id);
+  const ModelLock lock(core_);
+  const Node& node = lock->tree().Get(id);
   if (!S_ISLNK(node.attr.mode)) return Fail(EINVAL);
   return node.extras->target;
 }
 
-Status Names::CheckFits(Lock& lock, Node& folder, std::string_view name, const NewNode& wanted) {
-  if (Tree::Child(folder, name) != nullptr || !state_.CheckWritable(folder)) return {};
+Status Names::CheckFits(ModelLock& lock, Node& folder, std::string_view name,
+                        const NewNode& wanted) {
+  if (Tree::Child(folder, name) != nullptr || !lock->CheckWritable(folder)) return {};
   const Candidate candidate{name, wanted.mode, wanted.device, wanted.target};
-  if (NeedsTrial(state_.disk.traits(), candidate))
-    TRY(WithoutLock(lock, [&] { return TryToMake(state_.disk, layout::kSpill, candidate); }));
-  TRY_VALUE(other, OtherSpelling(state_, lock, folder, name));
+  if (NeedsTrial(core_.disk.traits(), candidate))
+    TRY(WithoutLock(lock, [&] { return TryToMake(core_.disk, layout::kSpill, candidate); }));
+  TRY_VALUE(other, OtherSpelling(lock, folder, name));
   if (!other) return {};
   TRY(CheckNewName(folder, *other));
   // A flush could not tell the old spelling's file from the new one's, so the old one goes first.
   const Entry* old = Tree::FindEntry(folder, *other);
   if (old == nullptr || old->now != nullptr) return Fail(EEXIST);
-  TRY(PublishNames(state_, flusher_, lock, {{folder.id, *other}}, false));
+  TRY(PublishNames(*lock, flusher_, lock, {{folder.id, *other}}, false));
   if (Tree::FindEntry(folder, *other) != nullptr) return Fail(EEXIST);
   return {};
 }
 
 // overlayfs says that it cannot move a folder before it finds that the target is not empty.
-Status Names::CheckMovable(Lock& lock, Node& node) {
-  if (!state_.disk.traits().layered || !node.IsFolder()) return {};
-  TRY(WaitUntilThawed(state_, lock, node));
+Status Names::CheckMovable(ModelLock& lock, Node& node) {
+  if (!core_.disk.traits().layered || !node.IsFolder()) return {};
+  TRY(WaitUntilThawed(lock, node));
   if (!node.OnDisk()) return {};
-  const Lease lease(state_, node);
+  const Lease lease(*lock, node);
   const Status moved = WithoutLock(lock, [&]() -> Status {
-    TRY(state_.disk.GetStat(layout::kFormat));  // Or the target might be gone, and the move work.
-    TRY(state_.disk.Rename(lease.path(), layout::kOwn));
-    return state_.disk.Rename(layout::kOwn, lease.path());
+    TRY(core_.disk.GetStat(layout::kFormat));  // Or the target might be gone, and the move work.
+    TRY(core_.disk.Rename(lease.path(), layout::kOwn));
+    return core_.disk.Rename(layout::kOwn, lease.path());
   });
   return FailedWith(moved, EXDEV) ? moved : Status();
 }
 
-Status Names::CheckVacant(Lock& lock, Node& folder, std::string_view name, const NewNode& wanted) {
+Status Names::CheckVacant(ModelLock& lock, Node& folder, std::string_view name,
+                          const NewNode& wanted) {
   TRY(flusher_.MakeJournalRoom(lock));
   TRY(CheckFits(lock, folder, name, wanted));
-  TRY_VALUE(existing, LoadChild(state_, lock, folder, name));
+  TRY_VALUE(existing, LoadChild(lock, folder, name));
   if (existing != nullptr) return Fail(EEXIST);
   TRY(CheckNewName(folder, name));
-  return state_.CheckWritable(folder);
+  return lock->CheckWritable(folder);
 }
 
 void Names::Bind(Change& change, Node& folder, std::string_view name, Node* node) {
@@ -161,42 +164,42 @@ void Names::Bind(Change& change, Node& folder, std::string_view name, Node* node
     changed->attr.ctime = change.now();
     change.Touch(*changed);
   }
-  state_.tree.SetNow(entry, node);
-  state_.tree.Prune(entry);
+  change.model().tree().SetNow(entry, node);
+  change.model().tree().Prune(entry);
   change.TouchFolder(folder);
 }
 
 Node& Names::Add(Change& change, Node& folder, std::string_view name, const NewNode& wanted) {
-  Node& node = state_.tree.Create(NewAttributes(folder, wanted, change.now()));
+  Node& node = change.model().tree().Create(NewAttributes(folder, wanted, change.now()));
   if (S_ISLNK(wanted.mode)) node.EnsureExtras().target = wanted.target;
-  if (node.IsFolder()) {
-    node.folder->complete = true;
-    node.folder->born = state_.clock.Now();
-  }
+  if (node.IsFolder()) node.folder->complete = true;
   Bind(change, folder, name, &node);
-  std::shared_ptr<Version> earlier = TakeUnlinked(folder, name);
+  std::shared_ptr<Version> earlier = TakeUnlinked(change.model(), folder, name);
   if (node.IsFile()) change.SetFallback(node, std::move(earlier));
   return node;
 }
 
-std::shared_ptr<Version> Names::TakeUnlinked(const Node& folder, std::string_view name) {
-  const auto earlier = std::ranges::find_if(state_.unlinked, [&](const Unlinked& unlinked) {
+std::shared_ptr<Version> Names::TakeUnlinked(Model& model, const Node& folder,
+                                             std::string_view name) {
+  const auto earlier = std::ranges::find_if(model.spares().unlinked, [&](const Unlinked& unlinked) {
     return unlinked.folder == folder.id && unlinked.name == name;
   });
-  if (earlier == state_.unlinked.end()) return nullptr;
+  if (earlier == model.spares().unlinked.end()) return nullptr;
   std::shared_ptr<Version> version = std::move(earlier->version);
-  state_.unlinked.erase(earlier);
+  model.spares().unlinked.erase(earlier);
   return version;
 }
 
 Result<NodeInfo> Names::Make(NodeId folder_id, std::string_view name, const NewNode& wanted) {
-  Lock lock(state_.mutex);
-  Node& folder = state_.tree.Get(folder_id);
+  ModelLock lock(core_);
+  Node& folder = lock->tree().Get(folder_id);
+  const Deed deed{.kind = S_ISDIR(wanted.mode) ? Deed::kMakeFolder : Deed::kSave, .name = name};
+  AwaitReleases(lock, folder, deed);
   TRY(CheckVacant(lock, folder, name, wanted));
   TRY_VALUE(on_disk, through_.Make(lock, folder, name, wanted));
   if (on_disk != nullptr) return Refer(*on_disk);
-  Change change(state_);
-  state_.NoteSave();
+  BeforeChange(*lock, &folder, deed);
+  Change change(*lock);
   Node& node = Add(change, folder, name, wanted);
   if (node.IsFile())
     InstallVersion(change, node, std::make_shared<Version>(Version{.mtime = change.now()}));
@@ -204,18 +207,18 @@ Result<NodeInfo> Names::Make(NodeId folder_id, std::string_view name, const NewN
 }
 
 Result<NodeInfo> Names::Link(NodeId id, NodeId folder_id, std::string_view name) {
-  Lock lock(state_.mutex);
-  Node& node = state_.tree.Get(id);
-  Node& folder = state_.tree.Get(folder_id);
+  ModelLock lock(core_);
+  Node& node = lock->tree().Get(id);
+  Node& folder = lock->tree().Get(folder_id);
   TRY(CheckVacant(lock, folder, name));
   if (node.foreign) return Fail(EXDEV);
-  if (!state_.CanLink(node)) return Fail(EPERM);
+  if (!lock->CanLink(node)) return Fail(EPERM);
   if (node.names.empty()) return Fail(ENOENT);
   if (node.attr.nlink - node.unseen_links >= kMostLinks) return Fail(EMLINK);
   TRY_VALUE(done, through_.Link(lock, node, folder, name));
   if (done) return Refer(node);
-  Change change(state_);
-  state_.NoteSave();
+  BeforeChange(*lock, &folder, {.node = &node, .from = Parent(node)});
+  Change change(*lock);
   ++node.attr.nlink;
   Bind(change, folder, name, &node);
   return Refer(node);
@@ -224,8 +227,8 @@ Result<NodeInfo> Names::Link(NodeId id, NodeId folder_id, std::string_view name)
 void Names::Remove(Change& change, Node& folder, std::string_view name) {
   Node& node = *Tree::Child(folder, name);
   node.attr.nlink = node.IsFolder() ? 0 : std::max(node.attr.nlink, 1U) - 1;
+  if (node.IsFolder()) change.model().jobs().Forget(PathNow(node));
   Bind(change, folder, name, nullptr);
-  MarkReused(&folder);
 }
 
 std::shared_ptr<Version> Names::Displace(Change& change, Node& folder, std::string_view name,
@@ -238,35 +241,33 @@ std::shared_ptr<Version> Names::Displace(Change& change, Node& folder, std::stri
 }
 
 Status Names::Unlink(NodeId folder_id, std::string_view typed) {
-  Lock lock(state_.mutex);
-  Node& folder = state_.tree.Get(folder_id);
+  ModelLock lock(core_);
+  Node& folder = lock->tree().Get(folder_id);
   std::ignore = flusher_.MakeJournalRoom(lock);  // Removing is how a full disk is emptied.
-  const Tree::Hold hold(state_.tree);
-  TRY_VALUE(name, Spell(state_, lock, folder, typed));
+  const Tree::Hold hold(lock->tree());
+  TRY_VALUE(name, Spell(lock, folder, typed));
   TRY_VALUE(done, side_files_.UnlinkOnDisk(lock, folder, name));
   if (done) return {};
-  TRY_VALUE(node, LoadChild(state_, lock, folder, name));
+  TRY_VALUE(node, LoadChild(lock, folder, name));
   if (node == nullptr) return Fail(ENOENT);
   if (node->IsFolder()) return Fail(EISDIR);
-  TRY(state_.CheckWritable(folder));
+  TRY(lock->CheckWritable(folder));
   TRY_VALUE(written_through, through_.Remove(lock, folder, name));
   if (written_through) return {};
-  if (IsSlowDirectSave(*node)) state_.NoteLostSave(state_.clock.Now());
 
-  Change change(state_);
-  state_.NoteSave();
+  BeforeChange(*lock, &folder, {.kind = Deed::kRemove, .node = node});
+  Change change(*lock);
   if (auto last = LastComplete(*node); last && node->attr.nlink == 1) {
-    if (state_.unlinked.size() == kMostUnlinked) state_.unlinked.pop_front();
-    if (state_.unlinked.empty()) state_.schedule.notify_all();
-    state_.unlinked.push_back({folder.id, name, std::move(last), state_.clock.Now()});
+    if (lock->spares().unlinked.size() == kMostUnlinked) lock->spares().unlinked.pop_front();
+    if (lock->spares().unlinked.empty()) lock->schedule().notify_all();
+    lock->spares().unlinked.push_back({folder.id, name, std::move(last), core_.clock.Now()});
   }
   Remove(change, folder, name);
-  state_.NoteRemoval(*node);
   return {};
 }
 
-Status Names::CheckEmpty(Lock& lock, Node& folder) {
-  TRY_VALUE(listing, ListFolder(state_, lock, folder));
+Status Names::CheckEmpty(ModelLock& lock, Node& folder) {
+  TRY_VALUE(listing, ListFolder(lock, folder));
   const auto taken = [](const auto& named) { return named.second.now != nullptr; };
   if (!listing.empty() || std::ranges::any_of(folder.folder->entries, taken))
     return Fail(ENOTEMPTY);
@@ -274,29 +275,29 @@ Status Names::CheckEmpty(Lock& lock, Node& folder) {
 }
 
 Status Names::RemoveFolder(NodeId folder_id, std::string_view typed) {
-  Lock lock(state_.mutex);
+  ModelLock lock(core_);
   std::ignore = flusher_.MakeJournalRoom(lock);
-  const Tree::Hold hold(state_.tree);
-  Node& folder = state_.tree.Get(folder_id);
-  TRY_VALUE(name, Spell(state_, lock, folder, typed));
-  TRY_VALUE(node, LoadChild(state_, lock, folder, name));
+  const Tree::Hold hold(lock->tree());
+  Node& folder = lock->tree().Get(folder_id);
+  TRY_VALUE(name, Spell(lock, folder, typed));
+  TRY_VALUE(node, LoadChild(lock, folder, name));
   if (node == nullptr) return Fail(ENOENT);
   TRY(CheckEmpty(lock, *node));
   if (Tree::Child(folder, name) != node) return Fail(ENOENT);
-  TRY(state_.CheckWritable(*node));
+  TRY(lock->CheckWritable(*node));
   TRY_VALUE(done, through_.Remove(lock, folder, name));
   if (done) return {};
-  Change change(state_);
-  state_.NoteSave();
+  BeforeChange(*lock, &folder, {.kind = Deed::kRemove, .node = node});
+  Change change(*lock);
   Remove(change, folder, name);
   return {};
 }
 
-Status Names::CheckRename(Lock& lock, Node& from, std::string_view from_name, Node& to,
+Status Names::CheckRename(ModelLock& lock, Node& from, std::string_view from_name, Node& to,
                           std::string_view to_name, unsigned flags) {
   if (flags != 0 && flags != RENAME_NOREPLACE && flags != RENAME_EXCHANGE) return Fail(EINVAL);
-  TRY_VALUE(source, LoadChild(state_, lock, from, from_name));
-  TRY_VALUE(target, LoadChild(state_, lock, to, to_name));
+  TRY_VALUE(source, LoadChild(lock, from, from_name));
+  TRY_VALUE(target, LoadChild(lock, to, to_name));
   if (source == nullptr || (target == nullptr && flags == RENAME_EXCHANGE)) return Fail(ENOENT);
   if (target != nullptr && flags == RENAME_NOREPLACE) return Fail(EEXIST);
   if (IsAbove(*source, &to)) return Fail(EINVAL);
@@ -317,53 +318,53 @@ Status Names::CheckRename(Lock& lock, Node& from, std::string_view from_name, No
     return Fail(ESTALE);
   }
   TRY(CheckNewName(to, to_name));
-  if (target != nullptr) TRY(state_.CheckWritable(*target));
-  TRY(state_.CheckWritable(*source));
-  return state_.CheckWritable(to);
+  if (target != nullptr) TRY(lock->CheckWritable(*target));
+  TRY(lock->CheckWritable(*source));
+  return lock->CheckWritable(to);
 }
 
-Status Names::CommitOffer(Lock& lock, std::string_view offered_as, Node& to,
+Status Names::CommitOffer(ModelLock& lock, std::string_view offered_as, Node& to,
                           std::string_view to_name, unsigned flags) {
   TRY(CheckFits(lock, to, to_name, {S_IFREG}));
-  TRY_VALUE(target, LoadChild(state_, lock, to, to_name));
-  const auto offer = state_.offers.find(offered_as);
-  Node* node = offer != state_.offers.end() ? state_.tree.Find(offer->second.node) : nullptr;
+  TRY_VALUE(target, LoadChild(lock, to, to_name));
+  const auto offer = lock->open_saves().offers.find(offered_as);
+  Node* node =
+      offer != lock->open_saves().offers.end() ? lock->tree().Find(offer->second.node) : nullptr;
   if (node == nullptr) return Fail(ENOENT);
   if (flags != 0) return Fail(EINVAL);
   if (target != nullptr && target->IsFolder()) return Fail(EISDIR);
-  if (target != nullptr) TRY(state_.CheckWritable(*target));
+  if (target != nullptr) TRY(lock->CheckWritable(*target));
   TRY(CheckNewName(to, to_name));
-  TRY(state_.CheckWritable(to));
+  TRY(lock->CheckWritable(to));
   std::shared_ptr<Version> version = std::move(offer->second.version);
-  state_.offers.erase(offer);
+  lock->open_saves().offers.erase(offer);
+  BeforeChange(*lock, &to, {Deed::kRename, node, to_name, target});
   {
-    Change change(state_);
-    state_.NoteSave();
-    ++state_.counters.saves;
-    state_.CountWritten(*node, version->size);
+    Change change(*lock);
+    ++core_.counters.saves;
+    lock->CountWritten(*node, version->size);
     std::shared_ptr<Version> displaced =
-        target != nullptr ? Displace(change, to, to_name, *node) : TakeUnlinked(to, to_name);
+        target != nullptr ? Displace(change, to, to_name, *node) : TakeUnlinked(*lock, to, to_name);
     Bind(change, to, to_name, node);
     version->mtime = node->attr.mtime;
     InstallVersion(change, *node, std::move(version));
     FallBackOn(change, *node, std::move(displaced));
     // The kernel forgets the target a moment later, but the next save may want its slot at once.
-    if (target != nullptr && !target->HasName() && target->unseen_links == 0 && !target->open) {
-      target->superseded = target->version_dirty;
-      change.SetFallback(*target, nullptr);
-      change.SetVersion(*target, nullptr);
-    }
+    if (target != nullptr && !target->HasName() && target->unseen_links == 0 && !target->open)
+      change.Supersede(*target);
   }
-  ExaminePredecessors(state_, lock, *node);
+  NoteFinished(*lock, *node, core_.clock.Now());
+  ExaminePredecessors(lock, *node);
   return {};
 }
 
-void Names::RenameInTree(Node& from, std::string_view from_name, Node& to, std::string_view to_name,
-                         unsigned flags) {
+void Names::RenameInTree(Model& model, Node& from, std::string_view from_name, Node& to,
+                         std::string_view to_name, unsigned flags) {
   Node& source = *Tree::Child(from, from_name);
   Node* target = Tree::Child(to, to_name);
-  Change change(state_);
-  state_.NoteSave();
+  BeforeChange(model, &to, {Deed::kRename, &source, to_name, target, &from});
+  if (source.IsFolder()) model.jobs().Forget(PathNow(source));
+  Change change(model);
   const bool replaces = target != nullptr && flags != RENAME_EXCHANGE;
   std::shared_ptr<Version> displaced = replaces ? Displace(change, to, to_name, source) : nullptr;
   Bind(change, from, from_name, replaces ? nullptr : target);
@@ -373,18 +374,19 @@ void Names::RenameInTree(Node& from, std::string_view from_name, Node& to, std::
 
 Status Names::Rename(NodeId from_folder, std::string_view typed_from, NodeId to_folder,
                      std::string_view typed_to, unsigned flags) {
-  Lock lock(state_.mutex);
+  ModelLock lock(core_);
   TRY(flusher_.MakeJournalRoom(lock));
-  const Tree::Hold hold(state_.tree);
-  Node& from = state_.tree.Get(from_folder);
-  Node& to = state_.tree.Get(to_folder);
-  TRY_VALUE(from_name, Spell(state_, lock, from, typed_from));
-  TRY_VALUE(to_name, Spell(state_, lock, to, typed_to));
-  if (state_.offers.contains(from_name)) {
+  const Tree::Hold hold(lock->tree());
+  Node& from = lock->tree().Get(from_folder);
+  Node& to = lock->tree().Get(to_folder);
+  TRY_VALUE(from_name, Spell(lock, from, typed_from));
+  TRY_VALUE(to_name, Spell(lock, to, typed_to));
+  if (lock->open_saves().offers.contains(from_name)) {
     TRY(CommitOffer(lock, from_name, to, to_name, flags));
     through_.Follow(lock, to, to_name);
     return {};
   }
+  AwaitReleases(lock, to, {.name = to_name, .replaced = Tree::Child(to, to_name)});
   TRY(CheckRename(lock, from, from_name, to, to_name, flags));
   Node& source = *Tree::Child(from, from_name);
   if (Tree::Child(to, to_name) == &source) return {};
@@ -392,11 +394,12 @@ Status Names::Rename(NodeId from_folder, std::string_view typed_from, NodeId to_
   TRY_VALUE(done,
             flags == RENAME_EXCHANGE ? false : through_.Rename(lock, from, from_name, to, to_name));
   if (!done) {
-    TRY(state_.CheckWritable(to));
-    RenameInTree(from, from_name, to, to_name, flags);
-    ExaminePredecessors(state_, lock, source);
+    TRY(lock->CheckWritable(to));
+    RenameInTree(*lock, from, from_name, to, to_name, flags);
+    ExaminePredecessors(lock, source);
   }
-  NoteIntervalsBelow(state_, source);
+  NoteMovedTree(*lock, source);
+  if (Node* other = Tree::Child(from, from_name)) NoteMovedTree(*lock, *other);
   through_.Follow(lock, to, to_name);
   through_.Follow(lock, from, from_name);
   return {};

@@ -2,7 +2,7 @@
 // The caller has checked the user's rights, and holds a reference to each node that it passes.
 #pragma once
 
-#include "tiering/change.h"
+#include "tiering/model/change.h"
 
 namespace tierfs {
 
@@ -29,11 +29,11 @@ Attributes NewAttributes(const Node& folder, const NewNode& wanted, FileTime now
 
 class Names {
  public:
-  Names(State& state, Flusher& flusher, SideFiles& side_files, WriteThrough& through)
-      : state_(state), flusher_(flusher), side_files_(side_files), through_(through) {}
+  Names(Core& core, Flusher& flusher, SideFiles& side_files, WriteThrough& through)
+      : core_(core), flusher_(flusher), side_files_(side_files), through_(through) {}
 
   // Whether a file answers to several spellings, so that a change under one changes the others.
-  bool FoldsCase() const { return state_.disk.traits().folds_case; }
+  bool FoldsCase() const { return core_.disk.traits().folds_case; }
   // `caller` becomes the owner if the name is that of an offer.
   Result<NodeInfo> Lookup(NodeId folder, std::string_view name, const Credentials& caller = {});
   void Forget(NodeId id, uint64_t references);
@@ -50,29 +50,29 @@ class Names {
 
   // The two halves of Make(), for a file that is opened as it is made. The lock must be held
   // from the end of the first through the second.
-  Status CheckVacant(Lock& lock, Node& folder, std::string_view name,
+  Status CheckVacant(ModelLock& lock, Node& folder, std::string_view name,
                      const NewNode& wanted = {S_IFREG});
   Node& Add(Change& change, Node& folder, std::string_view name, const NewNode& wanted);
 
  private:
   // These two refuse now what the disk would refuse at the flush.
-  Status CheckFits(Lock& lock, Node& folder, std::string_view name, const NewNode& wanted);
-  Status CheckMovable(Lock& lock, Node& node);
-  Status CheckEmpty(Lock& lock, Node& folder);
-  Status CheckRename(Lock& lock, Node& from, std::string_view from_name, Node& to,
+  Status CheckFits(ModelLock& lock, Node& folder, std::string_view name, const NewNode& wanted);
+  Status CheckMovable(ModelLock& lock, Node& node);
+  Status CheckEmpty(ModelLock& lock, Node& folder);
+  Status CheckRename(ModelLock& lock, Node& from, std::string_view from_name, Node& to,
                      std::string_view to_name, unsigned flags);
-  Status CommitOffer(Lock& lock, std::string_view offered_as, Node& to, std::string_view to_name,
-                     unsigned flags);
-  void RenameInTree(Node& from, std::string_view from_name, Node& to, std::string_view to_name,
-                    unsigned flags);
-  std::shared_ptr<Version> TakeUnlinked(const Node& folder, std::string_view name);
+  Status CommitOffer(ModelLock& lock, std::string_view offered_as, Node& to,
+                     std::string_view to_name, unsigned flags);
+  void RenameInTree(Model& model, Node& from, std::string_view from_name, Node& to,
+                    std::string_view to_name, unsigned flags);
+  std::shared_ptr<Version> TakeUnlinked(Model& model, const Node& folder, std::string_view name);
   void Bind(Change& change, Node& folder, std::string_view name, Node* node);
   void Remove(Change& change, Node& folder, std::string_view name);
   // Removes the name for a rename over it. Gives the complete version that is then left nameless.
   std::shared_ptr<Version> Displace(Change& change, Node& folder, std::string_view name,
                                     Node& successor);
 
-  State& state_;
+  Core& core_;
   Flusher& flusher_;
   SideFiles& side_files_;
   WriteThrough& through_;

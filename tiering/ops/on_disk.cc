@@ -1,20 +1,20 @@
 #include "tiering/ops/on_disk.h"
 
-#include "tiering/tree/loader.h"
+#include "tiering/model/loader.h"
 
 namespace tierfs {
 namespace {
 
 void NoteChangeIn(Change& change, Node& folder, std::string_view name) {
-  if (change.state().for_mirror)
-    change.state().NoteReplacedOnDisk(JoinPath(PathOnDisk(folder), name));
+  if (change.model().IsCopied())
+    change.model().Tell(&Follower::Changed, JoinPath(PathOnDisk(folder), name), Noted::kReplaced);
   change.TouchFolder(folder);
   folder.changed_on_disk = true;
-  change.state().NoteEditOnDisk(folder);
+  change.model().NoteEditOnDisk(folder);
 }
 
 void Enter(Change& change, Node& folder, std::string_view name, Node* node) {
-  Tree& tree = change.state().tree;
+  Tree& tree = change.model().tree();
   Entry& entry = Tree::EnsureEntry(folder, name);
   for (const auto& [changed, difference] : {std::pair(entry.now, -1), std::pair(node, 1)}) {
     if (changed == nullptr) continue;
@@ -22,66 +22,62 @@ void Enter(Change& change, Node& folder, std::string_view name, Node* node) {
     changed->attr.ctime = change.now();
     if (changed->tracked) change.Touch(*changed);
   }
-  tree.SetNow(entry, node);
-  tree.SetOnDisk(entry, node);
+  tree.SetInAllLayers(entry, node);
   tree.Prune(entry);
   NoteChangeIn(change, folder, name);
 }
 
 // A file that is about to lose its last name must stay readable for those who have it open.
-std::shared_ptr<DiskFile> Pin(State& state, Lock& lock, const Node& node, const std::string& path) {
+std::shared_ptr<DiskFile> Pin(ModelLock& lock, const Node& node, const std::string& path) {
   const bool open = node.open != nullptr && node.IsFile();
   const Unlocked unlocked(lock);
-  state.disk_files.Close(node.id);
-  return open ? state.disk.Open(path, OpenMode::kReadWrite).value_or(nullptr) : nullptr;
+  lock.core().disk_files.Close(node.id);
+  return open ? lock.core().disk.Open(path, OpenMode::kReadWrite).value_or(nullptr) : nullptr;
 }
 
 // The mirror must not find a renamed file under neither name.
 class BetweenCuts {
  public:
-  explicit BetweenCuts(State& state) : feed_(state.for_mirror) {
-    if (feed_) feed_->applying = true;
-  }
-  ~BetweenCuts() {
-    if (feed_) feed_->EndCut();
-  }
+  explicit BetweenCuts(Model& model) : model_(model) { model.Tell(&Follower::BeginChange); }
+  ~BetweenCuts() { model_.Tell(&Follower::EndChange); }
   BetweenCuts(const BetweenCuts&) = delete;
   BetweenCuts& operator=(const BetweenCuts&) = delete;
 
  private:
-  std::optional<MirrorFeed>& feed_;
+  Model& model_;
 };
 
-void DropLink(State& state, Node& node, std::shared_ptr<DiskFile> pinned) {
+void DropLink(Model& model, Node& node, std::shared_ptr<DiskFile> pinned) {
   node.attr.nlink = node.IsFolder() ? 0 : std::max(node.attr.nlink, 1U) - 1;
   if (node.OnDisk()) return;
   if (node.open) node.open->pinned = std::move(pinned);
-  if (node.unseen_links == 0) state.tree.SetIdentity(node, {}, 0);
-  state.edited_on_disk.erase(node.id);
+  if (node.unseen_links == 0) model.tree().SetIdentity(node, {}, 0);
+  model.edits().nodes.erase(node.id);
 }
 
-Result<bool> RemoveUnused(State& state, Lock& lock, Entry& entry) {
+Result<bool> RemoveUnused(ModelLock& lock, Entry& entry) {
   Node& node = *entry.now;
   Node& folder = *entry.folder;
   for (bool waited = true; waited;) {
-    TRY(WaitUntilThawed(state, lock, node));
-    TRY_VALUE(for_folder, WaitUntilThawed(state, lock, folder));
+    TRY(WaitUntilThawed(lock, node));
+    TRY_VALUE(for_folder, WaitUntilThawed(lock, folder));
     waited = for_folder;
   }
   if (node.HasBytesInRam()) return false;
   const std::string name = *entry.name;
-  const Lease of_node(state, node);
-  const Lease of_folder(state, folder);
+  const Lease of_node(*lock, node);
+  const Lease of_folder(*lock, folder);
   const std::string path = JoinPath(of_folder.path(), name);
-  std::shared_ptr<DiskFile> pinned = Pin(state, lock, node, path);
+  std::shared_ptr<DiskFile> pinned = Pin(lock, node, path);
   const bool is_folder = node.IsFolder();
-  const Status removed = WithoutLock(
-      lock, [&] { return is_folder ? state.disk.RemoveFolder(path) : state.disk.Unlink(path); });
+  const Status removed = WithoutLock(lock, [&] {
+    return is_folder ? lock.core().disk.RemoveFolder(path) : lock.core().disk.Unlink(path);
+  });
   if (!IsMissing(removed)) TRY(removed);
 
-  Change change(state);
+  Change change(*lock);
   Enter(change, folder, name, nullptr);
-  DropLink(state, node, std::move(pinned));
+  DropLink(*lock, node, std::move(pinned));
   return true;
 }
 
@@ -101,11 +97,11 @@ bool IsPublished(const Node& node) {
   return true;
 }
 
-Status PublishNames(State& state, Flusher& flusher, Lock& lock, std::vector<records::Name> names,
-                    bool open_saves_too) {
+Status PublishNames(Model& model, Flusher& flusher, ModelLock& lock,
+                    std::vector<records::Name> names, bool open_saves_too) {
   bool needed = false;
   std::erase_if(names, [&](const records::Name& name) {
-    const Entry* entry = Tree::FindEntry(state.tree.Get(name.folder), name.name);
+    const Entry* entry = Tree::FindEntry(model.tree().Get(name.folder), name.name);
     needed = needed || !IsSettled(entry) ||
              (entry != nullptr && entry->now != nullptr && !IsPublished(*entry->now));
     return entry == nullptr;
@@ -117,73 +113,72 @@ Status PublishNames(State& state, Flusher& flusher, Lock& lock, std::vector<reco
   return {};
 }
 
-Result<Node*> MakeOnDisk(State& state, Lock& lock, Node& folder, std::string_view name,
+Result<Node*> MakeOnDisk(ModelLock& lock, Node& folder, std::string_view name,
                          const NewNode& wanted) {
-  TRY(WaitUntilThawed(state, lock, folder));
+  TRY(WaitUntilThawed(lock, folder));
   if (Tree::Child(folder, name) != nullptr) return Fail(EEXIST);
   if (!folder.OnDisk() || Tree::FindEntry(folder, name) != nullptr) return Fail(EIO);
 
-  const Lease lease(state, folder);
+  const Lease lease(*lock, folder);
   const Attributes attr = NewAttributes(folder, wanted, 0);
   TRY_VALUE(stat, WithoutLock(lock, [&]() -> Result<Stat> {
               const std::string path = JoinPath(lease.path(), name);
               const Metadata metadata{attr.mode, attr.uid, attr.gid};
               if (S_ISREG(attr.mode))
-                return state.disk.WriteFile(path, {}, metadata, [](uint64_t) {});
-              TRY(state.disk.MakeNode(path, attr.mode, wanted.device, wanted.target));
-              return state.disk.SetMetadata(path, metadata);
+                return lock.core().disk.WriteFile(path, {}, metadata, [](uint64_t) {});
+              TRY(lock.core().disk.MakeNode(path, attr.mode, wanted.device, wanted.target));
+              return lock.core().disk.SetMetadata(path, metadata);
             }));
   {
-    Change change(state);
+    Change change(*lock);
     NoteChangeIn(change, folder, name);
   }
   Node* node = Tree::Child(folder, name);  // A lookup may have loaded it meanwhile.
-  if (node == nullptr) node = &state.tree.Load(folder, name, stat);
+  if (node == nullptr) node = &lock->tree().Load(folder, name, stat);
   if (S_ISLNK(attr.mode) && !node->extras) node->EnsureExtras().target = wanted.target;
   if (node->IsFolder()) folder.CountSubfolder(1);
-  state.NoteEditOnDisk(*node);
+  lock->NoteEditOnDisk(*node);
   return node;
 }
 
-Result<bool> RemoveOnDisk(State& state, Lock& lock, Entry& entry) {
+Result<bool> RemoveOnDisk(ModelLock& lock, Entry& entry) {
   Node& node = *entry.now;
   std::shared_ptr<OpenFile> file = Tree::Attach(node);
   // Those who have it open must not look for it by its path meanwhile.
   auto io = WithoutLock(lock, [&] { return std::unique_lock(file->io); });
-  Result<bool> removed = RemoveUnused(state, lock, entry);
-  state.tree.Detach(node);
+  Result<bool> removed = RemoveUnused(lock, entry);
+  lock->tree().Detach(node);
   io.unlock();
   // Closing a removed file frees its blocks, which takes long.
   if (removed.value_or(false)) WithoutLock(lock, [&] { file.reset(); });
   return removed;
 }
 
-Status LinkOnDisk(State& state, Lock& lock, Node& node, Node& folder, std::string_view name) {
+Status LinkOnDisk(ModelLock& lock, Node& node, Node& folder, std::string_view name) {
   const std::string from = PathOnDisk(node);
-  const Lease lease(state, folder);
-  TRY(WithoutLock(lock, [&] { return state.disk.Link(from, JoinPath(lease.path(), name)); }));
-  Change change(state);
+  const Lease lease(*lock, folder);
+  TRY(WithoutLock(lock, [&] { return lock.core().disk.Link(from, JoinPath(lease.path(), name)); }));
+  Change change(*lock);
   ++node.attr.nlink;
   Enter(change, folder, name, &node);
   return {};
 }
 
-Status RenameOnDisk(State& state, Lock& lock, Entry& from, Node& to, std::string_view to_name) {
+Status RenameOnDisk(ModelLock& lock, Entry& from, Node& to, std::string_view to_name) {
   Node& source = *from.now;
   Node* target = Tree::Child(to, to_name);
-  const BetweenCuts between(state);
-  const Freeze frozen(state, lock, {&source, target});
+  const BetweenCuts between(*lock);
+  const Freeze frozen(lock, {&source, target});
   const std::string from_path = PathOnDisk(from);
   const std::string to_path = JoinPath(PathOnDisk(to), to_name);
-  std::shared_ptr<DiskFile> pinned =
-      target != nullptr ? Pin(state, lock, *target, to_path) : nullptr;
-  TRY(WithoutLock(lock, [&] { return state.disk.Rename(from_path, to_path); }));
+  std::shared_ptr<DiskFile> pinned = target != nullptr ? Pin(lock, *target, to_path) : nullptr;
+  TRY(WithoutLock(lock, [&] { return lock.core().disk.Rename(from_path, to_path); }));
 
-  Change change(state);
+  Change change(*lock);
   Enter(change, *from.folder, std::string(*from.name), nullptr);
   Enter(change, to, to_name, &source);
-  if (target != nullptr) DropLink(state, *target, std::move(pinned));
-  state.NoteMoved(from_path, to_path);
+  if (target != nullptr) DropLink(*lock, *target, std::move(pinned));
+  lock->NoteMoved(from_path, to_path);
   return {};
 }
 

@@ -1,6 +1,6 @@
 // Changes to names that go to the disk at once, past the flush. The tree follows.
 //
-// Each call takes the held lock on State::mutex and may drop it. The kernel keeps the folders and
+// Each call takes the model's lock, held, and may drop it. The kernel keeps the folders and
 // files involved locked against other changes to their names.
 #pragma once
 
@@ -15,16 +15,16 @@ bool IsSettled(const Entry* entry);
 bool IsPublished(const Node& node);
 
 // Flushes these names as they stand, with the folders above, unless they are on disk already.
-Status PublishNames(State& state, Flusher& flusher, Lock& lock, std::vector<records::Name> names,
-                    bool open_saves_too);
+Status PublishNames(Model& model, Flusher& flusher, ModelLock& lock,
+                    std::vector<records::Name> names, bool open_saves_too);
 
 // For these, the folders must be published and the names settled.
-Result<Node*> MakeOnDisk(State& state, Lock& lock, Node& folder, std::string_view name,
+Result<Node*> MakeOnDisk(ModelLock& lock, Node& folder, std::string_view name,
                          const NewNode& wanted);
 // False, with nothing done, if the file has meanwhile got bytes that are only in RAM.
-Result<bool> RemoveOnDisk(State& state, Lock& lock, Entry& entry);
+Result<bool> RemoveOnDisk(ModelLock& lock, Entry& entry);
 // These two also need that no flush is running.
-Status LinkOnDisk(State& state, Lock& lock, Node& node, Node& folder, std::string_view name);
-Status RenameOnDisk(State& state, Lock& lock, Entry& from, Node& to, std::string_view to_name);
+Status LinkOnDisk(ModelLock& lock, Node& node, Node& folder, std::string_view name);
+Status RenameOnDisk(ModelLock& lock, Entry& from, Node& to, std::string_view to_name);
 
 }  // namespace tierfs

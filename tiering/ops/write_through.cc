@@ -1,8 +1,8 @@
 #include "tiering/ops/write_through.h"
 
+#include "tiering/model/loader.h"
 #include "tiering/ops/on_disk.h"
-#include "tiering/rules/treatment.h"
-#include "tiering/tree/loader.h"
+#include "tiering/tree/treatment.h"
 #include "tiering/tree/vetting.h"
 
 namespace tierfs {
@@ -15,6 +15,10 @@ records::Name NameOfNode(const Node& node) {
 // Whether the disk can lose it now. A folder may look empty while removals in it are pending.
 bool CanGo(const Node& node) {
   return IsPublished(node) && (!node.IsFolder() || node.folder->entries.empty());
+}
+
+bool Covers(const Model& model, const Node& folder, std::string_view name, bool is_folder) {
+  return TierAt(model.settings(), folder, name, is_folder) == Tier::kDisk;
 }
 
 constexpr std::string_view kCurrent = "CURRENT";
@@ -34,61 +38,58 @@ bool HasManifest(const Node& folder) {
 
 // LevelDB's and RocksDB's folder has CURRENT beside MANIFEST-N. What was written there before it
 // had both goes to disk as it stands.
-Status WriteThrough::RecogniseDatabase(Lock& lock, Node& folder, std::string_view arriving) {
+Status WriteThrough::RecogniseDatabase(ModelLock& lock, Node& folder, std::string_view arriving) {
   if (folder.folder->is_database || !(arriving.starts_with(kManifest) || HasManifest(folder)))
     return {};
-  const Tree::Hold hold(state_.tree);
-  TRY_VALUE(current, LoadChild(state_, lock, folder, kCurrent));
+  const Tree::Hold hold(lock->tree());
+  TRY_VALUE(current, LoadChild(lock, folder, kCurrent));
   if (current == nullptr && arriving != kCurrent) return {};
   folder.folder->is_database = true;
   std::vector<records::Name> names;
   for (const auto& [name, entry] : folder.folder->entries) {
-    if (Covers(folder, name, entry.now != nullptr && entry.now->IsFolder()))
+    if (Covers(*lock, folder, name, entry.now != nullptr && entry.now->IsFolder()))
       names.push_back({folder.id, name});
   }
-  Status published = PublishNames(state_, flusher_, lock, std::move(names), true);
+  Status published = PublishNames(*lock, flusher_, lock, std::move(names), true);
   folder.folder->is_database = published.has_value();
   return published;
 }
 
-bool WriteThrough::Covers(const Node& folder, std::string_view name, bool is_folder) const {
-  return TierAt(state_.settings, folder, name, is_folder) == Tier::kDisk;
-}
-
-Status WriteThrough::Publish(Lock& lock, std::vector<records::Name> names, const Node& folder) {
+Status WriteThrough::Publish(ModelLock& lock, std::vector<records::Name> names,
+                             const Node& folder) {
   if (!folder.names.empty()) names.push_back(NameOfNode(folder));
-  return PublishNames(state_, flusher_, lock, std::move(names), true);
+  return PublishNames(*lock, flusher_, lock, std::move(names), true);
 }
 
 // A flush has the paths of its cut in hand, so none of them may change under it.
-Result<Lock> WriteThrough::ExcludeFlushes(Lock& lock) {
+Result<Lock> WriteThrough::ExcludeFlushes(ModelLock& lock) {
   Lock no_flush = WithoutLock(lock, [&] { return flusher_.Exclude(); });
-  if (state_.stuck) return Fail(EIO);
+  if (lock->is_stuck()) return Fail(EIO);
   return no_flush;
 }
 
-Result<Node*> WriteThrough::Make(Lock& lock, Node& folder, std::string_view name,
+Result<Node*> WriteThrough::Make(ModelLock& lock, Node& folder, std::string_view name,
                                  const NewNode& wanted) {
   TRY(RecogniseDatabase(lock, folder, name));
-  if (!Covers(folder, name, S_ISDIR(wanted.mode))) return nullptr;
+  if (!Covers(*lock, folder, name, S_ISDIR(wanted.mode))) return nullptr;
   TRY(Publish(lock, {{folder.id, std::string(name)}}, folder));
-  return MakeOnDisk(state_, lock, folder, name, wanted);
+  return MakeOnDisk(lock, folder, name, wanted);
 }
 
-Result<bool> WriteThrough::Link(Lock& lock, Node& node, Node& folder, std::string_view name) {
+Result<bool> WriteThrough::Link(ModelLock& lock, Node& node, Node& folder, std::string_view name) {
   TRY(RecogniseDatabase(lock, folder, name));
-  if (!Covers(folder, name, false)) return false;
+  if (!Covers(*lock, folder, name, false)) return false;
   TRY(Publish(lock, {NameOfNode(node), {folder.id, std::string(name)}}, folder));
   TRY_VALUE(no_flush, ExcludeFlushes(lock));
   if (!IsPublished(node) || !IsPublished(folder) || Tree::FindEntry(folder, name) != nullptr)
     return Fail(EIO);
-  TRY(LinkOnDisk(state_, lock, node, folder, name));
+  TRY(LinkOnDisk(lock, node, folder, name));
   return true;
 }
 
-Result<bool> WriteThrough::Remove(Lock& lock, Node& folder, std::string_view name) {
+Result<bool> WriteThrough::Remove(ModelLock& lock, Node& folder, std::string_view name) {
   Node& node = *Tree::Child(folder, name);
-  if (!Covers(folder, name, node.IsFolder())) return false;
+  if (!Covers(*lock, folder, name, node.IsFolder())) return false;
   // `gzip train.log` must not lose both copies.
   std::vector<records::Name> successors;
   const auto& entries = folder.folder->entries;
@@ -96,7 +97,7 @@ Result<bool> WriteThrough::Remove(Lock& lock, Node& folder, std::string_view nam
   for (auto next = entries.lower_bound(stem);
        next != entries.end() && next->first.starts_with(stem); ++next) {
     const Node* other = next->second.now;
-    if (other == nullptr || IsScratch(state_.settings, *other)) continue;
+    if (other == nullptr || IsScratch(lock->settings(), *other)) continue;
     // Publishing would pass over a save whose RELEASE is late, or force a fragment through. So the
     // removal waits for the cut instead.
     if (other->draft() != nullptr) return false;
@@ -104,19 +105,19 @@ Result<bool> WriteThrough::Remove(Lock& lock, Node& folder, std::string_view nam
     if (HoldReason(*other) != nullptr) return false;
     successors.push_back({folder.id, next->first});
   }
-  TRY(PublishNames(state_, flusher_, lock, std::move(successors), false));
+  TRY(PublishNames(*lock, flusher_, lock, std::move(successors), false));
   if (!CanGo(node) || !IsPublished(folder)) return false;
-  return RemoveOnDisk(state_, lock, *Tree::FindEntry(folder, name));
+  return RemoveOnDisk(lock, *Tree::FindEntry(folder, name));
 }
 
-Result<bool> WriteThrough::Rename(Lock& lock, Node& from, std::string_view from_name, Node& to,
+Result<bool> WriteThrough::Rename(ModelLock& lock, Node& from, std::string_view from_name, Node& to,
                                   std::string_view to_name) {
   TRY(RecogniseDatabase(lock, to, to_name));
   Node& source = *Tree::Child(from, from_name);
-  const Tier tier = TierAt(state_.settings, to, to_name, source.IsFolder());
+  const Tier tier = TierAt(lock->settings(), to, to_name, source.IsFolder());
   // An editor renames a file to a backup, and then creates it anew.
   const bool steps_aside =
-      Covers(from, from_name, source.IsFolder()) && Tree::FindEntry(to, to_name) == nullptr;
+      Covers(*lock, from, from_name, source.IsFolder()) && Tree::FindEntry(to, to_name) == nullptr;
   if (tier != Tier::kDisk && !steps_aside) return false;
   TRY(Publish(lock, {{from.id, std::string(from_name)}, {to.id, std::string(to_name)}}, to));
   TRY_VALUE(no_flush, ExcludeFlushes(lock));
@@ -126,46 +127,46 @@ Result<bool> WriteThrough::Rename(Lock& lock, Node& from, std::string_view from_
       (target != nullptr && !CanGo(*target->now))) {
     return false;
   }
-  TRY(RenameOnDisk(state_, lock, *Tree::FindEntry(from, from_name), to, to_name));
+  TRY(RenameOnDisk(lock, *Tree::FindEntry(from, from_name), to, to_name));
   return true;
 }
 
-void WriteThrough::Follow(Lock& lock, Node& folder, std::string_view name) {
+void WriteThrough::Follow(ModelLock& lock, Node& folder, std::string_view name) {
   const Node* node = Tree::Child(folder, name);
-  if (node == nullptr || !Covers(folder, name, node->IsFolder())) return;
+  if (node == nullptr || !Covers(*lock, folder, name, node->IsFolder())) return;
   std::vector<records::Name> names = {{folder.id, std::string(name)}};
   for (size_t next = 0; next < names.size(); ++next) {
-    node = Tree::Child(state_.tree.Get(names[next].folder), names[next].name);
+    node = Tree::Child(lock->tree().Get(names[next].folder), names[next].name);
     if (!node->IsFolder()) continue;
     for (const auto& [child, entry] : node->folder->entries) {
       if (entry.now != nullptr && entry.now->tracked &&
-          IsRuled(state_.settings, *entry.now, Tier::kDisk))
+          IsRuled(lock->settings(), *entry.now, Tier::kDisk))
         names.push_back({node->id, child});
     }
   }
   std::ignore = Publish(lock, std::move(names), folder);
 }
 
-Result<bool> WriteThrough::OpenForWriting(Lock& lock, Node& node) {
+Result<bool> WriteThrough::OpenForWriting(ModelLock& lock, Node& node) {
   if (Node* folder = Parent(node)) TRY(RecogniseDatabase(lock, *folder));
-  if (!IsRuled(state_.settings, node, Tier::kDisk)) return false;
-  TRY(PublishNames(state_, flusher_, lock, {NameOfNode(node)}, true));
+  if (!IsRuled(lock->settings(), node, Tier::kDisk)) return false;
+  TRY(PublishNames(*lock, flusher_, lock, {NameOfNode(node)}, true));
   return !node.HasBytesInRam();
 }
 
 // They also stay pending, since a flush that is running may yet set older ones.
-Status WriteThrough::StoreAttributes(Lock& lock, Node& node) {
-  if (!IsRuled(state_.settings, node, Tier::kDisk)) return {};
-  TRY(WaitUntilThawed(state_, lock, node));
+Status WriteThrough::StoreAttributes(ModelLock& lock, Node& node) {
+  if (!IsRuled(lock->settings(), node, Tier::kDisk)) return {};
+  TRY(WaitUntilThawed(lock, node));
   if (!node.OnDisk() || node.HasBytesInRam()) return {};
   const Attributes& attr = node.attr;
   Metadata metadata{attr.mode, attr.uid, attr.gid, node.dirt.times, attr.atime, attr.mtime};
   if (node.dirt.xattrs) metadata.xattrs = node.extras->xattrs;
-  const Lease lease(state_, node);
+  const Lease lease(*lock, node);
   TRY_VALUE(stat,
-            WithoutLock(lock, [&] { return state_.disk.SetMetadata(lease.path(), metadata); }));
-  state_.tree.SetIdentity(node, Identity::Of(stat), node.unseen_links);
-  Change(state_).Touch(node);
+            WithoutLock(lock, [&] { return core_.disk.SetMetadata(lease.path(), metadata); }));
+  lock->tree().SetIdentity(node, Identity::Of(stat), node.unseen_links);
+  Change(*lock).Touch(node);
   return {};
 }
 

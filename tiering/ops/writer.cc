@@ -5,12 +5,16 @@
 #include <array>
 
 #include "tiering/disk/disk_util.h"
-#include "tiering/ops/drafts.h"
-#include "tiering/tree/loader.h"
+#include "tiering/model/drafts.h"
+#include "tiering/model/loader.h"
+#include "tiering/model/saves.h"
+#include "tiering/model/sealing.h"
 #include "tiering/tree/vetting.h"
 
 namespace tierfs {
 namespace {
+
+constexpr int kMostAttemptsInRam = 4;  // One more than there are ways to make room.
 
 // Null if the file is not a zip archive, or does not fit.
 Result<std::shared_ptr<Version>> ReadArchive(DiskFile& file, SlotPool& pool) {
@@ -36,19 +40,19 @@ Result<std::shared_ptr<Version>> ReadArchive(DiskFile& file, SlotPool& pool) {
 }  // namespace
 
 Status Writer::Apply(const WriteOrigin& origin) {
-  if (mutation_.End() > state_.disk.traits().max_file_size) return Fail(EFBIG);
+  if (mutation_.End() > core_.disk.traits().max_file_size) return Fail(EFBIG);
   // A finished save whose RELEASE is still on its way must not be taken for this edit's start.
-  if (!handle_.in_draft && !origin.mapped) FinishIfClosed(state_, lock_, node_);
+  if (!handle_.in_draft && !origin.mapped) FinishIfClosed(lock_, node_);
   if (!origin.mapped) {
     handle_.closing = Closing::kOpen;
     if (origin.owner != 0) handle_.last_writer = origin.owner;
   }
   for (bool done = false; !done;) {
-    TRY(state_.CheckWritable(node_));
+    TRY(lock_->CheckWritable(node_));
     TRY_VALUE(routed, Route());
     done = routed;
   }
-  state_.CountWritten(node_, mutation_.bytes.size());
+  lock_->CountWritten(node_, mutation_.bytes.size());
   return {};
 }
 
@@ -60,6 +64,8 @@ Writer::Done Writer::Route() {
     if (as_it_stands || node_.open->edited || !node_.HasName()) return EditOnDisk();
     return DraftFromArchive();
   }
+  // A program takes up what a dead one has left, as a download that is resumed does.
+  if (node_.abandoned) BeforeEdit();
   const Version& version = *node_.version;
   if (!version.spill) return as_it_stands ? EditVersionInRam() : DraftFromVersion();
   // Copying a spill costs its size on disk, which only a complete checkpoint is worth. A deleted
@@ -76,7 +82,7 @@ Writer::Done Writer::EditDraft() {
     node_.open->edited = true;
   }
   JoinDraft(handle_);
-  BeforeDraftChanges(state_, node_);
+  BeforeDraftChanges(*lock_, node_);
   const uint64_t size_before = draft.bytes->size;
   Retired retired;
   Status status = ApplyToDraft(draft, retired);
@@ -94,11 +100,11 @@ Writer::Done Writer::EditDraft() {
       draft.allocated = std::max(draft.allocated, mutation_.End());
     }
     handle_.written_to = is_write ? mutation_.End() : 0;
-    NoteWritten(state_, node_, mutation_.bytes.size());
+    NoteWritten(*lock_, node_, mutation_.bytes.size());
   } else if (is_write) {
     draft.failed_at = mutation_.offset;
   }
-  AfterDraftChanged(state_, node_, mutation_, size_before);
+  AfterDraftChanged(*lock_, node_, mutation_, size_before);
   TRY(status);
   return true;
 }
@@ -110,15 +116,18 @@ Status Writer::ApplyToDraft(Draft& draft, Retired& retired) {
     return WithoutLock(lock_, [&] { return ApplyToRam(*draft.bytes, unneeded); });
   };
   if (!draft.bytes->spill) {
-    if (in_ram() || (MakeRoomInRam() && in_ram())) return {};
+    for (int attempt = 0; attempt < kMostAttemptsInRam; ++attempt) {
+      if (in_ram()) return {};
+      if (!MakeRoomInRam()) break;
+    }
     // Waiting for a flush would stall the trainer, and could split a set of files.
-    state_.NoteShortage();
+    lock_->NoteShortage();
     TRY(spiller_.SpillDraft(false));
   }
   Status status = spiller_.Apply(mutation_, *draft.bytes);
   if (IsDiskFull(status) && draft.bytes->spill->is_cold()) {
     TRY_VALUE(copy, spiller_.CopyTo(false, *draft.bytes));
-    ReplaceDraftBytes(state_, node_, std::move(copy));
+    ReplaceDraftBytes(*lock_, node_, std::move(copy));
     status = spiller_.Apply(mutation_, *draft.bytes);
   }
   if (status) draft.bytes->size = mutation_.SizeAfter(draft.bytes->size);
@@ -133,7 +142,8 @@ Writer::Done Writer::DraftFromVersion() {
     TRY_VALUE(copy, spiller_.Copy(*version));
     bytes = std::move(copy);
   }
-  Change change(state_);
+  BeforeEdit();
+  Change change(*lock_);
   BeginDraft(change, handle_, std::move(bytes), false);
   node_.draft()->holes = Holes(*version);
   return false;
@@ -141,22 +151,23 @@ Writer::Done Writer::DraftFromVersion() {
 
 // An archive that is edited in place is invalid until it is closed, so it is edited as a copy.
 Writer::Done Writer::DraftFromArchive() {
-  TRY_VALUE(waited, WaitUntilThawed(state_, lock_, node_));
+  TRY_VALUE(waited, WaitUntilThawed(lock_, node_));
   if (waited) return false;
   std::shared_ptr<Version> copy;
-  if (state_.CanChange(*Parent(node_))) {
-    if (node_.attr.size > state_.pool->free_bytes()) state_.DropExpendable();
-    const Lease lease(state_, node_);
+  if (lock_->CanChange(*Parent(node_))) {
+    if (node_.attr.size > core_.pool->free_bytes()) lock_->DropExpendable();
+    const Lease lease(*lock_, node_);
     TRY_VALUE(archive, WithoutLock(lock_, [&]() -> Result<std::shared_ptr<Version>> {
-                state_.direct_slots.Sweep();
+                core_.direct_slots.Sweep();
                 TRY_VALUE(file, lease.Open(OpenMode::kRead));
-                return ReadArchive(*file, *state_.pool);
+                return ReadArchive(*file, *core_.pool);
               }));
     copy = std::move(archive);
   }
   node_.open->edited = true;
   if (copy) {
-    Change change(state_);
+    BeforeEdit();
+    Change change(*lock_);
     BeginDraft(change, handle_, std::move(copy), false);
   }
   return false;
@@ -177,51 +188,51 @@ void Writer::RecordVersionEdit(Change& change) {
   node_.attr.size = version.size;
   Stamp(change.now());
   const bool resized = mutation_.kind == Mutation::Kind::kResize;
-  state_.journal.RecordEdit(node_, mutation_.offset, resized ? UINT64_MAX : mutation_.End());
+  lock_->journal().RecordEdit(node_, mutation_.offset, resized ? UINT64_MAX : mutation_.End());
   change.Touch(node_);
-  state_.NoteChange();
+  lock_->NoteChange();
 }
 
 // Recovery expects a saved version to be exactly as journalled, so it must hear first.
 void Writer::AnnounceEdit() {
   if (std::exchange(node_.version->edited, true)) return;
   OwnVersion().crc.reset();
-  state_.journal.RecordEdit(node_, 0, 0);
-  state_.journal.Commit();
+  lock_->journal().RecordEdit(node_, 0, 0);
+  lock_->journal().Commit();
 }
 
 Writer::Done Writer::EditVersionInRam() {
   AnnounceEdit();
   {
-    Change change(state_);
+    Change change(*lock_);
     const bool done = ApplyToRam(OwnVersion(), change.retired());
     RecordVersionEdit(change);
     if (done) return true;
   }
   if (MakeRoomInRam()) return false;
 
-  state_.NoteShortage();
+  lock_->NoteShortage();
   const std::shared_ptr<Version> version = node_.version;
   TRY_VALUE(copy, spiller_.Copy(*version));
   if (node_.DirtyVersion() == version.get()) {
-    copy->serial = ++state_.last_serial;
+    copy->serial = lock_->NextSerial();
     copy->edited = true;
     copy->as_is = version->as_is;
     copy->mtime = version->mtime;
     copy->finished_at = version->finished_at;
-    Change(state_).SetVersion(node_, std::move(copy));
+    Change(*lock_).SetVersion(node_, std::move(copy));
   }
   return false;
 }
 
 Writer::Done Writer::EditSpilledVersion() {
-  TRY_VALUE(waited, WaitUntilThawed(state_, lock_, node_));
+  TRY_VALUE(waited, WaitUntilThawed(lock_, node_));
   if (waited) return false;
   AnnounceEdit();
   // A flush links the spill into place, and the lease keeps that from ending under this write.
-  const Lease lease(state_, node_);
+  const Lease lease(*lock_, node_);
   TRY(spiller_.Apply(mutation_, *node_.version));
-  Change change(state_);
+  Change change(*lock_);
   Version& version = OwnVersion();
   version.size = mutation_.SizeAfter(version.size);
   RecordVersionEdit(change);
@@ -229,11 +240,11 @@ Writer::Done Writer::EditSpilledVersion() {
 }
 
 Writer::Done Writer::EditOnDisk() {
-  TRY_VALUE(waited, WaitUntilThawed(state_, lock_, node_));
+  TRY_VALUE(waited, WaitUntilThawed(lock_, node_));
   if (waited) return false;
   node_.version.reset();
-  const Lease lease(state_, node_);
-  Change(state_).ExpectEditOnDisk(node_);
+  const Lease lease(*lock_, node_);
+  Change(*lock_).ExpectEditOnDisk(node_);
   const uint64_t size_before = node_.disk.size;
   const bool is_cold = IsElsewhere(node_.disk.inode);
   Status applied;
@@ -250,24 +261,27 @@ Writer::Done Writer::EditOnDisk() {
               return file->GetStat();
             }));
   if (stat.st_nlink == 0 && node_.OnDisk() && !node_.NamesPending() && node_.attr.nlink > 0) {
-    state_.ReportError(Printable(PathNow(node_)) + " was removed or replaced beneath the mount");
-    WithoutLock(lock_, [&] { state_.disk_files.Close(node_.id); });
+    lock_->ReportError(Printable(PathNow(node_)) + " was removed or replaced beneath the mount");
+    WithoutLock(lock_, [&] { core_.disk_files.Close(node_.id); });
     return Fail(ESTALE);
   }
 
-  if (node_.disk.inode != 0) state_.tree.SetIdentity(node_, Identity::Of(stat), node_.unseen_links);
+  if (node_.disk.inode != 0)
+    lock_->tree().SetIdentity(node_, Identity::Of(stat), node_.unseen_links);
   node_.disk_blocks = stat.st_blocks;
   node_.disk_verdict.reset();
   node_.attr.size = stat.st_size;
   node_.overwritten = node_.overwritten || !(mutation_.append || mutation_.offset >= size_before);
   Stamp(ToFileTime(stat.st_mtim));
-  if (node_.OnDisk()) state_.NoteEditOnDisk(node_);
+  if (node_.OnDisk()) lock_->NoteEditOnDisk(node_);
   // The journal's identity decides whether recovery may still remove or replace the file.
-  if (node_.tracked && node_.Pending()) Change(state_).Touch(node_);
+  if (node_.tracked && node_.Pending()) Change(*lock_).Touch(node_);
   TRY(applied);
-  state_.BytesTo(stat.st_ino) += mutation_.bytes.size();
+  core_.BytesTo(stat.st_ino) += mutation_.bytes.size();
   return true;
 }
+
+void Writer::BeforeEdit() { BeforeChange(*lock_, nullptr, {.kind = Deed::kEdit, .node = &node_}); }
 
 void Writer::Stamp(FileTime now) {
   node_.attr.mtime = node_.attr.ctime = now;
@@ -276,7 +290,7 @@ void Writer::Stamp(FileTime now) {
 
 // The retry may go to a disk, so no part of a change that failed is left past the old end.
 bool Writer::ApplyToRam(Version& version, Retired& retired) {
-  const bool done = mutation_.ApplyTo(version.ram, *state_.pool, retired);
+  const bool done = mutation_.ApplyTo(version.ram, *core_.pool, retired);
   if (!done) version.ram.Resize(version.size, retired);
   version.size = version.ram.size();
   return done;
@@ -284,9 +298,10 @@ bool Writer::ApplyToRam(Version& version, Retired& retired) {
 
 // False if there was nothing to free, in which case it has not dropped the lock.
 bool Writer::MakeRoomInRam() {
-  const bool dropped = state_.DropExpendable();
-  if (!state_.direct_slots.NeedsSweep()) return dropped;
-  WithoutLock(lock_, [&] { state_.direct_slots.Sweep(); });
+  if (!core_.direct_slots.NeedsSweep() && !lock_->DropExpendable() && !DropSealedBytes(*lock_))
+    return false;
+  if (!core_.direct_slots.NeedsSweep()) return true;
+  WithoutLock(lock_, [&] { core_.direct_slots.Sweep(); });
   return true;
 }
 

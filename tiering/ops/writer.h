@@ -1,8 +1,8 @@
 // Routes a change to a file's bytes: into its draft, its version in RAM, or its file on disk.
 #pragma once
 
-#include "tiering/change.h"
-#include "tiering/ops/spiller.h"
+#include "tiering/flush/spiller.h"
+#include "tiering/model/change.h"
 
 namespace tierfs {
 
@@ -12,17 +12,17 @@ struct WriteOrigin {
   bool mapped = false;  // The kernel is writing back a mapped page, perhaps after the close.
 };
 
-// One change. The caller holds the node's OpenFile::io exclusively, and `lock` on State::mutex,
+// One change. The caller holds the node's OpenFile::io exclusively, and the model's lock,
 // which is dropped for copying and for disk I/O.
 class Writer {
  public:
-  Writer(State& state, Kept& kept, Lock& lock, Handle& handle, const Mutation& mutation)
-      : state_(state),
+  Writer(Core& core, Kept& kept, ModelLock& lock, Handle& handle, const Mutation& mutation)
+      : core_(core),
         lock_(lock),
         handle_(handle),
         node_(*handle.node),
         mutation_(mutation),
-        spiller_(state, &kept, lock, node_) {}
+        spiller_(core, &kept, lock, node_) {}
 
   Status Apply(const WriteOrigin& origin);
 
@@ -44,10 +44,11 @@ class Writer {
   Version& OwnVersion();
   void AnnounceEdit();
   void RecordVersionEdit(Change& change);
+  void BeforeEdit();
   void Stamp(FileTime now);
 
-  State& state_;
-  Lock& lock_;
+  Core& core_;
+  ModelLock& lock_;
   Handle& handle_;
   Node& node_;
   const Mutation& mutation_;

@@ -35,7 +35,9 @@ void ApplyOutcome(JournalNode& node, records::Outcome& outcome) {
   if (outcome.serial == 0) return;
   if (was_written(Role::kFallback) || node[Role::kCurrent].serial == outcome.serial)
     node[Role::kFallback] = {};
-  if (was_written(Role::kCurrent)) node[Role::kCurrent] = {};
+  for (const Role role : {Role::kCurrent, Role::kSealed}) {
+    if (was_written(role)) node[role] = {};
+  }
 }
 
 class Reader {
@@ -53,6 +55,12 @@ class Reader {
     if (contents_.committed) {
       for (auto& [id, outcome] : outcomes_) ApplyOutcome(contents_.nodes[id], outcome);
     }
+    for (auto& [id, node] : contents_.nodes) {
+      const records::Savepoint& sealed = node.savepoint;
+      if (!sealed.earlier || !sealed.earlier->has_own_bytes) node[Role::kSealed] = {};
+      if (node.state && contents_.has_savepoints)
+        node.state->seals = sealed.seals.value_or(node.state->names);
+    }
     return std::move(contents_);
   }
 
@@ -63,18 +71,19 @@ class Reader {
         auto state = decoder.Take<records::NodeState>();
         JournalNode& node = contents_.nodes[state.id];
         node.state = std::move(state);
+        node.savepoint = {};
         return true;
       }
       case Tag::kVersion: {
         auto state = decoder.Take<records::VersionState>();
-        if (state.role > Role::kCandidate) return false;
+        if (state.role > Role::kSealed) return false;
         records::VersionState& known = contents_.nodes[state.id][state.role];
         Merge(known, std::move(state));
         return true;
       }
       case Tag::kChecksum: {
         const auto checksum = decoder.Take<records::Checksum>();
-        if (checksum.role > Role::kCandidate) return false;
+        if (checksum.role > Role::kSealed) return false;
         records::VersionState& known = contents_.nodes[checksum.id][checksum.role];
         known.crc = checksum.crc;
         known.corrupt = checksum.corrupt;
@@ -82,7 +91,7 @@ class Reader {
       }
       case Tag::kLostSpill: {
         const auto lost = decoder.Take<records::LostSpill>();
-        if (lost.role > Role::kCandidate) return false;
+        if (lost.role > Role::kSealed) return false;
         contents_.nodes[lost.id][lost.role].spill_is_lost = true;
         return true;
       }
@@ -91,8 +100,19 @@ class Reader {
         contents_.nodes[unfinished.id][Role::kCandidate].closing = unfinished.closing;
         return true;
       }
+      case Tag::kSavepoint: {
+        auto savepoint = decoder.Take<records::Savepoint>();
+        records::Savepoint& known = contents_.nodes[savepoint.id].savepoint;
+        known = std::move(savepoint);
+        return true;
+      }
+      case Tag::kHasSavepoints:
+        return contents_.has_savepoints = true;
       case Tag::kDirectSave:
-        contents_.direct_save_unfinished = decoder.Take<records::DirectSave>().unfinished;
+        contents_.reservations.folders.assign(decoder.Take<bool>() ? 1 : 0, 0);
+        return true;
+      case Tag::kReservations:
+        contents_.reservations = decoder.Take<records::Reservations>();
         return true;
       case Tag::kOutcome: {
         auto outcome = decoder.Take<records::Outcome>();

@@ -10,7 +10,8 @@ namespace tierfs {
 
 struct JournalNode {
   std::optional<records::NodeState> state;
-  std::array<records::VersionState, 3> versions;  // By role.
+  records::Savepoint savepoint;
+  std::array<records::VersionState, 4> versions;  // By role.
 
   records::VersionState& operator[](records::Role role) {
     return versions.at(static_cast<size_t>(role));
@@ -21,7 +22,8 @@ struct JournalContents {
   bool present = false;
   bool damaged = false;
   bool committed = false;  // A flush had committed. Its outcomes are already in `nodes`.
-  bool direct_save_unfinished = false;
+  bool has_savepoints = false;
+  records::Reservations reservations;
   std::map<NodeId, JournalNode> nodes;
 };
 

@@ -24,10 +24,10 @@ bool IsStillThere(const Node& node, const std::optional<Stat>& stat) {
   return at_stake ? node.disk.Matches(*stat) : node.disk.MayHaveInodeOf(*stat);
 }
 
-void Refresh(State& state, Node& node, const Stat& stat) {
+void Refresh(Model& model, Node& node, const Stat& stat) {
   const Attributes found = Attributes::Of(stat);
   if (!node.IsFolder() && !node.disk.Matches(stat)) node.dirt.times = false;
-  state.tree.SetIdentity(node, Identity::Of(stat), node.unseen_links);
+  model.tree().SetIdentity(node, Identity::Of(stat), node.unseen_links);
   node.number = stat.st_ino;
   node.disk_blocks = stat.st_blocks;
   if (!node.dirt.access)
@@ -42,20 +42,21 @@ void Refresh(State& state, Node& node, const Stat& stat) {
 
 class Reconciler {
  public:
-  Reconciler(State& state, const std::vector<Node*>& nodes, const std::string& stamp)
-      : state_(state), nodes_(nodes), stamp_(stamp) {}
+  Reconciler(Model& model, const std::vector<Node*>& nodes, const std::string& stamp)
+      : model_(model), nodes_(nodes), stamp_(stamp) {}
 
-  Status Run() {
+  Result<bool> Run() {
     TRY(ExaminePlaces());
     TRY(SpareChangedFolders());
     for (const Place& place : places_) {
-      if (place.valid) Refresh(state_, *place.entry->on_disk, *place.stat);
+      if (place.valid) Refresh(model_, *place.entry->on_disk, *place.stat);
     }
     for (const Place& place : places_) {
       if (!place.valid) Drop(place);
     }
     DropWhatIsGone();
-    return YieldTakenNames();
+    TRY(YieldTakenNames());
+    return fits_;
   }
 
  private:
@@ -63,7 +64,7 @@ class Reconciler {
     for (const Node* node : nodes_) {
       for (Entry& entry : node->places) {
         std::string path = PathOnDisk(entry);
-        TRY_VALUE(stat, StatIfPresent(state_.disk, path));
+        TRY_VALUE(stat, StatIfPresent(model_.core().disk, path));
         places_.push_back({&entry, std::move(path), stat, IsStillThere(*node, stat)});
       }
     }
@@ -80,7 +81,7 @@ class Reconciler {
       const Node& node = *place.entry->on_disk;
       if (!place.valid && place.stat) spare(place.entry->folder);
       if (!place.valid || !node.IsFolder() || node.HasName()) continue;
-      TRY_VALUE(entries, state_.disk.List(place.path));
+      TRY_VALUE(entries, model_.core().disk.List(place.path));
       const auto is_new = [&](const DirEntry& entry) {
         return Tree::FindEntry(node, entry.name) == nullptr;
       };
@@ -97,15 +98,18 @@ class Reconciler {
 
   void Drop(const Place& place) {
     Node& node = *place.entry->on_disk;
+    // A full disk gives up files without a record, but none that a savepoint needs.
+    fits_ =
+        fits_ && !place.stat && (node.seals.empty() || node.IsDropped() || node.SealedVersion());
     if (place.stat && place.entry->now == nullptr && place.entry->folder->HasName()) {
-      state_.ReportError(Printable(place.path) +
+      model_.ReportError(Printable(place.path) +
                          " has changed since the last mount, so it was not " +
                          (node.HasName() ? "renamed" : "removed"));
     }
-    state_.tree.SetOnDisk(*place.entry, nullptr);
-    state_.tree.Prune(*place.entry);
+    model_.tree().SetOnDisk(*place.entry, nullptr);
+    model_.tree().Prune(*place.entry);
     if (node.OnDisk()) return;
-    state_.tree.SetIdentity(node, {}, 0);
+    model_.tree().SetIdentity(node, {}, 0);
     placeless_.emplace_back(place.path.size(), &node);
   }
 
@@ -115,7 +119,7 @@ class Reconciler {
     for (const auto& [depth, node] : placeless_) {
       if (node->IsFolder()) node->folder->complete = true;
       if (node->IsFolder() ? node->folder->entries.empty() : !HasBytes(*node))
-        DropNames(state_, *node);
+        DropNames(model_, *node);
     }
   }
 
@@ -127,41 +131,45 @@ class Reconciler {
       }
     }
     for (Entry* entry : wanted) {
-      TRY_VALUE(taken, StatIfPresent(state_.disk, PathOnDisk(*entry)));
+      TRY_VALUE(taken, StatIfPresent(model_.core().disk, PathOnDisk(*entry)));
       if (!taken) continue;
+      fits_ = false;
       Node& node = *entry->now;
       Entry& aside = Tree::EnsureEntry(
-          *entry->folder, ConflictName(*entry->name, stamp_, state_.disk.traits().max_name));
-      state_.ReportError(Printable(PathNow(*entry) +
+          *entry->folder, ConflictName(*entry->name, stamp_, model_.core().disk.traits().max_name));
+      model_.ReportError(Printable(PathNow(*entry) +
                                    " has changed since the last mount; the version from then is " +
                                    PathNow(aside)));
-      state_.tree.SetNow(*entry, nullptr);
-      state_.tree.SetNow(aside, &node);
-      state_.tree.Prune(*entry);
+      model_.tree().SetNow(*entry, nullptr);
+      model_.tree().SetNow(aside, &node);
+      model_.tree().Prune(*entry);
     }
     return {};
   }
 
-  State& state_;
+  Model& model_;
   const std::vector<Node*>& nodes_;
   const std::string& stamp_;
+  bool fits_ = true;
   std::vector<Place> places_;
   std::vector<std::pair<size_t, Node*>> placeless_;
 };
 
 }  // namespace
 
-void DropNames(State& state, Node& node) {
+void DropNames(Model& model, Node& node) {
   while (!node.names.empty()) {
     Entry& entry = node.names.front();
-    Node* old = entry.on_disk;
-    state.tree.SetNow(entry, old != nullptr && !old->IsFolder() && !old->HasName() ? old : nullptr);
-    state.tree.Prune(entry);
+    Node* old = entry.sealed != nullptr && entry.sealed != &node ? entry.sealed : entry.on_disk;
+    const bool comes_back = old != nullptr && !old->IsFolder() && !old->HasName() &&
+                            (old->OnDisk() || old->version_dirty || !old->IsFile());
+    model.tree().SetNow(entry, comes_back ? old : nullptr);
+    model.tree().Prune(entry);
   }
 }
 
-Status Reconcile(State& state, const std::vector<Node*>& nodes, const std::string& stamp) {
-  return Reconciler(state, nodes, stamp).Run();
+Result<bool> Reconcile(Model& model, const std::vector<Node*>& nodes, const std::string& stamp) {
+  return Reconciler(model, nodes, stamp).Run();
 }
 
 }  // namespace tierfs

@@ -9,6 +9,8 @@
 #include "tiering/flush/apply.h"
 #include "tiering/flush/rescue.h"
 #include "tiering/flush/set_aside.h"
+#include "tiering/model/failed_saves.h"
+#include "tiering/model/saves.h"
 #include "tiering/recovery/journal_reader.h"
 #include "tiering/recovery/open_files.h"
 #include "tiering/recovery/reconcile.h"
@@ -19,14 +21,14 @@ namespace tierfs {
 namespace {
 
 using records::Role;
-using Versions = std::array<std::shared_ptr<Version>, 3>;
+using Versions = std::array<std::shared_ptr<Version>, 4>;
 
-constexpr std::array kRoles = {Role::kCurrent, Role::kFallback, Role::kCandidate};
+constexpr std::array kRoles = {Role::kCurrent, Role::kFallback, Role::kCandidate, Role::kSealed};
 
 class Recovery {
  public:
-  Recovery(State& state, JournalContents journal)
-      : state_(state), journal_(std::move(journal)), stamp_(FormatStamp(state.clock.Wall())) {}
+  Recovery(Model& model, JournalContents journal)
+      : model_(model), journal_(std::move(journal)), stamp_(FormatStamp(model.clock().Wall())) {}
 
   Status Run() {
     // A flush that the journal does not call committed has changed nothing, and the journal
@@ -40,31 +42,31 @@ class Recovery {
       TRY(Rebuild());
     }
     TRY(open_files_.SetAside(stamp_));
-    state_.too_many_edited = journal_.present;  // The dead daemon's edits on disk may be unsynced.
+    model_.edits().too_many = journal_.present;  // The dead daemon's edits on disk may be unsynced.
     versions_.clear();
     slots_.clear();
     // The new journal comes before anything that the old one names is freed for good.
-    state_.journal.Retrack();
-    state_.tree.Collect();
-    state_.pool->FinishAdoption();
-    state_.direct_slots.FinishAdoption();
-    return state_.spills.FinishAdoption();
+    model_.journal().Retrack();
+    model_.tree().Collect();
+    model_.core().pool->FinishAdoption();
+    model_.core().direct_slots.FinishAdoption();
+    return model_.core().spills.FinishAdoption();
   }
 
   Status LoadRoot() {
-    TRY_VALUE(stat, state_.disk.GetStat(""));
-    Node& root = state_.tree.Create(Attributes::Of(stat), kRootId);
+    TRY_VALUE(stat, model_.core().disk.GetStat(""));
+    Node& root = model_.tree().Create(Attributes::Of(stat), kRootId);
     root.number = stat.st_ino;
     root.disk = Identity::Of(stat);
     root.disk_blocks = stat.st_blocks;
-    TRY_VALUE(own, StatIfPresent(state_.disk, layout::kOwn));
+    TRY_VALUE(own, StatIfPresent(model_.core().disk, layout::kOwn));
     if (own && root.attr.nlink > 2) --root.attr.nlink;
     return {};
   }
 
  private:
   Status FinishFlush(bool discard) {
-    Disk& disk = state_.disk;
+    Disk& disk = model_.core().disk;
     TRY_VALUE(stored, ReadIntent(disk));
     Applied applied;
     if (stored.intent && !discard) {
@@ -76,7 +78,7 @@ class Recovery {
       TRY(RescueContents(disk, layout::kStage, stamp_, applied.conflicts));
     }
     TRY(RescueContents(disk, layout::kParked, stamp_, applied.conflicts));
-    for (std::string& conflict : applied.conflicts) state_.ReportError(std::move(conflict));
+    for (std::string& conflict : applied.conflicts) model_.ReportError(std::move(conflict));
     TRY(DropIntent(disk));
     return EmptyFolder(disk, layout::kStage);
   }
@@ -84,13 +86,15 @@ class Recovery {
   Status LoadVersions() {
     for (auto& [id, node] : journal_.nodes) {
       // The slots of a deleted file may have been used again.
-      if (node.state && node.state->names.empty() && node.state->unseen_links == 0) continue;
+      const bool is_deleted =
+          node.state && node.state->names.empty() && node.state->unseen_links == 0;
+      if (is_deleted && node.state->seals.empty()) continue;
       for (const Role role : kRoles) {
-        if (!node[role].present) continue;
+        if (!node[role].present || (is_deleted && role == Role::kCandidate)) continue;
         TRY_VALUE(version, LoadVersion(node[role]));
         versions_[id].at(static_cast<size_t>(role)) = version;
         if (!version) NoteMissing(node[role]);
-        state_.last_serial = std::max(state_.last_serial, node[role].serial);
+        model_.SkipSerials(node[role].serial);
       }
     }
     return {};
@@ -98,13 +102,13 @@ class Recovery {
 
   // The cold disk can fail alone, which says nothing of the journal's other records.
   void NoteMissing(const records::VersionState& stored) {
-    if (stored.spill == 0 || !state_.spills.Adopt(stored.spill, 0)->is_cold()) {
+    if (stored.spill == 0 || !model_.core().spills.Adopt(stored.spill, 0)->is_cold()) {
       journal_.damaged = true;
       return;
     }
-    state_.ReportError(fmt::format("the cold disk has lost a save of {} that had spilled there",
+    model_.ReportError(fmt::format("the cold disk has lost a save of {} that had spilled there",
                                    Printable(PathOf(stored.id).value_or("a file"))));
-    lost_a_save_ = true;
+    lacks_a_spill_ = true;
   }
 
   // Null if its bytes are not what the journal says.
@@ -113,7 +117,7 @@ class Recovery {
                                                      .serial = stored.serial,
                                                      .revision = stored.revision,
                                                      .mtime = stored.mtime,
-                                                     .finished_at = state_.clock.Now(),
+                                                     .finished_at = model_.clock().Now(),
                                                      .unwritten = stored.unwritten,
                                                      .broken = stored.broken,
                                                      .edited = stored.edited,
@@ -123,12 +127,12 @@ class Recovery {
     // An edit changes bytes in place before it is journalled.
     const bool in_flux = stored.edited || stored.closing == Closing::kOpen;
     if (stored.spill != 0) {
-      TRY_VALUE(stat, StatIfPresent(state_.disk, Spill::PathOf(stored.spill)));
+      TRY_VALUE(stat, StatIfPresent(model_.core().disk, Spill::PathOf(stored.spill)));
       const bool in_reach = !stat || stat->st_dev != kOutOfReach;
       // So may a write that has failed.
       if (stat && in_reach && (in_flux || stored.broken)) version->size = stat->st_size;
       if (in_reach && (!stat || std::cmp_not_equal(stat->st_size, version->size))) return nullptr;
-      version->spill = state_.spills.Adopt(stored.spill, version->size);
+      version->spill = model_.core().spills.Adopt(stored.spill, version->size);
       if (stored.spill_is_lost) version->spill->SetSafety(Spill::kLost);
       return version;
     }
@@ -137,8 +141,8 @@ class Recovery {
       Slot& slot = slots_[extent.position];
       if (!slot) {
         slot = DirectSlot::NumberAt(extent.position) == 0
-                   ? state_.pool->Adopt(extent.position, extent.capacity)
-                   : state_.direct_slots.Adopt(extent.position);
+                   ? model_.core().pool->Adopt(extent.position, extent.capacity)
+                   : model_.core().direct_slots.Adopt(extent.position);
       }
       if (!slot || extent.length > slot.capacity()) return nullptr;
       extents.push_back({slot, extent.index, extent.length});
@@ -180,7 +184,8 @@ class Recovery {
   bool IsWellFormed() const {
     for (const auto& [id, node] : journal_.nodes) {
       if (!node.state) continue;
-      for (const auto side : {&records::NodeState::names, &records::NodeState::places}) {
+      for (const auto side :
+           {&records::NodeState::names, &records::NodeState::seals, &records::NodeState::places}) {
         for (const records::Name& name : (*node.state).*side) {
           if (!PathOf(name, side)) return false;
         }
@@ -192,7 +197,7 @@ class Recovery {
   // With records missing, no version can be trusted to replace anything.
   Status Rescue() {
     const std::string top = RescuedFolder(stamp_);
-    SyncBatch batch(state_.disk);
+    SyncBatch batch(model_.core().disk);
     size_t count = 0;
     for (const auto& [id, versions] : versions_) {
       const std::optional<std::string> path = PathOf(id);
@@ -200,16 +205,17 @@ class Recovery {
         const std::shared_ptr<Version>& version = versions.at(static_cast<size_t>(role));
         if (!version) continue;
         const std::string unnamed = fmt::format("unnamed-{}-{}", id, static_cast<int>(role));
-        Status written = WriteAside(state_.disk, top, path.value_or(unnamed), *version, batch);
+        Status written =
+            WriteAside(model_.core().disk, top, path.value_or(unnamed), *version, batch);
         if (FailedWith(written, EEXIST) || IsMissing(written)) {
-          written = WriteAside(state_.disk, top, unnamed, *version, batch);
+          written = WriteAside(model_.core().disk, top, unnamed, *version, batch);
         }
         TRY(written);
         ++count;
       }
     }
     TRY(batch.Commit());
-    state_.ReportError(
+    model_.ReportError(
         fmt::format("the RAM tier's journal is damaged, so the directory is as the last "
                     "flush left it; {} later version(s) could be read, and are in {}",
                     count, top));
@@ -218,25 +224,33 @@ class Recovery {
 
   Node& Restore(records::NodeState& stored) {
     const bool is_root = stored.id == kRootId;
-    Node& node = is_root ? state_.tree.Get(kRootId) : state_.tree.Create(stored.attr, stored.id);
+    Node& node =
+        is_root ? model_.tree().Get(kRootId) : model_.tree().Create(stored.attr, stored.id);
     if (is_root && stored.dirt.Any()) node.attr = stored.attr;
-    if (!is_root) state_.tree.SetIdentity(node, stored.disk, stored.unseen_links);
+    if (!is_root) model_.tree().SetIdentity(node, stored.disk, stored.unseen_links);
     node.dirt = stored.dirt;
     if (S_ISLNK(node.attr.mode) || stored.xattrs)
       node.EnsureExtras() = {std::move(stored.target), std::move(stored.xattrs)};
-    if (node.IsFolder()) {
-      node.folder->complete = !is_root && stored.places.empty();
-      node.folder->reused = true;
+    if (node.IsFolder()) node.folder->complete = !is_root && stored.places.empty();
+    records::Savepoint& sealed = journal_.nodes[node.id].savepoint;
+    std::tie(node.save, node.writer) = std::tie(sealed.save, sealed.writer);
+    node.abandoned = sealed.abandoned;
+    model_.jobs().SkipSaves(node.save);
+    if (sealed.earlier) {
+      node.earlier = std::make_unique<Earlier>(std::move(*sealed.earlier));
+      node.earlier->version = versions_[node.id].at(static_cast<size_t>(Role::kSealed));
     }
     return node;
   }
 
   void RestoreBytes(Node& node) {
-    auto& [current, fallback, candidate] = versions_[node.id];
+    auto& [current, fallback, candidate, sealed] = versions_[node.id];
+    // A removed file comes back if the save that was to replace it is lost.
+    if (!current && !node.HasName()) current = sealed;
     node.version = current ? current : fallback;
     node.fallback = current ? fallback : nullptr;
     node.version_dirty = node.version != nullptr;
-    for (const std::shared_ptr<Version>& version : {current, fallback, candidate}) {
+    for (const std::shared_ptr<Version>& version : {current, fallback, candidate, sealed}) {
       if (!version || !version->spill) continue;
       version->finding = CheckVersion(*version, PromisedFormat(node));
       // A flush checks it again once it can be read.
@@ -246,8 +260,23 @@ class Recovery {
     }
     const Closing closing = journal_.nodes[node.id][Role::kCandidate].closing;
     const bool is_aside = candidate && !open_files_.TakesItsPlace(node, candidate, closing);
+    const bool is_open =
+        candidate ? closing < Closing::kPerhaps
+                  : journal_.nodes[node.id].savepoint.is_open || (!node.version && !node.OnDisk());
+    const bool is_log =
+        is_open && (HasLogName(node) || (candidate && PromisedFormat(node) == Format::kUnknown &&
+                                         StartsWithLines(candidate->ram)));
+    // One that has been open for longer than the grace is not part of what is saved beside it.
+    if (is_open && !is_log && node.HasName())
+      lacking_.emplace_back(
+          Parent(node),
+          node.attr.mtime + std::chrono::nanoseconds(model_.settings().Grace()).count());
     if (candidate && !is_aside) {
-      candidate->serial = ++state_.last_serial;
+      if (Earlier* earlier = node.Preserve(); earlier != nullptr && !earlier->has_own_bytes)
+        std::tie(earlier->version, earlier->has_own_bytes) = std::tuple(node.SealedVersion(), true);
+      node.abandoned = false;
+      candidate->as_is = candidate->as_is || is_log;
+      candidate->serial = model_.NextSerial();
       candidate->mtime = node.attr.mtime;
       node.fallback = IsSuspect(node, *candidate) ? LastComplete(node) : nullptr;
       node.version = candidate;
@@ -256,41 +285,57 @@ class Recovery {
     if (node.version) {
       node.attr.size = node.version->size;
       node.attr.mtime = node.version->mtime;
-      if (node.fallback) state_.with_fallback.insert(node.id);
+      if (node.fallback) model_.spares().with_fallback.insert(node.id);
     } else if (!node.OnDisk() && node.HasName()) {
       if (!is_aside) {
-        state_.ReportWarning(Printable(PathNow(node)) +
+        model_.ReportWarning(Printable(PathNow(node)) +
                              " was still being written when the daemon died, and is lost");
       }
-      lost_a_save_ = lost_a_save_ || !HasLogName(node);
-      DropNames(state_, node);
+      DropNames(model_, node);
     }
   }
 
-  // The lost save may have been the replacement of what was removed before it.
-  Status RescueRemoved(const std::vector<Node*>& nodes) {
-    SyncBatch batch(state_.disk);
-    Rescuer rescuer(state_.disk, stamp_, batch);
-    bool any = false;
+  // Without savepoints that fit the disk, all that is pending counts as changed since the last.
+  void Unseal(const std::vector<Node*>& nodes) {
+    Tree& tree = model_.tree();
     for (const Node* node : nodes) {
-      if (!node->IsFile() || node->HasName() || !node->OnDisk() ||
-          node->places.front().now != nullptr)
-        continue;
-      const std::string path = PathOnDisk(*node);
-
-      // A full disk must still mount. The removal then happens as it would have without tierfs.
-      const Status kept = rescuer.Place(path).and_then([&](const std::string& rescued) {
-        return state_.CanLink(*node) ? state_.disk.Link(path, rescued)
-                                     : state_.disk.Rename(path, rescued);
-      });
-      if (!IsDiskFull(kept) && !IsRefused(kept)) TRY(kept);
-
-      any = any || kept;
+      const std::shared_ptr<Version> sealed = node->seals.empty() ? nullptr : node->SealedVersion();
+      if (sealed && (!node->HasName() || (sealed != node->version && sealed != node->fallback)))
+        open_files_.NoteReplaced(PathSealed(*node), sealed);
     }
-    if (any)
-      state_.ReportWarning("files that were removed before a lost save are still in " +
-                           rescuer.top());
-    return batch.Commit();
+    for (Node* node : nodes) {
+      while (!node->seals.empty()) {
+        Entry& entry = node->seals.front();
+        tree.SetSealed(entry, nullptr);
+        tree.Prune(entry);
+      }
+    }
+    for (Node* node : nodes) {
+      for (Entry& entry : node->places) tree.SetSealed(entry, node);
+      node->earlier.reset();
+      if (!node->dirt.Any() && !node->version_dirty) continue;
+      if (Earlier* earlier = node->Preserve())
+        *earlier = {.attr = node->attr, .has_own_bytes = true};
+    }
+  }
+
+  void AbandonUnfinished() {
+    std::map<const Job*, FileTime> interrupted;
+    for (const NodeId id : journal_.reservations.folders)
+      lacking_.emplace_back(model_.tree().Find(id), INT64_MAX);
+    for (const auto& [folder, until] : lacking_) {
+      const Job* job = folder != nullptr ? model_.jobs().Find(*folder) : nullptr;
+      if (job != nullptr) interrupted[job] = std::max(interrupted[job], until);
+    }
+    const bool is_anywhere = std::ranges::count(journal_.reservations.folders, 0) > 0;
+    const auto is_marked = [&](NodeId id) { return journal_.nodes[id].savepoint.is_marked; };
+    for (Job& job : model_.jobs().all()) {
+      if (std::ranges::any_of(job.nodes, is_marked)) {
+        AbandonSave(model_, job);
+      } else if (is_anywhere || interrupted.contains(&job)) {
+        AbandonInterrupted(model_, job, is_anywhere ? INT64_MAX : interrupted[&job]);
+      }
+    }
   }
 
   Status Rebuild() {
@@ -298,20 +343,27 @@ class Recovery {
     for (auto& [id, node] : journal_.nodes) {
       if (node.state) nodes.push_back(&Restore(*node.state));
     }
-    Tree& tree = state_.tree;
+    Tree& tree = model_.tree();
     for (Node* node : nodes) {
       const records::NodeState& stored = *StateOf(node->id);
       for (const auto& [folder, name] : stored.names)
         tree.SetNow(Tree::EnsureEntry(tree.Get(folder), name), node);
+      for (const auto& [folder, name] : stored.seals)
+        tree.SetSealed(Tree::EnsureEntry(tree.Get(folder), name), node);
       for (const auto& [folder, name] : stored.places)
         tree.SetOnDisk(Tree::EnsureEntry(tree.Get(folder), name), node);
     }
     for (Node* node : nodes) {
       if (node->IsFile()) RestoreBytes(*node);
     }
-    TRY(Reconcile(state_, nodes, stamp_));
-    if (lost_a_save_ || open_files_.any_cut_off() || journal_.direct_save_unfinished)
-      TRY(RescueRemoved(nodes));
+    TRY_VALUE(fits, Reconcile(model_, nodes, stamp_));
+    if (!fits || lacks_a_spill_ || !journal_.has_savepoints) Unseal(nodes);
+    // An older journal does not say what was saved together, so no file holds another change back.
+    for (const bool has_name : {true, false}) {
+      for (Node* node : journal_.has_savepoints ? std::span<Node*>() : nodes) {
+        if (node->HasName() == has_name) node->save = model_.jobs().NextSave();
+      }
+    }
 
     size_t pending = 0;
     for (Node* node : nodes) {
@@ -319,30 +371,39 @@ class Recovery {
         node->attr.nlink = node->unseen_links;
         for ([[maybe_unused]] const Entry& name : node->names) ++node->attr.nlink;
       }
-      state_.journal.Track(*node);
+      model_.journal().Track(*node);
+      NoteChanged(model_, *node);
       pending += node->Pending() ? 1 : 0;
     }
     if (pending == 0) return {};
     LogInfo(fmt::format("recovered {} files and folders from the RAM tier", pending));
-    state_.NotePressure();  // What has come close to being lost is flushed at the first chance.
+    AbandonUnfinished();
+    // What has come close to being lost is flushed at the first chance.
+    for (Job& job : model_.jobs().all()) {
+      if (job.burst) job.burst->has_ended = true;
+    }
+    model_.NoteSavepoint(model_.clock().Now());
+    model_.NotePressure();
     return {};
   }
 
-  State& state_;
+  Model& model_;
   JournalContents journal_;
   const std::string stamp_;
-  bool lost_a_save_ = false;
   std::map<NodeId, Versions> versions_;
-  OpenFiles open_files_{state_};
+  OpenFiles open_files_{model_};
+  // The folders of the files that the death has cut short, and until when their saves lasted.
+  std::vector<std::pair<const Node*, FileTime>> lacking_;
   std::map<uint64_t, Slot> slots_;  // By position.
+  bool lacks_a_spill_ = false;
 };
 
 }  // namespace
 
-Status Recover(State& state, int ram_folder) {
-  if (state.settings.read_only) return Recovery(state, {}).LoadRoot();
+Status Recover(Model& model, int ram_folder) {
+  if (model.settings().read_only) return Recovery(model, {}).LoadRoot();
   TRY_VALUE(journal, ReadJournal(ram_folder));
-  return Recovery(state, std::move(journal)).Run();
+  return Recovery(model, std::move(journal)).Run();
 }
 
 }  // namespace tierfs

@@ -13,7 +13,7 @@
 #include "tiering/flush/apply.h"
 #include "tiering/flush/rescue.h"
 #include "tiering/journal/journal.h"
-#include "tiering/ram/direct_slots.h"
+#include "tiering/store/direct_slots.h"
 
 namespace tierfs {
 namespace {
@@ -142,7 +142,7 @@ Result<RamFolder> RamFolder::Open(const std::string& path) {
 }
 
 void RamFolder::Remove() {
-  for (const char* name : {Journal::kFileName, Journal::kNextFileName, kPoolName}) {
+  for (const char* name : {Journal::kFileName, Journal::kNextFileName, SlotPool::kFileName}) {
     unlinkat(fd_.get(), name, 0);
   }
   for (const uint32_t number : ListDirectSlots(fd_.get())) {
@@ -162,7 +162,7 @@ uint64_t BytesLeftInRam(Disk& disk) {
     Stat stat{};
     return fstatat(folder.get(), name.c_str(), &stat, 0) == 0 ? stat.st_blocks * 512 : 0;
   };
-  uint64_t bytes = bytes_of(RamFolder::kPoolName);
+  uint64_t bytes = bytes_of(SlotPool::kFileName);
   for (const uint32_t number : ListDirectSlots(folder.get()))
     bytes += bytes_of(DirectSlot::FileName(number));
   return bytes;

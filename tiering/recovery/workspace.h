@@ -9,8 +9,6 @@ namespace tierfs {
 // A folder on tmpfs that holds one directory's RAM tier, locked while this lives.
 class RamFolder {
  public:
-  static constexpr const char* kPoolName = "slots";
-
   // Creates it if need be. It must belong to the daemon's user alone.
   static Result<RamFolder> Open(const std::string& path);
 

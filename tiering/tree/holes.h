@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "tiering/ram/version.h"
+#include "tiering/store/version.h"
 
 namespace tierfs {
 

@@ -12,22 +12,6 @@ std::string_view StrandedAt(const Node& node) {
   return node.extras ? std::string_view(node.extras->stranded_at) : "";
 }
 
-std::string PathThrough(const Entry& last, bool on_disk) {
-  std::vector<const Entry*> chain = {&last};
-  std::string path;
-  for (const Node* folder = last.folder; on_disk ? !folder->places.empty() : !folder->names.empty();
-       folder = chain.back()->folder) {
-    if (on_disk) path = StrandedAt(*folder);
-    if (!path.empty()) break;
-    chain.push_back(on_disk ? &folder->places.front() : &folder->names.front());
-  }
-  for (; !chain.empty(); chain.pop_back()) {
-    if (!path.empty()) path += '/';
-    path += *chain.back()->name;
-  }
-  return path;
-}
-
 }  // namespace
 
 Attributes Attributes::Of(const Stat& stat) {
@@ -49,20 +33,50 @@ Closing Draft::closing() const {
   return Mappable() && holes.ever() ? std::min(least, Closing::kPerhaps) : least;
 }
 
-bool Node::NamesPending() const {
-  for (const Entry& entry : names) {
-    if (entry.Pending()) return true;
+std::shared_ptr<Version> Node::SealedVersion() const {
+  if (earlier && earlier->has_own_bytes) return earlier->version;
+  return version_dirty ? version : nullptr;
+}
+
+bool Node::Unsealed() const {
+  for (const Layer layer : {Layer::kNow, Layer::kSealed}) {
+    for (const Entry& entry : In(layer)) {
+      if (entry.IsAhead(Layer::kNow)) return true;
+    }
   }
-  for (const Entry& entry : places) {
-    if (entry.Pending()) return true;
+  return earlier != nullptr;
+}
+
+Earlier* Node::Preserve() {
+  if (!earlier && (IsIn(Layer::kSealed) || unseen_links > 0))
+    earlier = std::make_unique<Earlier>(
+        Earlier{attr, dirt, extras ? extras->xattrs : std::nullopt, save});
+  return earlier.get();
+}
+
+bool Node::NamesPending() const {
+  for (const Layer layer : {Layer::kNow, Layer::kSealed, Layer::kOnDisk}) {
+    for (const Entry& entry : In(layer)) {
+      if (entry.Pending()) return true;
+    }
   }
   return false;
+}
+
+bool Node::AwaitsFlush() const {
+  for (const Layer layer : {Layer::kSealed, Layer::kOnDisk}) {
+    for (const Entry& entry : In(layer)) {
+      if (entry.IsAhead(Layer::kSealed)) return true;
+    }
+  }
+  const bool has_dirt = (earlier ? earlier->dirt : dirt).Any() || (IsFolder() && dirt.times);
+  return IsIn(Layer::kSealed) && (has_dirt || SealedVersion() || IsDropped());
 }
 
 bool Node::Pending() const {
   if (NamesPending()) return true;
   const bool reachable = HasName() || (unseen_links > 0 && !links_searched);
-  return reachable && (dirt.Any() || version_dirty || fallback || draft() != nullptr);
+  return reachable && (dirt.Any() || version_dirty || fallback || earlier || draft() != nullptr);
 }
 
 Extras& Node::EnsureExtras() {
@@ -90,16 +104,38 @@ Stat Node::ToStat() const {
   return stat;
 }
 
-std::string PathNow(const Entry& entry) { return PathThrough(entry, false); }
-std::string PathOnDisk(const Entry& entry) { return PathThrough(entry, true); }
-
-std::string PathNow(const Node& node) {
-  return node.names.empty() ? "" : PathNow(node.names.front());
+std::string PathIn(Layer layer, const Entry& entry) {
+  std::vector<const Entry*> chain = {&entry};
+  std::string path;
+  for (const Node* folder = entry.folder; !folder->In(layer).empty();
+       folder = chain.back()->folder) {
+    if (layer == Layer::kOnDisk) path = StrandedAt(*folder);
+    if (!path.empty()) break;
+    chain.push_back(folder->In(layer).first);
+  }
+  for (; !chain.empty(); chain.pop_back()) {
+    if (!path.empty()) path += '/';
+    path += *chain.back()->name;
+  }
+  return path;
 }
 
-std::string PathOnDisk(const Node& node) {
-  if (node.places.empty()) return "";
-  return StrandedAt(node).empty() ? PathOnDisk(node.places.front()) : node.extras->stranded_at;
+std::string PathIn(Layer layer, const Node& node) {
+  if (node.In(layer).empty()) return "";
+  const bool is_stranded = layer == Layer::kOnDisk && !StrandedAt(node).empty();
+  return is_stranded ? node.extras->stranded_at : PathIn(layer, *node.In(layer).first);
+}
+
+Entry* AnyEntry(const Node& node) {
+  for (const Layer layer : {Layer::kNow, Layer::kSealed, Layer::kOnDisk}) {
+    if (!node.In(layer).empty()) return node.In(layer).first;
+  }
+  return nullptr;
+}
+
+std::string AnyPath(const Node& node) {
+  if (node.HasName()) return PathNow(node);
+  return node.seals.empty() ? PathOnDisk(node) : PathSealed(node);
 }
 
 }  // namespace tierfs

@@ -1,4 +1,4 @@
-// The parts of the tree. State::mutex guards every member unless its comment says otherwise.
+// The parts of the tree. The model's lock guards every member unless its comment says otherwise.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "tiering/disk/disk.h"
-#include "tiering/ram/version.h"
+#include "tiering/store/version.h"
 #include "tiering/tree/holes.h"
 
 namespace tierfs {
@@ -18,39 +18,60 @@ namespace tierfs {
 using NodeId = uint64_t;  // Never used twice in one mount.
 constexpr NodeId kRootId = 1;
 
+struct Job;
 struct Node;
 struct OpenFile;
 
-// One name in a folder: what programs see there, and what the disk has there. While the two
-// differ, a create, rename or removal is pending.
+// The tree is three trees that share their nodes. A change moves from each to the next.
+enum class Layer : uint8_t {
+  kNow,     // What programs see.
+  kSealed,  // What each job had at the end of its last save: its savepoint.
+  kOnDisk,
+};
+constexpr Layer Beneath(Layer layer) { return Layer(static_cast<uint8_t>(layer) + 1); }
+
+// One name in a folder, and the node that it stands for in each layer.
 struct Entry {
   Node* folder = nullptr;
   const std::string* name = nullptr;
   Node* now = nullptr;
+  Node* sealed = nullptr;
   Node* on_disk = nullptr;
   Entry* next_name = nullptr;   // Of `now`.
+  Entry* next_seal = nullptr;   // Of `sealed`.
   Entry* next_place = nullptr;  // Of `on_disk`.
+  bool selected = false;        // Belongs to the one Selection that there is at a time.
   bool in_cut = false;          // The running flush is changing it on disk.
-  bool has_waited = false;      // A flush has put off its removal.
+  bool vacated = false;         // That flush only removes what is there, to make room.
 
-  bool Pending() const { return now != on_disk; }
-  // What the disk has here once the cut is published. Valid while the cut is being taken.
-  Node* Target() const { return in_cut ? now : on_disk; }
+  Node* In(Layer layer) const {
+    return layer == Layer::kNow ? now : layer == Layer::kSealed ? sealed : on_disk;
+  }
+  // Whether the next layer has yet to follow this one.
+  bool IsAhead(Layer layer) const { return In(layer) != In(Beneath(layer)); }
+  bool Pending() const { return now != sealed || sealed != on_disk; }
+  // What the disk has here after the flush that is being planned.
+  Node* Target() const { return !in_cut ? on_disk : vacated ? nullptr : sealed; }
 };
 
-// A node's names or places, linked through its entries.
+// The entries at which one layer has a node, linked through themselves.
+struct Entries {
+  Entry* first;
+  Entry* Entry::*next;
+
+  Entry& operator*() const { return *first; }
+  void operator++() { first = first->*next; }
+  bool operator==(const Entries&) const = default;
+  Entries begin() const { return *this; }
+  Entries end() const { return {nullptr, next}; }
+  bool empty() const { return first == nullptr; }
+};
+
 template <Entry* Entry::*kNext>
 class EntryList {
  public:
-  struct Iterator {
-    Entry* at;
-    Entry& operator*() const { return *at; }
-    void operator++() { at = at->*kNext; }
-    bool operator==(const Iterator&) const = default;
-  };
-
-  Iterator begin() const { return {first_}; }
-  Iterator end() const { return {nullptr}; }
+  Entries begin() const { return {first_, kNext}; }
+  Entries end() const { return {nullptr, kNext}; }
   bool empty() const { return first_ == nullptr; }
   Entry& front() const { return *first_; }
 
@@ -67,12 +88,10 @@ class EntryList {
 
 struct Folder {
   std::map<std::string, Entry, std::less<>> entries;
-  uint32_t erasures = 0;  // Lets a lookup see that what it read from disk may be stale.
-  bool complete = false;  // A name that is not in `entries` is not on disk either.
-  // A new folder in which nothing was yet rewritten or removed may be one save of many files.
-  bool reused = false;
+  uint32_t erasures = 0;     // Lets a lookup see that what it read from disk may be stale.
+  bool complete = false;     // A name that is not in `entries` is not on disk either.
   bool is_database = false;  // It has been seen to be LevelDB's or RocksDB's.
-  Instant born;
+  bool is_step = false;      // It is named like checkpoint-500, so it is a save and not a job.
 };
 
 struct Attributes {
@@ -113,6 +132,21 @@ struct Extras {
   std::string stranded_at;       // Where it is on disk, if the disk refused to put it in its place.
 };
 
+// What a savepoint has of a node that has changed since.
+struct Earlier {
+  Attributes attr;
+  Dirt dirt;
+  std::optional<Xattrs> xattrs;
+  uint32_t save = 0;
+  bool has_own_bytes = false;        // Otherwise they are still the node's.
+  bool dropped = false;              // They were let go for room, so it cannot be flushed.
+  std::shared_ptr<Version> version;  // With own bytes: null for those on disk. Stored apart.
+
+  static auto Fields(auto& self) {
+    return std::tie(self.attr, self.dirt, self.xattrs, self.save, self.has_own_bytes, self.dropped);
+  }
+};
+
 // How far a writer is from done. The kernel reports the close of each descriptor, duplicates too,
 // and says only later, or never, that the last one is gone. The journal stores these values.
 enum class Closing : uint8_t {
@@ -121,6 +155,7 @@ enum class Closing : uint8_t {
   kSynced,   // Of a draft in the journal only: its writer has synced, and not written since.
   kPerhaps,  // It has closed one, and nothing shows whether more will be written.
   kClosed,
+  kDied,  // Only as an answer about a close: a signal is ending the writer.
 };
 
 struct Handle {
@@ -131,6 +166,7 @@ struct Handle {
   bool syncs_writes = false;  // Each one, so that an fsync does not mark the end of anything.
 
   bool in_draft = false;
+  bool reopens = false;  // It may go on with a save that was closed.
   Closing closing = Closing::kOpen;
   uint32_t closed_by = 0;    // The writer's thread that last closed a descriptor.
   uint64_t last_writer = 0;  // The descriptor table that last wrote through it, or 0.
@@ -139,7 +175,7 @@ struct Handle {
 
 // A version that is still being written: a save, or an edit of bytes that are in RAM.
 struct Draft {
-  // Guarded by OpenFile::io. While it is `journalled`, a change needs State::mutex too.
+  // Guarded by OpenFile::io. While it is `journalled`, a change needs the model's lock too.
   std::shared_ptr<Version> bytes;
   std::vector<Handle*> writers;
   bool is_save = false;
@@ -147,6 +183,7 @@ struct Draft {
   bool looks_like_log = false;
   bool followed = false;        // It looks like a log or was synced, so each change is journalled.
   bool flush_at_close = false;  // Its writer's fsync could not put it in its place on disk.
+  bool died = false;            // Its writer did, before it had finished.
   std::optional<Closing> journalled;  // If set, the journal has the bytes as they are, and this.
   std::optional<uint64_t> failed_at;  // Where a write failed that has not been repeated.
   Holes holes;
@@ -175,6 +212,7 @@ enum class Worth : uint8_t {
 struct OpenFile {
   std::shared_mutex io;  // Shared to read the file's bytes, exclusive to change them or move them.
   uint32_t users = 0;
+  uint32_t reopeners = 0;
   std::unique_ptr<Draft> draft;      // Set and cleared with `io` held too.
   std::shared_ptr<DiskFile> pinned;  // The disk's copy, after its last name there was removed.
   bool log = false;                  // It goes to disk as it stands, and is edited there.
@@ -187,6 +225,7 @@ struct Node {
   uint64_t number = 0;  // st_ino, which a flush does not change.
   Attributes attr;
   EntryList<&Entry::next_name> names;    // The entries whose `now` it is.
+  EntryList<&Entry::next_seal> seals;    // The entries whose `sealed` it is.
   EntryList<&Entry::next_place> places;  // The entries whose `on_disk` it is.
 
   Identity disk;
@@ -203,6 +242,11 @@ struct Node {
   std::unique_ptr<Folder> folder;
   std::unique_ptr<Extras> extras;
 
+  std::unique_ptr<Earlier> earlier;  // Null while the savepoint has it as it is, or not at all.
+  Job* job = nullptr;                // While it differs from the savepoint.
+  uint32_t save = 0;                 // The one that changed it last; 0 while that is under way.
+  uint32_t writer = 0;               // Stands for the process that wrote it in that save, or is 0.
+
   Dirt dirt;
   std::optional<Worth> disk_verdict;  // Of the file on disk, once examined.
   bool version_dirty : 1 = false;     // Otherwise `version` is a clean copy, free to drop.
@@ -217,17 +261,42 @@ struct Node {
   bool overwritten : 1 = false;  // An edit on disk was no append, and the mirror has not been told.
   bool guessed : 1 = false;      // Its size was taken while its disk was out of reach.
   bool release_queued : 1 = false;
+  bool abandoned : 1 = false;   // Its last change was part of a save that failed.
+  bool held : 1 = false;        // The last savepoint passed over it, with a file that is held back.
+  bool marked : 1 = false;      // Its last change was under a mark, which has not ended.
+  bool gone_first : 1 = false;  // It was removed or truncated before its successor was written.
 
   bool IsFile() const { return S_ISREG(attr.mode); }
   bool IsFolder() const { return S_ISDIR(attr.mode); }
   bool OnDisk() const { return id == kRootId || !places.empty(); }
   bool HasName() const { return id == kRootId || !names.empty(); }
+  bool IsIn(Layer layer) const { return id == kRootId || !In(layer).empty(); }
+  Entries In(Layer layer) const {
+    return layer == Layer::kNow      ? names.begin()
+           : layer == Layer::kSealed ? seals.begin()
+                                     : places.begin();
+  }
   Draft* draft() const { return open ? open->draft.get() : nullptr; }
   bool HasBytesInRam() const { return version_dirty || draft() != nullptr; }
   Version* DirtyVersion() const { return version_dirty ? version.get() : nullptr; }
-  // Whether it has a name that it lacks on disk, or the reverse.
+  // The bytes that its savepoint has and the disk lacks, or null.
+  std::shared_ptr<Version> SealedVersion() const;
+  const Attributes& SealedAttributes() const { return earlier ? earlier->attr : attr; }
+  uint32_t SaveIn(Layer layer) const {
+    return layer != Layer::kNow && earlier ? earlier->save : save;
+  }
+  // Whether its savepoint's bytes were let go.
+  bool IsDropped() const { return earlier && earlier->dropped; }
+  // Whether it differs from its savepoint.
+  bool Unsealed() const;
+  // Makes `earlier`, if a savepoint has the node and that is not there yet. Call it before a
+  // change.
+  Earlier* Preserve();
+  // Whether the layers disagree on its names.
   bool NamesPending() const;
-  // Whether a flush has anything to do for it.
+  // Whether its savepoint differs from the disk.
+  bool AwaitsFlush() const;
+  // Whether a flush has anything to do for it, now or once it is sealed.
   bool Pending() const;
 
   // A filesystem that does not count subfolders gives every folder one link.
@@ -238,18 +307,21 @@ struct Node {
   Stat ToStat() const;
 };
 
-// These work on a folder that has a name, or a place, all the way up.
-std::string PathNow(const Entry& entry);
-std::string PathOnDisk(const Entry& entry);
-std::string PathNow(const Node& node);  // For a file with several names, any one.
-std::string PathOnDisk(const Node& node);
+// These work on a folder that the layer has all the way up.
+std::string PathIn(Layer layer, const Entry& entry);
+std::string PathIn(Layer layer, const Node& node);  // For a file with several names, any one.
+std::string PathNow(const auto& either) { return PathIn(Layer::kNow, either); }
+std::string PathSealed(const auto& either) { return PathIn(Layer::kSealed, either); }
+std::string PathOnDisk(const auto& either) { return PathIn(Layer::kOnDisk, either); }
+// In the first layer that has the node, or null.
+Entry* AnyEntry(const Node& node);
+std::string AnyPath(const Node& node);
 
-// The folder above, by name. Null at the top and for a node without a name.
-inline Node* Parent(const Node& node) {
-  return node.names.empty() ? nullptr : node.names.front().folder;
+// The folder above. Null at the top, and for a node that the layer lacks.
+inline Node* ParentIn(Layer layer, const Node& node) {
+  return node.In(layer).empty() ? nullptr : node.In(layer).first->folder;
 }
-inline Node* ParentOnDisk(const Node& node) {
-  return node.places.empty() ? nullptr : node.places.front().folder;
-}
+inline Node* Parent(const Node& node) { return ParentIn(Layer::kNow, node); }
+inline Node* ParentOnDisk(const Node& node) { return ParentIn(Layer::kOnDisk, node); }
 
 }  // namespace tierfs

@@ -1,5 +1,7 @@
 #include "tiering/tree/tree.h"
 
+#include "tiering/policy/rhythm.h"
+
 namespace tierfs {
 namespace {
 
@@ -11,6 +13,13 @@ constexpr uint64_t kFirstOwnNumber = uint64_t{1} << 52;
 Node* Tree::Find(NodeId id) const {
   const auto found = nodes_.find(id);
   return found == nodes_.end() ? nullptr : found->second.get();
+}
+
+std::vector<const Node*> Tree::All() const {
+  std::vector<const Node*> all;
+  all.reserve(nodes_.size());
+  for (const auto& [id, node] : nodes_) all.push_back(node.get());
+  return all;
 }
 
 Node& Tree::Create(const Attributes& attr, NodeId id) {
@@ -51,8 +60,7 @@ Node& Tree::Load(Node& folder, std::string_view name, const Stat& stat, Node* li
     SetIdentity(*node, Identity::Of(stat), may_have_links ? stat.st_nlink - 1 : 0);
   }
   Entry& entry = EnsureEntry(folder, name);
-  SetNow(entry, node);
-  SetOnDisk(entry, node);
+  SetInAllLayers(entry, node);
   Release(*node);
   return *node;
 }
@@ -75,26 +83,29 @@ Entry& Tree::EnsureEntry(Node& folder, std::string_view name) {
 }
 
 void Tree::SetNow(Entry& entry, Node* node) {
-  if (entry.now != nullptr) {
-    entry.now->names.Remove(entry);
-    Release(*entry.now);
-  }
-  entry.now = node;
-  entry.has_waited = false;
-  if (node != nullptr) node->names.Add(entry);
+  Set(entry, &Entry::now, &Node::names, node);
+  if (node != nullptr && node->IsFolder()) node->folder->is_step = StepOf(*entry.name).has_value();
 }
 
-void Tree::SetOnDisk(Entry& entry, Node* node) {
-  if (entry.on_disk != nullptr) {
-    entry.on_disk->places.Remove(entry);
-    Release(*entry.on_disk);
+void Tree::SetSealed(Entry& entry, Node* node) { Set(entry, &Entry::sealed, &Node::seals, node); }
+void Tree::SetOnDisk(Entry& entry, Node* node) { Set(entry, &Entry::on_disk, &Node::places, node); }
+
+void Tree::Set(Entry& entry, Node* Entry::*layer, auto list, Node* node) {
+  if (Node* old = std::exchange(entry.*layer, node)) {
+    (old->*list).Remove(entry);
+    Release(*old);
   }
-  entry.on_disk = node;
-  if (node != nullptr) node->places.Add(entry);
+  if (node != nullptr) (node->*list).Add(entry);
+}
+
+void Tree::SetInAllLayers(Entry& entry, Node* node) {
+  SetNow(entry, node);
+  SetSealed(entry, node);
+  SetOnDisk(entry, node);
 }
 
 void Tree::Prune(Entry& entry) {
-  if (entry.now != nullptr || entry.on_disk != nullptr || entry.in_cut) return;
+  if (entry.now != nullptr || entry.Pending() || entry.in_cut) return;
   Node& folder = *entry.folder;
   folder.folder->entries.erase(folder.folder->entries.find(*entry.name));
   ++folder.folder->erasures;
@@ -144,11 +155,12 @@ void Tree::Collect() {
     Node* node = Find(released_.back());
     released_.pop_back();
     if (node == nullptr || node->id == kRootId || node->lookups > 0 || node->open) continue;
-    const bool unreachable = node->names.empty() && node->unseen_links == 0;
+    const bool unreachable = node->names.empty() && node->seals.empty() && node->unseen_links == 0;
     if (unreachable) {
       // Its RAM is free at once, even while the node must stay.
       node->version.reset();
       node->fallback.reset();
+      node->earlier.reset();
       node->version_dirty = false;
     }
     if (node->tracked && (!unreachable || node->OnDisk())) continue;
@@ -170,8 +182,7 @@ void Tree::Evict(Node& node) {
   while (!node.names.empty()) {
     Entry& entry = node.names.front();
     entry.folder->folder->complete = false;
-    SetNow(entry, nullptr);
-    SetOnDisk(entry, nullptr);
+    SetInAllLayers(entry, nullptr);
     Prune(entry);
   }
   if (node.IsFolder()) spellings_.erase(node.id);

@@ -1,5 +1,5 @@
 // The loaded part of the namespace, and the lifetime of its nodes. It does no I/O and takes no
-// lock; State::mutex guards it.
+// lock; The model's lock guards it.
 //
 // A node stays while the kernel refers to it, it is open, it is in the journal, or it has loaded
 // entries. A reference to one is good until the lock is dropped or Collect() runs, unless one of
@@ -31,6 +31,7 @@ class Tree {
   };
 
   Node* Find(NodeId id) const;
+  std::vector<const Node*> All() const;
   // For an id that the kernel or a handle refers to.
   Node& Get(NodeId id) const { return *nodes_.at(id); }
 
@@ -53,7 +54,9 @@ class Tree {
   static Entry& EnsureEntry(Node& folder, std::string_view name);
   // These leave link counts to the caller. Prune() the entry when done with it.
   void SetNow(Entry& entry, Node* node);
+  void SetSealed(Entry& entry, Node* node);
   void SetOnDisk(Entry& entry, Node* node);
+  void SetInAllLayers(Entry& entry, Node* node);
   // Erases the entry if it says nothing.
   void Prune(Entry& entry);
 
@@ -78,6 +81,7 @@ class Tree {
     FileTime ctime;
   };
 
+  void Set(Entry& entry, Node* Entry::*layer, auto list, Node* node);
   void Evict(Node& node);
 
   std::unordered_map<NodeId, std::unique_ptr<Node>> nodes_;

@@ -7,20 +7,30 @@
 namespace tierfs {
 namespace {
 
-// What the disk has at the entry's path, also where a new folder stands in for a removed one.
-Node* Occupant(const Entry& entry) {
+// What the layer has at the entry's path, also where a new folder stands in for a removed one.
+Node* Occupant(Layer layer, const Entry& entry) {
   std::vector<const std::string*> below;
   const Entry* at = &entry;
-  for (; at->on_disk == nullptr; at = &at->folder->names.front()) {
-    if (at->folder->OnDisk() || !at->folder->HasName()) return nullptr;
+  for (; at->In(layer) == nullptr; at = &at->folder->names.front()) {
+    if (at->folder->IsIn(layer) || !at->folder->HasName()) return nullptr;
     below.push_back(at->name);
   }
-  Node* occupant = at->on_disk;
+  Node* occupant = at->In(layer);
   for (; occupant != nullptr && !below.empty(); below.pop_back()) {
     at = occupant->IsFolder() ? Tree::FindEntry(*occupant, *below.back()) : nullptr;
-    occupant = at == nullptr ? nullptr : at->on_disk;
+    occupant = at == nullptr ? nullptr : at->In(layer);
   }
-  return occupant;
+  return occupant != nullptr && occupant->IsFile() ? occupant : nullptr;
+}
+
+// The other files that the savepoint has under the node's names.
+std::vector<Node*> SealedRivals(const Node& node) {
+  std::vector<Node*> rivals;
+  for (const Entry& entry : node.names) {
+    Node* occupant = Occupant(Layer::kSealed, entry);
+    if (occupant != nullptr && occupant != &node) rivals.push_back(occupant);
+  }
+  return rivals;
 }
 
 // A file that is already on disk, and is to be renamed over another.
@@ -45,8 +55,8 @@ bool IsOutranked(const Node& node, bool is_fragment) {
 }  // namespace
 
 Format PromisedFormat(const Node& node) {
-  if (!node.names.empty()) return FormatOfName(*node.names.front().name);
-  return node.places.empty() ? Format::kUnknown : FormatOfName(*node.places.front().name);
+  const Entry* entry = AnyEntry(node);
+  return entry == nullptr ? Format::kUnknown : FormatOfName(*entry->name);
 }
 
 const Finding& FindingOf(Version& version, Format promised) {
@@ -74,9 +84,8 @@ std::vector<Node*> Predecessors(const Node& node) {
   const bool has_new_bytes = node.HasBytesInRam();
   std::vector<Node*> found;
   for (const Entry& entry : node.names) {
-    Node* occupant = Occupant(entry);
-    if (occupant == nullptr || !occupant->IsFile() || (occupant == &node && !has_new_bytes))
-      continue;
+    Node* occupant = Occupant(Layer::kOnDisk, entry);
+    if (occupant == nullptr || (occupant == &node && !has_new_bytes)) continue;
     if (found.empty() || found.back() != occupant) found.push_back(occupant);
   }
   // A file that was renamed and rewritten displaces its own old bytes.
@@ -85,6 +94,8 @@ std::vector<Node*> Predecessors(const Node& node) {
   }
   return found;
 }
+
+bool DisplacesAnother(const Node& node) { return !SealedRivals(node).empty(); }
 
 Worth WorthOf(const Finding& finding) {
   if (finding.verdict == Verdict::kComplete) return Worth::kComplete;
@@ -96,6 +107,9 @@ Worth WorthOfPredecessors(const Node& node) {
   Worth most = node.fallback ? WorthOf(node, *node.fallback) : Worth::kNone;
   for (const Node* old : Predecessors(node)) {
     if (old->disk.size > 0) most = std::max(most, old->disk_verdict.value_or(Worth::kComplete));
+  }
+  for (const Node* old : SealedRivals(node)) {
+    if (const auto version = old->SealedVersion()) most = std::max(most, WorthOf(*old, *version));
   }
   return most;
 }
@@ -121,7 +135,8 @@ std::vector<Node*> NeedExamining(const Node& node) {
 const char* HoldReason(const Node& node) {
   if (Version* version = node.DirtyVersion()) {
     if (IsCorrupt(node)) return "it does not match the checksum taken at its source";
-    if (!node.fallback && Predecessors(node).empty()) return nullptr;
+    if (node.abandoned) return "the program that was saving it died, or gave up";
+    if (!node.fallback && Predecessors(node).empty() && !DisplacesAnother(node)) return nullptr;
     if (!IsSuspect(node, *version)) return nullptr;
     // Of a failed write we know for certain, so it displaces nothing, whatever the format.
     const bool is_fragment =
@@ -138,12 +153,6 @@ const char* HoldReason(const Node& node) {
 
 std::shared_ptr<Version> VersionToWrite(const Node& node) {
   return node.version_dirty && HoldReason(node) == nullptr ? node.version : node.fallback;
-}
-
-bool IsSlowDirectSave(const Node& node) {
-  if (node.draft() == nullptr || node.names.empty()) return false;
-  const std::string& name = *node.names.front().name;
-  return name.starts_with(".tierfs-") && name.ends_with(".tmp");
 }
 
 }  // namespace tierfs

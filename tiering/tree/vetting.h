@@ -1,5 +1,5 @@
-// Closed is not complete: decides which versions may displace what. All of it needs State::mutex,
-// and none of it touches the disk.
+// Closed is not complete: decides which versions may displace what. All of it needs the model's
+// lock, and none of it touches the disk.
 #pragma once
 
 #include "tiering/tree/node.h"
@@ -21,6 +21,8 @@ bool IsCorrupt(const Node& node);
 
 // The files on disk that publishing this node would displace.
 std::vector<Node*> Predecessors(const Node& node);
+// Whether sealing it would displace a file other than itself.
+bool DisplacesAnother(const Node& node);
 Worth WorthOf(const Finding& finding);
 // The most that the node's version would displace: its fallback, or a file on disk.
 Worth WorthOfPredecessors(const Node& node);
@@ -33,11 +35,7 @@ std::vector<Node*> NeedExamining(const Node& node);
 
 // Why the node's bytes are held back, as a phrase; null if they are not.
 const char* HoldReason(const Node& node);
-// The version that a flush would put on disk, or null.
+// The newest version that is fit to be sealed, or null.
 std::shared_ptr<Version> VersionToWrite(const Node& node);
-
-// Whether it is the temporary file that libtierfs writes when it gets no slot, and renames before
-// it closes it.
-bool IsSlowDirectSave(const Node& node);
 
 }  // namespace tierfs

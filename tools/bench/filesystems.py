@@ -64,6 +64,9 @@ class TierfsMount:
     def flush(self) -> float:
         return timed(*self.flush_command())
 
+    def status(self) -> Any:
+        return _status(self.programs, self.path)
+
 
 def _status(programs: Path, folder: Path) -> Any:
     return json.loads(run(programs / "tierfs", "status", "--json", folder, timeout=30))

@@ -111,7 +111,7 @@ Result<Json> Call(const Mount& mount, const Json& request) {
 }
 
 Result<Json> CallAbout(const Mount& mount, const std::string& path, Json request) {
-  request["path"] = PathToJson(JoinPath(mount.root.substr(1), Below(path, mount.point)));
+  request["path"] = PathToJson(PathFromTop(mount, path));
   TRY_VALUE(connection, Ask(mount, request));
   return AwaitReply(connection, "moving");
 }

@@ -53,7 +53,7 @@ std::string WhenFlushed(const Json& reply) {
   const Json& next = reply.at("next_flush_seconds");
   if (next.is_null())
     return reply.at("tier") == "ram" ? "never" : "at `tierfs flush-now` or unmount";
-  return next == 0 ? "due; waiting for a pause in saving" : "in " + FormatSeconds(next);
+  return next == 0 ? "due; waiting for its job's save to end" : "in " + FormatSeconds(next);
 }
 
 }  // namespace
@@ -64,6 +64,10 @@ std::string ExplainText(const Json& reply) {
     rows.push_back({"Cold copy", copy});
   if (reply.at("cold_present") == false && reply.at("on_disk") == "cold")
     rows.push_back({"", "The cold disk is ABSENT; attach it to read this copy."});
+  // A daemon that was started before an upgrade may lack these two keys.
+  if (const Json age = reply.value("disk_age_seconds", Json()); !age.is_null())
+    rows.push_back({"Disk copy", FormatSeconds(age) + " old"});
+  if (reply.contains("job")) rows.push_back({"Job", reply.at("job")});
   if (reply.at("being_written")) rows.push_back({"Being written", "a save is still open"});
   if (const Json& reason = reply.at("held_back"); !reason.is_null())
     rows.push_back({"HELD BACK", reason});

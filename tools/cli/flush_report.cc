@@ -16,7 +16,8 @@ std::string ErrorIn(const Json& report, const char* key) {
 void PrintUnflushed(const Json& report) {
   PrintFiles(report.at("left"), "left");
   PrintFiles(report.at("held_back"), "held back",
-             ". The disk keeps the last complete version; --force replaces it.");
+             ". The disk keeps the last complete version; `tierfs restore` goes back to it, and "
+             "--force replaces it.");
 }
 
 void PrintConflicts(const Json& report) {

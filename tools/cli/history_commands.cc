@@ -31,10 +31,11 @@ Result<Json> AnswerUnmounted(const std::string& path, Json request) {
   SystemClock clock;
   TRY_VALUE(disk, PosixDisk::Create(std::move(directory)));
   TRY_VALUE(engine, Engine::Open(settings, *disk, clock, kSharedRamdir));
+  const std::shared_ptr<void> nothing_expires = engine->flusher().kept().Hold();
   for (const std::string& error : engine->GetStatus().errors)
     fmt::print(stderr, "tierfs: {}\n", error);
   request["path"] = PathToJson(Below(path, top));
-  Result<Json> reply = AnswerHistory(engine->history(), request, [](NodeId) {});
+  Result<Json> reply = AnswerHistory(engine->history(), request, [](auto&&...) {});
   TRY_VALUE(report, engine->End(true));
   ReleasePrivateTmpfs(std::string(FolderOf(engine->ram_path())));
   for (const auto& [held, reason] : report.held_back)
@@ -49,16 +50,21 @@ Result<Json> AskAbout(const std::string& typed, Json request) {
   return CallAbout(*mount, path, std::move(request));
 }
 
-std::string Describe(const Json& version) {
+std::string NamesIn(const Json& version) {
   constexpr size_t kMostNamed = 4;
   const Json& files = version.at("files");
   std::string names;
   for (size_t i = 0; i < std::min(files.size(), kMostNamed); ++i)
     names += (i == 0 ? "" : ", ") + files[i].get<std::string>();
   if (files.size() > kMostNamed) names += fmt::format(" and {} more", files.size() - kMostNamed);
-  return fmt::format("{:%Y-%m-%d %H:%M:%S}  {:>8}  {}",
+  return names;
+}
+
+std::string Describe(const Json& version) {
+  return fmt::format("{:%Y-%m-%d %H:%M:%S}  {:>8}  {}{}",
                      fmt::localtime(version.at("saved_at").get<time_t>()),
-                     FormatSize(version.at("size_bytes")), names);
+                     FormatSize(version.at("size_bytes")), NamesIn(version),
+                     version.value("removed", false) ? "  (removed)" : "");
 }
 
 }  // namespace
@@ -78,10 +84,20 @@ Status ListVersions(const std::string& path, bool as_json) {
 
 Status Restore(const std::string& path, int number) {
   TRY_VALUE(reply, AskAbout(path, {{"command", "restore"}, {"number", number}}));
-  fmt::print("restored {}\n", Describe(reply.at("restored")));
+  const bool is_taken_back = reply.value("taken_back", false);
+  if (is_taken_back) {
+    fmt::print("restored the savepoint from before a save of {}\n", NamesIn(reply.at("restored")));
+  } else {
+    fmt::print("restored {}\n", Describe(reply.at("restored")));
+  }
   const std::string fragments = reply.at("fragments_in");
-  fmt::print("{}\n", fragments.empty() ? "Restore it once more to undo this."
-                                       : "What was held back is in " + fragments + ".");
+  if (!fragments.empty()) {
+    fmt::print("What was held back is in {}.\n", fragments);
+  } else if (reply.value("dropped", false)) {
+    fmt::print("The disk had no room for what was held back, so it is gone.\n");
+  } else if (!is_taken_back && !reply.at("restored").value("removed", false)) {
+    fmt::print("Restore it once more to undo this.\n");
+  }
   return {};
 }
 

@@ -9,8 +9,8 @@
 #include "tiering/base/text.h"
 #include "tiering/disk/layout.h"
 #include "tiering/disk/posix_disk.h"
-#include "tiering/flush/ledger.h"
-#include "tiering/tiers/volume.h"
+#include "tiering/model/ledger.h"
+#include "tiering/volumes/volume.h"
 #include "tools/cli/client.h"
 
 namespace tierfs {

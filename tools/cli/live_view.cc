@@ -63,6 +63,17 @@ Lines AlarmLines(const Json& status, size_t columns, size_t most) {
   return lines;
 }
 
+// `most` is at least 2.
+Lines JobLines(const Json& status, size_t most) {
+  Lines lines;
+  for (const Row& row : JobRows(status)) lines.push_back(FormatRow(row));
+  if (const size_t all = lines.size(); all > most) {
+    lines.resize(most);
+    lines.back() = FormatRow({"", fmt::format("and {} more; see `tierfs status`", all - most + 1)});
+  }
+  return lines;
+}
+
 Lines BusiestLines(const Json& status, size_t columns) {
   constexpr size_t kSizeColumns = 10;
   const size_t room = Less(columns, kTextColumn + kSizeColumns);
@@ -142,6 +153,7 @@ Lines LiveView::Frame(const Json& status, std::optional<ScreenExtent> screen) co
   const size_t alarms_end = lines.size();
   lines.push_back(FormatRow({"RAM tier", RamGauge(status, width)}));
   for (const Row& row : FigureRows(status)) lines.push_back(FormatRow(row));
+  Append(lines, JobLines(status, std::max<size_t>(2, rows / 6)));
 
   const Lines busiest = BusiestLines(status, columns);
   constexpr size_t kKeptForTheRest = 10;  // The caption, two gaps, five files and two notices.

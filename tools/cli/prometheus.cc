@@ -33,6 +33,11 @@ constexpr auto kMetrics = std::to_array<Metric>({
     {"next_flush_seconds", "next_flush_seconds", "Time until the next flush is due."},
     {"last_flush_seconds", "last_flush_seconds", "Time since the last flush."},
     {"flushing", "flushing", "1 while a flush runs."},
+    {"jobs/pending", "pending_jobs", "Jobs with changes that are not on disk, up to 100."},
+    {"jobs/waiting", "waiting_jobs", "Jobs whose flush waits for something."},
+    {"jobs/never_pausing", "never_pausing_jobs", "Jobs that never pause in saving."},
+    {"jobs/oldest_disk", "oldest_job_on_disk_seconds",
+     "Age of the oldest savepoint on disk, among the pending jobs."},
     {"ram_bytes", "ram_bytes", "Size of the RAM tier."},
     {"ram_limit_bytes", "ram_limit_bytes", "Limit of the RAM tier."},
     {"direct_slot_bytes", "direct_slot_bytes", "The part of the RAM tier for direct saves."},
@@ -56,6 +61,25 @@ constexpr auto kMetrics = std::to_array<Metric>({
      "1 while the mirror has saves that the main disk failed to take."},
 });
 
+// A label for each job would start a new series with each new folder.
+Json SumUpJobs(const Json& jobs) {
+  int pending = 0;
+  int waiting = 0;
+  int never_pausing = 0;
+  Json oldest;  // Null is less than any number.
+  for (const Json& job : jobs) {
+    if (!job.at("waits").get<std::string>().empty()) ++waiting;
+    if (job.at("never_pauses")) ++never_pausing;
+    if (!job.at("pending")) continue;
+    ++pending;
+    oldest = std::max(oldest, job.at("disk_age_seconds"));
+  }
+  return {{"pending", pending},
+          {"waiting", waiting},
+          {"never_pausing", never_pausing},
+          {"oldest_disk", oldest}};
+}
+
 Json SampleOf(const Json& status, const std::string& key) {
   const Json::json_pointer pointer("/" + key);
   if (!status.contains(pointer)) return {};
@@ -74,9 +98,11 @@ std::string SampleValue(const Json& value) {
 std::string PrometheusText(const Json& status) {
   // The name is printable, so JSON escapes just what a label must: the quote and the backslash.
   const std::string label = status.at("mountpoint").dump();
+  Json figures = status;
+  if (status.contains("jobs")) figures["jobs"] = SumUpJobs(status.at("jobs"));
   std::string text;
   for (const auto& [key, name, help] : kMetrics) {
-    const Json value = SampleOf(status, key);
+    const Json value = SampleOf(figures, key);
     if (value.is_null()) continue;  // Any number would be read as a measurement.
     text += fmt::format(
         "# HELP tierfs_{0} {1}\n# TYPE tierfs_{0} {2}\ntierfs_{0}{{mountpoint={3}}} {4}\n", name,

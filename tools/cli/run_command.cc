@@ -1,12 +1,10 @@
 // tierfs run DIR [-o OPTIONS] -- COMMAND
-#include <fmt/core.h>
-#include <sys/wait.h>
-
+#include <algorithm>
 #include <filesystem>
 
 #include "fs/signals.h"
-#include "fs/subprocess.h"
 #include "tiering/base/text.h"
+#include "tools/cli/child_command.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/run_mount.h"
 #include "tools/cli/run_streams.h"
@@ -15,66 +13,21 @@
 namespace tierfs {
 namespace {
 
-// Those of env(1) and the shells.
-constexpr int kExitOwnFailure = 125;
-constexpr int kExitCannotRun = 126;
-constexpr int kExitNotFound = 127;
-constexpr int kExitSignalled = 128;
+// With any other, somebody asked the command to stop, and its last save may have been the answer.
+constexpr std::array kSuddenSignals = {SIGKILL, SIGSEGV, SIGBUS, SIGABRT, SIGILL, SIGFPE};
 
-int Complain(const Error& error, int status) {
-  std::fprintf(stderr, "tierfs: %s\n", error.Message().c_str());
-  return status;
-}
-
-// They stay blocked to the end: in a container, this process's exit would kill the daemon.
-sigset_t HoldSignals() {
-  // Ignored, it would leave no exit status to wait for.
-  signal(SIGCHLD, SIG_DFL);
-  std::vector<int> numbers = {SIGCHLD, SIGPIPE};
-  numbers.insert(numbers.end(), kStopSignals.begin(), kStopSignals.end());
-  numbers.insert(numbers.end(), kSaveSignals.begin(), kSaveSignals.end());
-  return BlockSignals(numbers, numbers);
-}
-
-bool IsPassedOn(int number) {
-  return std::ranges::count(kStopSignals, number) + std::ranges::count(kSaveSignals, number) > 0;
-}
-
-// The terminal signals its whole foreground group, but on a hang-up only the session's leader.
-bool CommandHasItToo(const siginfo_t& info) {
-  return info.si_code == SI_KERNEL && (info.si_signo != SIGHUP || getsid(0) != getpid());
-}
-
-int AwaitCommand(pid_t command, const sigset_t& signals) {
-  for (;;) {
-    siginfo_t info{};
-    const int number = sigwaitinfo(&signals, &info);
-    if (IsPassedOn(number) && !CommandHasItToo(info)) kill(command, number);
-    // As a container's first process, it also inherits orphans.
-    int status = 0;
-    for (pid_t ended = 0; (ended = waitpid(-1, &status, WNOHANG)) > 0;) {
-      if (ended == command)
-        return WIFEXITED(status) ? WEXITSTATUS(status) : kExitSignalled + WTERMSIG(status);
-    }
-  }
-}
-
-int RunCommand(const std::vector<std::string>& command, const sigset_t& signals) {
-  if (const int number = PendingStopSignal()) return kExitSignalled + number;
-  const Result<pid_t> child = Spawn(command);
-  if (child) return AwaitCommand(*child, signals);
-  return Complain(child.error(), FailedWith(child, ENOENT) ? kExitNotFound : kExitCannotRun);
-}
-
-int RunWithTmpdir(const RunMount& mount, const std::vector<std::string>& command,
+int RunWithTmpdir(RunMount& mount, const std::vector<std::string>& command,
                   const sigset_t& signals) {
-  if (mount.read_only()) return RunCommand(command, signals);
+  if (mount.read_only()) return RunCommand(command, signals).status;
   Result<RunTmpdir> tmpdir = RunTmpdir::Create(mount.mount().point);
   if (!tmpdir) return Complain(tmpdir.error(), kExitOwnFailure);
   setenv("TMPDIR", tmpdir->Name().c_str(), 1);
-  const int status = RunCommand(command, signals);
-  tmpdir->Remove();
-  return status;
+  const CommandEnd end = RunCommand(command, signals, [&] { mount.ReportStarted(); });
+  // At once, before the quiet that follows is taken for the end of a save.
+  if (std::ranges::count(kSuddenSignals, end.signal) > 0) mount.ReportKilled();
+  tmpdir->Remove();  // This waits for the command's workers.
+  mount.UndoAbandoned();
+  return end.status;
 }
 
 // A working directory that is older than the mount lies beneath it.

@@ -53,7 +53,10 @@ Result<RunMount> RunMount::Enter(const Mount& mount) {
   // It may have been unmounted before it was held.
   TRY_VALUE(held, FindMount(mount.point));
   if (held.device != mount.device) return Fail(ESTALE, "use", mount.point);
-  return RunMount(mount, std::move(hold), std::move(connection), reply.at("read_only"));
+  PrintFiles(reply.value("held_back", Json::array()), "held back",
+             ". The command will see it, unless `tierfs restore` takes it back first.");
+  return RunMount(mount, std::move(hold), std::move(connection), reply.at("read_only"),
+                  reply.value("can_undo", false));
 }
 
 // Another run may be mounting or unmounting the same folder right now.
@@ -82,6 +85,26 @@ Result<RunMount> RunMount::Join(const std::string& folder,
     if (joined || attempt == kAttempts) return joined;
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
   }
+}
+
+// If the daemon is gone, Leave() says so.
+void RunMount::Report(const char* event) {
+  if (can_undo_ && connection_.Send({{"command", event}})) std::ignore = AwaitReply(connection_);
+}
+
+void RunMount::UndoAbandoned() {
+  if (!can_undo_ || !connection_.Send({{"command", "undo"}})) return;
+  const Result<Json> undone = AwaitReply(connection_);
+  std::string text;
+  if (!undone) {
+    text = fmt::format("tierfs: cannot take out unfinished saves: {}\n", undone.error().Message());
+  } else if (const std::string place = undone->at("fragments_in");
+             !place.empty() || undone->value("dropped", false)) {
+    text = fmt::format("tierfs: took an unfinished save out of {}; {}\n", Printable(mount_.point),
+                       place.empty() ? "the disk had no room to keep it" : "it is in " + place);
+    for (const std::string path : undone->at("files")) text += "  " + path + '\n';
+  }
+  std::fputs(text.c_str(), stderr);  // It cannot throw, so a broken stderr does not stop the flush.
 }
 
 Status RunMount::Leave() {

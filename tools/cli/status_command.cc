@@ -20,7 +20,7 @@ std::string PlainStatus(const Json& status) {
   std::string text = StatusTitle(status) + '\n';
   for (const Row& row : AlarmRows(status)) text += Alarming(FormatRow(row)) + '\n';
   return text + FormatRows(FigureRows(status)) + FormatRows({{"RAM tier", RamText(status)}}) +
-         FormatRows(NoticeRows(status));
+         FormatRows(JobRows(status)) + FormatRows(NoticeRows(status));
 }
 
 Result<bool> IsStillMounted(const Mount& mount) {

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "tiering/base/text.h"
@@ -68,6 +69,23 @@ std::string VolumeText(const Json& volume, const std::string& state) {
                      volume.at("path").get<std::string>());
 }
 
+std::string JobText(const Json& job) {
+  const Json& savepoint = job.at("savepoint_seconds");
+  const Json& disk = job.at("disk_age_seconds");
+  std::string text = job.at("path").get<std::string>() + ": ";
+  text +=
+      savepoint.is_null() ? "no savepoint yet" : "savepoint " + FormatSeconds(savepoint) + " ago";
+  if (!disk.is_null()) {
+    text += ", on disk as of " + FormatSeconds(disk) + " ago";
+  } else if (job.at("pending")) {
+    text += ", not flushed yet";
+  }
+  if (!job.at("pending")) text += "; nothing to flush";
+  if (const std::string waits = job.at("waits"); !waits.empty()) text += "; waits: " + waits;
+  if (job.at("never_pauses")) text += "; never pauses, so its longest gap ends a save";
+  return text;
+}
+
 }  // namespace
 
 std::string StatusTitle(const Json& status) {
@@ -111,6 +129,16 @@ Rows FigureRows(const Json& status) {
 std::string RamText(const Json& status) {
   return fmt::format("{} of {}", FormatSize(status.at("ram_bytes")),
                      FormatSize(status.at("ram_limit_bytes")));
+}
+
+Rows JobRows(const Json& status) {
+  std::vector<Json> jobs = status.value("jobs", Json::array());
+  std::ranges::stable_sort(jobs, {}, [](const Json& job) {
+    return std::pair(job.at("waits").get<std::string>().empty(), !job.at("pending").get<bool>());
+  });
+  Rows rows;
+  for (const Json& job : jobs) rows.push_back({"Job", JobText(job)});
+  return rows;
 }
 
 Rows NoticeRows(const Json& status) {

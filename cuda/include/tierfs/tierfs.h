@@ -63,6 +63,23 @@ const char* tierfs_save_warning(const tierfs_save* save);
 /* Waits for a save that was started. Takes NULL. */
 void tierfs_save_free(tierfs_save* save);
 
+/* A mark around a save of several files, however they are written: a flush takes all or none of
+ * it. Begin it, save, finish it, free it. If it is freed unfinished, or the process dies, the save
+ * is held back. Marks nest. In a forked child, finishing or freeing the parent's does nothing. */
+typedef struct tierfs_saving tierfs_saving;
+
+/* Covers all changes in the folder `path`, by any process. A file, or a path that does not exist,
+ * stands for the nearest folder above it. With NULL, it covers what this process and its
+ * descendants change, on all of the user's mounts. Off a mount, it succeeds and does nothing. */
+int tierfs_saving_begin(const char* path, tierfs_saving** saving);
+/* Why a mount could not be marked, as when its daemon is older than this library; or NULL. */
+const char* tierfs_saving_warning(const tierfs_saving* saving);
+/* Waits for this process's saves. Fails, and holds the whole save back, if the last save of a file
+ * inside the mark failed after tierfs_save_start(). */
+int tierfs_saving_finish(tierfs_saving* saving);
+/* Waits for this process's saves, unless the mark was finished. Takes NULL. */
+void tierfs_saving_free(tierfs_saving* saving);
+
 /* Reads one version of a file: straight from the RAM tier if it is there, else as any file. */
 typedef struct tierfs_load tierfs_load;
 

@@ -63,6 +63,25 @@ class Save {
   std::unique_ptr<tierfs_save, void (*)(tierfs_save*)> save_{nullptr, tierfs_save_free};
 };
 
+// A mark. Destroying it before Finish(), as an exception does, holds the save back.
+class Saving {
+ public:
+  Saving() { Begin(nullptr); }
+  explicit Saving(const std::string& path) { Begin(path.c_str()); }
+
+  void Finish() { Exception::Check(tierfs_saving_finish(saving_.get())); }
+  const char* warning() const { return tierfs_saving_warning(saving_.get()); }
+
+ private:
+  void Begin(const char* path) {
+    tierfs_saving* begun = nullptr;
+    Exception::Check(tierfs_saving_begin(path, &begun));
+    saving_.reset(begun);
+  }
+
+  std::unique_ptr<tierfs_saving, void (*)(tierfs_saving*)> saving_{nullptr, tierfs_saving_free};
+};
+
 class Load {
  public:
   explicit Load(const std::string& path) {

@@ -1,13 +1,15 @@
 """libtierfs through ctypes, so that nothing here depends on PyTorch's C++ ABI."""
 
+import contextlib
 import ctypes
 import enum
 import functools
+import logging
 import os
 import sys
 import warnings
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -63,6 +65,10 @@ _start = _declare(_SLOW, "save_start", c_int, c_void_p)
 _wait = _declare(_SLOW, "save_wait", c_int, c_void_p)
 _warning = _declare(_QUICK, "save_warning", c_char_p, c_void_p)
 _free = _declare(_SLOW, "save_free", None, c_void_p)
+_saving_begin = _declare(_SLOW, "saving_begin", c_int, c_char_p, POINTER(c_void_p))
+_saving_warning = _declare(_QUICK, "saving_warning", c_char_p, c_void_p)
+_saving_finish = _declare(_SLOW, "saving_finish", c_int, c_void_p)
+_saving_free = _declare(_SLOW, "saving_free", None, c_void_p)
 _open = _declare(_SLOW, "load_open", c_int, c_char_p, POINTER(c_void_p))
 _size = _declare(_QUICK, "load_size", c_uint64, c_void_p)
 _read = _declare(_SLOW, "load_read", c_int, c_void_p, c_uint64, c_void_p, c_size_t, c_void_p)
@@ -171,6 +177,28 @@ class Load:
     def close(self) -> None:
         handle, self._handle = self._handle, c_void_p()
         _close(handle)
+
+
+@contextlib.contextmanager
+def saving(path: FilePath | None = None) -> Iterator[None]:
+    """Marks the block as one save: a flush takes all of it or none.
+
+    It covers what this process and its descendants change on any mount; or, with `path`, what any
+    process changes in that folder. An exception, or the death of this process, holds the save back.
+    The block's end waits for non-blocking saves, and raises OSError if one of them has failed.
+    """
+    mark = c_void_p()
+    try:
+        _check(_saving_begin(None if path is None else _c_string(os.fsencode(path)), byref(mark)))
+        # Not a Python warning, which a filter could turn into an exception and so stop the save.
+        warning = (_saving_warning(mark) or b"").decode(errors="replace")
+        if warning and warning not in _warned:
+            _warned.add(warning)
+            logging.getLogger("tierfs").warning("tierfs: %s", warning)
+        yield
+        _check(_saving_finish(mark))
+    finally:
+        _saving_free(mark)
 
 
 def flush(path: FilePath) -> None:

@@ -7,17 +7,22 @@ add_executable(engine_test
   databases_test.cc
   direct_test.cc
   edits_test.cc
+  failed_saves_test.cc
+  full_disk_test.cc
   hazard_test.cc
   holes_test.cc
   mirror_test.cc
   open_files_test.cc
   open_saves_test.cc
   other_disks_test.cc
+  plan_test.cc
   policy_test.cc
   ram_test.cc
   recovery_test.cc
+  removed_test.cc
   rules_test.cc
   same_bytes_test.cc
+  savepoints_test.cc
   spill_faults_test.cc
   versions_test.cc
   ../crash/borrowed_ram_tier.cc

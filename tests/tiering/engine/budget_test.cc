@@ -103,6 +103,7 @@ TEST_F(Budget, ASaveLargerThanAllOfItIsAnErrorUntilTheBudgetIsRaised) {
 TEST_F(Budget, NeitherAnOpenSaveNorWhatIsHeldBackCountsAgainstIt) {
   SaveAndFlush("checkpoint", Checkpoint(1));
   Save("checkpoint", Checkpoint(2, 100 * kModelSize).substr(0, 50 * kModelSize));
+  Pass(5s);
   Handle* open = Begin("next.zip", Checkpoint(3, 50 * kModelSize).substr(0, 20 * kModelSize));
   SaveModel();
   Pass(1h, 1min);
@@ -129,15 +130,16 @@ TEST_F(Budget, RemovalsDoNotWaitForIt) {
   EXPECT_EQ(OnDisk("model"), kAbsent);
 }
 
-TEST_F(Budget, AFlushThatANewPolicyMakesOverdueStillWaitsForTheOpenSave) {
+TEST_F(Budget, AFlushThatANewPolicyMakesOverdueTakesTheLastSavepoint) {
   SaveModel();
   Pass(9min, 1min);
   Handle* state = Begin("state", "open");
   Set([](Settings& settings) { settings.flush = 1min; });
   Pass(10s);
-  EXPECT_EQ(OnDisk("model"), kAbsent);
+  EXPECT_EQ(OnDisk("model"), InMount("model"));
+  EXPECT_EQ(OnDisk("state"), kAbsent);
   Close(state);
-  Pass(5s);
+  Pass(3h, 1min);
   EXPECT_EQ(OnDisk("state"), "open");
 }
 

@@ -52,6 +52,7 @@ TEST_F(Cold, ASpillThatTheColdDiskLostDisplacesNothing) {
   Remount();
   SaveAndFlush("a.ckpt", "first");
   Save("a.ckpt", std::string(6 * kMiB, 'x'));
+  clock_.Advance(5s);
   Save("notes", "bytes");
   machine_.cold->SetHook(
       [](std::string_view call, const std::string&) { return call == "sync" ? EIO : 0; });
@@ -80,6 +81,7 @@ TEST_F(Cold, AFragmentThatSpilledStaysHeldBackThroughARecoveryWithoutIt) {
   Remount();
   SaveAndFlush("a.ckpt", Checkpoint(1));
   Save("a.ckpt", Checkpoint(2, 6 * kMiB).substr(0, 5 * kMiB));
+  clock_.Advance(5s);
   Save("b.ckpt", Checkpoint(3, 6 * kMiB));
   machine_.cold_present = false;
   Remount();
@@ -98,7 +100,7 @@ TEST_F(Cold, AnEditThatItLosesSparesWhatWasRemoved) {
       [](std::string_view call, const std::string&) { return call == "sync" ? EIO : 0; });
   EXPECT_TRUE(FlushNow().stranded);
   EXPECT_TRUE(Mentions(status().errors, "edits of cold files may be lost"));
-  EXPECT_EQ(OnDiskAt(".tierfs/rescued"), Strings{"second"});
+  EXPECT_EQ(OnDiskAt(layout::kKept), Strings{"second"});
 }
 
 TEST_F(Cold, AModeThatIsSetWhileItIsAbsentReachesItLater) {

@@ -12,6 +12,7 @@ TEST_F(Corrupt, ItIsHeldBackAndTheDiskGetsTheSaveBefore) {
   SaveAndFlush("model", Weights(1));
   SaveDirect("model", Weights(2));
   SaveCorrupt("model", Weights(3));
+  Pass(5s);
   Save("state", "3");
   EXPECT_EQ(PathsOf(FlushNow().held_back), Strings{"model"});
   EXPECT_BYTES(OnDisk("model"), Weights(2));
@@ -67,6 +68,19 @@ TEST_F(Corrupt, ItDoesNotKeepAWholeRunOffTheDisk) {
   EXPECT_BYTES(OnDisk("run/step/2.pt"), Weights(2));
 }
 
+TEST_F(Corrupt, WhatWasSavedWithItStaysOffTheDiskToo) {
+  Save("state", "1");
+  SaveAndFlush("model", Weights(1));
+  SaveCorrupt("model", Weights(2));
+  Save("state", "2");
+  EXPECT_EQ(PathsOf(FlushNow().left), Strings{"state"});
+  EXPECT_BYTES(OnDisk("model"), Weights(1));
+  EXPECT_EQ(OnDisk("state"), "1");
+  SaveDirect("model", Weights(2));
+  FlushNow();
+  EXPECT_EQ(OnDisk("state"), "2");
+}
+
 TEST_F(Corrupt, RotationKeepsTheLastGoodOneWhileTheFaultLasts) {
   const auto save = [&](int step, bool corrupt) {
     const std::string model = "model" + std::to_string(step);
@@ -84,7 +98,7 @@ TEST_F(Corrupt, RotationKeepsTheLastGoodOneWhileTheFaultLasts) {
   EXPECT_EQ(OnDiskAt("model"), Strings{Checkpoint(4, 1000)});
 }
 
-TEST_F(Corrupt, ItHoldsUpNoLaterRemovalAndDeletingItRescuesWhatCameBefore) {
+TEST_F(Corrupt, ItHoldsUpNoLaterRemovalAndWhatThatRemovesIsKept) {
   Save("data", "data");
   SaveAndFlush("1.pt", Weights(1));
   SaveCorrupt("2.pt", Weights(2));
@@ -94,21 +108,21 @@ TEST_F(Corrupt, ItHoldsUpNoLaterRemovalAndDeletingItRescuesWhatCameBefore) {
   Must(mount_->Unlink("data"));
   FlushNow();
   EXPECT_EQ(OnDisk("data"), kAbsent);
-  EXPECT_BYTES(OnDisk("1.pt"), Weights(1));
-  Must(mount_->Unlink("2.pt"));
-  FlushNow();
-  EXPECT_BYTES(OnDiskAt(layout::kRescued), Strings{Weights(1)});
+  EXPECT_BYTES(OnDiskAt(layout::kKept), (Strings{Weights(1), "data"}));
 }
 
-TEST_F(Corrupt, ALaterSetLetsTheRemovalGoWhicheverOfItsFilesIsSavedLast) {
+TEST_F(Corrupt, LaterSavesPassOverItAndItsRemovalsUntilItIsRemoved) {
   SaveAndFlush("1.pt", Weights(1));
   SaveCorrupt("2.pt", Weights(2));
   Must(mount_->Unlink("1.pt"));
   Pass(1min);
   SaveDirect("3.pt", Weights(3));
   SaveAndFlush("scheduler.pt", Checkpoint(3));
+  EXPECT_BYTES(OnDisk("3.pt"), Weights(3));
+  EXPECT_BYTES(OnDisk("1.pt"), Weights(1));
+  Must(mount_->Unlink("2.pt"));
+  FlushNow();
   EXPECT_EQ(OnDisk("1.pt"), kAbsent);
-  EXPECT_TRUE(OnDiskAt(layout::kRescued).empty());
 }
 
 TEST_F(Corrupt, ItCannotBeReadOrEditedButCanBeSavedAgain) {
@@ -160,6 +174,7 @@ TEST_F(Corrupt, OneThatIsRemovedWhileItIsCheckedIsNobodysFallback) {
 
 TEST_F(Corrupt, AStreamOfThemDoesNotKeepOtherFilesOffTheDisk) {
   Save("notes", "good");
+  clock_.Advance(5s);
   SaveCorrupt("model", Checkpoint(1, 1000));
   int step = 1;
   // After each failed check, the flush cleans its stage, and meets one more.
@@ -187,7 +202,7 @@ TEST_F(Corrupt, RestoreBringsBackTheSaveBefore) {
   SaveDirect("model", Weights(1));
   SaveCorrupt("model", Weights(2));
   FlushNow();
-  Must(engine().history().Restore("model", 0, [](NodeId) {}));
+  Must(engine().history().Restore("model", 0, [](auto&&...) {}));
   EXPECT_BYTES(InMount("model"), Weights(1));
   EXPECT_TRUE(status().held_back.empty());
 }

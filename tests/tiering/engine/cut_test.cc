@@ -75,7 +75,7 @@ TEST_F(Cuts, ANewFolderBeingWrittenIsLeftOutAndTheOneItReplacesStays) {
   SaveAndFlush("step-1/weights", Checkpoint(1));
   Must(mount_->Unlink("step-1/weights"));
   Must(mount_->RemoveFolder("step-1"));
-  clock_.Advance(15s);
+  clock_.Advance(5s);
   Must(mount_->MakeFolder("step-2"));
   Save("step-2/weights", Checkpoint(2));
   Handle* save = Begin("step-2/optimizer", Fragment(2));
@@ -188,7 +188,7 @@ TEST_F(Ending, SetsAsideWhatIsHeldBackOrUnfinishedAndRemovesTheRamTier) {
   SaveAndFlush("open", Checkpoint(2));
   Save("held", Fragment(3));
   Begin("open", Fragment(4));
-  engine().Seal();
+  engine().RefuseChanges();
   EXPECT_EQ(PathsOf(Must(engine().End(false)).held_back), (Strings{"held", "open"}));
   EXPECT_TRUE(IsDurable("held", Checkpoint(1)));
   EXPECT_TRUE(IsDurable("open", Checkpoint(2)));
@@ -199,7 +199,7 @@ TEST_F(Ending, SetsAsideWhatIsHeldBackOrUnfinishedAndRemovesTheRamTier) {
 TEST_F(Ending, ASaveThatIsCutOffGetsAnError) {
   SaveAndFlush("model", "one");
   Handle* save = Begin("model", "tw");
-  engine().Seal();
+  engine().RefuseChanges();
   EXPECT_TRUE(FailedWith(mount_->Write(save, 2, "o"), EROFS));
   EXPECT_TRUE(FailedWith(mount_->Close(save), EIO));
   EXPECT_TRUE(FailedWith(mount_->Save("other", "x"), EROFS));

@@ -52,7 +52,7 @@ TEST_F(Databases, OneFromBeforeTheMountIsKnownByItsNextManifest) {
 TEST_F(Databases, EitherNameAloneMakesNone) {
   for (const std::string name : {"CURRENT", "MANIFEST-000001"}) {
     Must(mount_->MakeFolder("with " + name));
-    Save("with " + name + "/" + name, "x");
+    Save(JoinPath("with " + name, name), "x");
     Save("with " + name + "/model", Checkpoint(1));
   }
   EXPECT_EQ(SnapshotOf(*disk_), Snapshot{});

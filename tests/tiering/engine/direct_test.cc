@@ -102,12 +102,12 @@ TEST_F(Direct, AKilledDaemonLosesNoCommitAndKeepsNoOtherSlot) {
 TEST_F(Direct, AnOpenReservationIsASaveThatASetAndARemovalWaitFor) {
   SaveAndFlush("old", Checkpoint(1));
   Must(mount_->Unlink("old"));
+  Pass(4s);
   SaveDirect("model", Weights(2));
-  Pass(9s);
   const uint32_t slot = Must(mount_->Reserve("optimizer", Weights(2)));
-  Pass(6s);
+  Pass(8s);
   EXPECT_EQ(OnDisk("model"), kAbsent);
-  Pass(6s);
+  FlushNow();
   EXPECT_BYTES(OnDisk("model"), Weights(2));
   EXPECT_EQ(OnDisk("old"), Checkpoint(1));
   Must(mount_->Commit(slot, "optimizer", Weights(2)));
@@ -115,7 +115,7 @@ TEST_F(Direct, AnOpenReservationIsASaveThatASetAndARemovalWaitFor) {
   EXPECT_EQ(OnDisk("old"), kAbsent);
 }
 
-TEST_F(Direct, WhatWasRemovedBeforeALostSaveIsRescued) {
+TEST_F(Direct, WhatWasRemovedBeforeALostSaveStays) {
   for (const bool daemon_dies : {false, true}) {
     clock_.Advance(1min);
     const int step = daemon_dies ? 2 : 1;
@@ -131,12 +131,11 @@ TEST_F(Direct, WhatWasRemovedBeforeALostSaveIsRescued) {
       Remount();
     }
     FlushNow();
-    EXPECT_EQ(OnDisk("old.pt"), kAbsent);
-    EXPECT_EQ(OnDiskAt(layout::kRescued).size(), step);
+    EXPECT_EQ(OnDiskAt("old.pt"), Strings{Checkpoint(step)});
   }
 }
 
-TEST_F(Direct, SoIsWhatWasRemovedBeforeOneThatFailedOnTheSlowPath) {
+TEST_F(Direct, WhatWasRemovedBeforeOneThatFailedOnTheSlowPathIsKept) {
   for (const int step : {1, 2}) {
     clock_.Advance(1min);
     SaveAndFlush("old.pt", Checkpoint(step));
@@ -146,7 +145,7 @@ TEST_F(Direct, SoIsWhatWasRemovedBeforeOneThatFailedOnTheSlowPath) {
     if (step == 2) Must(mount_->Unlink(name));
     Close(temporary);
     FlushNow();
-    EXPECT_EQ(OnDiskAt(layout::kRescued).size(), step);
+    EXPECT_EQ(OnDiskAt(layout::kKept), Strings{Checkpoint(step)});
   }
 }
 

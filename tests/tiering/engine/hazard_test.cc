@@ -6,15 +6,16 @@ namespace {
 
 using Hazard = EngineTest;
 
-TEST_F(Hazard, WhatALostSaveWasToReplaceIsRescued) {
+TEST_F(Hazard, WhatALostSaveWasToReplaceStaysUntilTheNextSave) {
   SaveAndFlush("step-1", "one");
   Must(mount_->Unlink("step-1"));
   Begin("step-2", "tw");
   Remount();
   FlushNow();
   EXPECT_EQ(InMount("step-1"), kAbsent);
-  EXPECT_EQ(OnDiskAt(layout::kRescued), Strings{"one"});
-  EXPECT_TRUE(Mentions(status().warnings, layout::kRescued));
+  EXPECT_EQ(OnDisk("step-1"), "one");
+  SaveAndFlush("step-2", "two");
+  EXPECT_EQ(OnDiskAt("step-"), Strings{"two"});
 }
 
 TEST_F(Hazard, AFolderThatASignalCutsOffDoesNotReplaceAWholeOne) {
@@ -25,7 +26,7 @@ TEST_F(Hazard, AFolderThatASignalCutsOffDoesNotReplaceAWholeOne) {
   Must(mount_->MakeFolder("last"));
   int shard = 0;
   clock_.WhileWaiting(100ms, [&] { Save("last/" + std::to_string(++shard), "part"); });
-  engine().Seal();
+  engine().RefuseChanges();
   Must(engine().End(false));
   EXPECT_EQ(OnDiskAt("last/"), Strings{"whole"});
   EXPECT_EQ(OnDiskAt(layout::kHeld), Strings(shard, "part"));
@@ -70,17 +71,17 @@ TEST_F(Hazard, ALogsFsyncInAReplacedFolderSparesTheOldOne) {
   Must(mount_->Append(log, "line\n"));
   Fsync(log);
   EXPECT_TRUE(IsDurable("out/log", "line\n"));
-  EXPECT_EQ(OnDiskAt(layout::kRescued), Strings{"one"});
+  EXPECT_EQ(OnDiskAt(layout::kKept), Strings{"one"});
 }
 
-TEST_F(Hazard, WhatAFragmentUnderANewNameWasToReplaceIsRescued) {
+TEST_F(Hazard, WhatAFragmentUnderANewNameWasToReplaceIsKept) {
   Save("notes.txt", "unrelated");
   SaveAndFlush("step-1.zip", Checkpoint(1));
   Must(mount_->Unlink("notes.txt"));
   Must(mount_->Unlink("step-1.zip"));
   Save("step-2.zip", Fragment(2));
-  EXPECT_TRUE(Mentions(FlushNow().conflicts, layout::kRescued));
-  EXPECT_EQ(OnDiskAt(layout::kRescued), Strings{Checkpoint(1)});
+  FlushNow();
+  EXPECT_EQ(OnDiskAt(layout::kKept), (Strings{Checkpoint(1), "unrelated"}));
 }
 
 TEST_F(Hazard, AFolderThatTheDiskRefusesToRenameGoesOnWorkingWhereItIs) {

@@ -27,7 +27,7 @@ class OpenSaves : public EngineTest {
 
 TEST_F(OpenSaves, OneThatClosedADuplicateIsSetAsideByASignal) {
   Handle* save = BeginAndCloseADuplicate();
-  engine().Seal();
+  engine().RefuseChanges();
   EXPECT_EQ(PathsOf(Must(engine().End(false)).held_back), Strings{"model"});
   EXPECT_TRUE(FailedWith(mount_->Close(save), EIO));
   EXPECT_EQ(OnDisk("model"), "whole");
@@ -74,7 +74,7 @@ TEST_F(OpenSaves, TheCloseOfAFileThatWasSizedForMappingIsNotItsEnd) {
   Handle* save = Begin("model", "", O_RDWR | O_TRUNC);
   Must(mount_->files().Mutate(*save, {.kind = Mutation::Kind::kResize, .offset = 100}));
   CloseWithoutRelease(save);
-  engine().Seal();
+  engine().RefuseChanges();
   Must(engine().End(false));
   EXPECT_EQ(OnDisk("model"), "whole");
 }
@@ -197,18 +197,18 @@ TEST_F(OpenSaves, OneThatWasSyncedCountsOnlyIfItsFormatShowsItsEnd) {
 TEST_F(OpenSaves, WhatWasRemovedBeforeASyncedOneStaysAtASignal) {
   Must(mount_->Unlink("model"));
   Fsync(Begin("next", "ha"));
-  engine().Seal();
+  engine().RefuseChanges();
   Must(engine().End(false));
   EXPECT_EQ(OnDisk("model"), "whole");
   EXPECT_EQ(OnDiskAt(layout::kHeld), Strings{"ha"});
 }
 
-TEST_F(OpenSaves, WhatWasRemovedBeforeASyncedOneIsRescuedAfterAKill) {
+TEST_F(OpenSaves, WhatWasRemovedBeforeASyncedOneStaysAfterAKill) {
   Must(mount_->Unlink("model"));
   Fsync(Begin("next", "ha"));
   Remount();
   FlushNow();
-  EXPECT_EQ(OnDiskAt(layout::kRescued), Strings{"whole"});
+  EXPECT_EQ(OnDisk("model"), "whole");
 }
 
 TEST_F(OpenSaves, OneThatTheDiskFailsToTakeBesideItsPredecessorStaysInRam) {
@@ -239,7 +239,7 @@ TEST_F(KilledLogs, SetAsideAnEarlierOneThatTheDiskNeverHad) {
     Save("train.log", "first\n");
     Begin("train.log", "second\n");
     if (killed) Remount();
-    engine().Seal();
+    engine().RefuseChanges();
     Must(engine().End(false));
     EXPECT_EQ(OnDisk("train.log"), "second\n");
     EXPECT_EQ(OnDiskAt(layout::kHeld), Strings{"first\n"});

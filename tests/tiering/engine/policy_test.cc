@@ -4,33 +4,45 @@
 namespace tierfs {
 namespace {
 
-constexpr Instant kDue(10h);
-constexpr Window kWindow{kDue, 2min, kQuiet};
+constexpr Instant kBegan(10h);
 
-TEST(Decide, WaitsUntilTheFlushIsDueHoweverQuietItIs) {
-  const Decision early = Decide(kWindow, kDue - 1h, std::nullopt, kDue - 1s);
-  EXPECT_EQ(early.kind, Decision::kWait);
-  EXPECT_EQ(early.at, kDue);
-  EXPECT_EQ(Decide(kWindow, kDue - 1h, std::nullopt, kDue).kind, Decision::kCalm);
+Burst SaveUntil(Instant last_change) {
+  return {.began = kBegan,
+          .last_change = last_change,
+          .files = 2,
+          .has_large = true,
+          .saves_large = true};
 }
 
-TEST(Decide, AsksForLessQuietAsTheGraceRunsOut) {
-  Duration before = kQuiet;
-  for (Instant saved = kDue; saved <= kDue + 1min; saved += 10s) {
-    const Duration asked = Decide(kWindow, saved, std::nullopt, saved).at - saved;
-    EXPECT_LT(asked, before);
-    EXPECT_GT(asked, before - 500ms);
-    before = asked;
-  }
-  EXPECT_EQ(before, kMoment);
-  EXPECT_EQ(Decide(kWindow, kDue + 100s, std::nullopt, kDue).at, kDue + 100s + kMoment);
-  EXPECT_LT(Decide(kWindow, kDue + 115s, std::nullopt, kDue).at, kDue + 115s + kMoment / 2);
+TEST(SaveEnds, AfterHalfThePauseBeforeItButWithinBounds) {
+  const Burst save = SaveUntil(kBegan);
+  EXPECT_EQ(EndByPause({}, {.pause = 2s}, save), kBegan + 1s);
+  EXPECT_EQ(EndByPause({}, {.pause = 1h}, save), kBegan + kQuiet);
+  EXPECT_EQ(EndByPause({}, {.pause = 1ms}, save), kBegan + kMoment);
 }
 
-TEST(Decide, WaitsForAnOpenSaveUntilTheGraceEndsAndNoLonger) {
-  EXPECT_EQ(Decide(kWindow, kDue - 1min, kDue + 1min, kDue).at, kDue + 1min);
-  EXPECT_EQ(Decide(kWindow, kDue - 1min, kDue + 1h, kDue).at, kDue + 2min);
-  EXPECT_EQ(Decide(kWindow, kDue - 1min, kDue + 1h, kDue + 2min).kind, Decision::kUneasy);
+TEST(SaveEnds, OnlyAfterALongPauseIfItHasFewerFilesThanTheLast) {
+  EXPECT_EQ(EndByPause({}, {.pause = 1s, .files = 3}, SaveUntil(kBegan)), kBegan + kQuiet);
+}
+
+TEST(SaveEnds, OnlyAfterTheGraceIfItHasOnlyRemoved) {
+  const Burst removal{.began = kBegan, .last_change = kBegan, .prepares = true};
+  EXPECT_EQ(EndByPause({}, {}, removal), kBegan + 2min);
+  EXPECT_EQ(EndByPause({.flush = 5s}, {}, removal), kBegan + 5s);
+}
+
+TEST(SaveEnds, AtEverShorterGapsIfItsJobNeverPauses) {
+  const auto wanted_gap = [](Duration busy) {
+    Burst burst = SaveUntil(kBegan + busy);
+    burst.has_lapped = true;
+    burst.longest_gap = 100ms;
+    const Instant end = EndByGap({}, burst);
+    return end == kNever ? Duration::max() : end - burst.last_change;
+  };
+  EXPECT_EQ(wanted_gap(59s), Duration::max());
+  EXPECT_GT(wanted_gap(60s), 75ms);
+  EXPECT_LT(wanted_gap(90s), 50ms);
+  EXPECT_EQ(wanted_gap(2min), 0s);
 }
 
 TEST(Grace, IsTheFlushIntervalButAtMostTwoMinutes) {
@@ -100,25 +112,24 @@ TEST_F(Policy, NeverFlushesOnlyWhenAskedOrEnding) {
   EXPECT_TRUE(IsDurable("model", "two"));
 }
 
-TEST_F(Policy, ShortPausesAreUsedOnceTheGraceHasShrunkToThem) {
+TEST_F(Policy, AFlushNeedNotWaitForAPause) {
   Choose(2min, std::nullopt);
   const Instant start = clock_.Now();
   while (status().flushes == 0 && clock_.Now() < start + 10min) {
     Save("model", "weights");
     Pass(1s);
   }
-  EXPECT_GT(clock_.Now() - start, 150s);
-  EXPECT_LT(clock_.Now() - start, 3min);
+  EXPECT_EQ(clock_.Now() - start, 2min);
   EXPECT_EQ(status().warnings, Strings{});
 }
 
-TEST_F(Policy, SavingThatNeverPausesIsFlushedWithinTheGraceAndStatusSaysSo) {
+TEST_F(Policy, SavingThatNeverPausesIsFlushedOnTimeAndStatusSaysSo) {
   Choose(10s, std::nullopt);
   for (int step = 0; step < 200; ++step) {
     Save("model", Checkpoint(step));
     Pass(100ms);
   }
-  EXPECT_EQ(status().flushes, 1U);
+  EXPECT_EQ(status().flushes, 2U);
   EXPECT_NE(OnDisk("model"), kAbsent);
   EXPECT_TRUE(Mentions(status().warnings, "did not pause"));
 }

@@ -254,7 +254,7 @@ TEST_F(SmallRam, FreeSpaceIsTheDisksLessWhatIsPending) {
   disk_->SetCapacity(100 * kMiB);
   Save("model", std::string(kMiB, 'x'));
   const Space space = Must(engine().GetSpace());
-  EXPECT_EQ(space.f_bavail * space.f_frsize, 99 * kMiB);
+  EXPECT_EQ(space.f_bavail, Must(disk_->GetSpace()).f_bavail - kMiB / space.f_frsize);
 }
 
 std::string LongName(int number) { return std::string(240, 'n') + std::to_string(number); }
@@ -278,6 +278,15 @@ TEST_F(SmallRam, AFlushForTheJournalInMidSaveLetsRemovalsWaitAndStatusSaysSo) {
   for (int i = 0; !disk_->GetStat("step-2") && i < 10000; ++i) Save("step-2/" + LongName(i), "");
   EXPECT_EQ(OnDisk("step-1"), "one");
   EXPECT_TRUE(Mentions(status().warnings, "did not pause"));
+}
+
+TEST_F(SmallRam, AJournalThatOtherJobsFillCutsNoMarkedSave) {
+  Must(mount_->MakeFolder("marked"));
+  FlushNow();
+  const std::unique_ptr<Mark> mark = Must(engine().BeginMark("marked"));
+  for (const char* name : {"marked/a", "marked/b", "marked/c"}) Save(name, "bytes");
+  for (int job = 0; status().flushes < 2; ++job) Must(mount_->MakeFolder(std::to_string(job)));
+  EXPECT_FALSE(disk_->GetStat("marked/a"));
 }
 
 TEST_F(SmallRam, AFullJournalRefusesNewNamesOnlyWhileTheDiskFails) {

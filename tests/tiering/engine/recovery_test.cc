@@ -235,7 +235,7 @@ TEST_F(Records, AJournalWhoseSlotsAreGoneDisplacesNothing) {
   SaveAndFlush("model", "one");
   Save("model", "two");
   Kill();
-  std::filesystem::resize_file(JoinPath(ram_path_, RamFolder::kPoolName), 0);
+  std::filesystem::resize_file(JoinPath(ram_path_, SlotPool::kFileName), 0);
   Remount();
   EXPECT_TRUE(Mentions(status().errors, "damaged"));
   FlushNow();
@@ -252,6 +252,19 @@ TEST_F(Records, ANewerJournalIsRefusedAndLeftForTheVersionThatReadsIt) {
   WriteJournal(journal);
   Remount();
   EXPECT_EQ(InMount("model"), "one");
+}
+
+TEST_F(Records, ADaemonWithLessRamLeavesAllThatItRecoveredToTheNext) {
+  const std::string bytes = Checkpoint(1, 2 * Settings::kSmallestRam);
+  Save("model.pt", bytes);
+  settings_.ram = Settings::kSmallestRam;
+  Remount();
+  Remount();
+  EXPECT_EQ(status().errors, Strings{});
+  FlushNow();
+  EXPECT_TRUE(OnDisk("model.pt") == bytes);
+  Pass(1s);
+  EXPECT_LE(status().ram_bytes, settings_.ram);
 }
 
 TEST_F(Records, AJournalOfVersionTwoIsRead) {

@@ -17,6 +17,7 @@ class SpillFaults : public EngineTest, public testing::WithParamInterface<bool> 
     Must(Must(disk_->Open(path, OpenMode::kReadWrite))->Resize(kMiB));
   }
   void ExpectItStaysOffTheDiskUntilSavedAgain() {
+    clock_.Advance(5s);
     Save("other", "goes");
     const FlushReport report = FlushNow();
     EXPECT_EQ(PathsOf(report.left), Strings{"model"});

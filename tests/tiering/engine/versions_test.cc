@@ -7,7 +7,7 @@ namespace {
 class Versions : public EngineTest {
  protected:
   Result<Restored> Restore(const std::string& path, size_t index = 0) {
-    return engine().history().Restore(path, index, [&](NodeId) { ++changed_; });
+    return engine().history().Restore(path, index, [&](auto&&...) { ++changed_; });
   }
 
   int changed_ = 0;
@@ -25,10 +25,13 @@ TEST_F(Versions, AsManyAsKeepSaysAreListedNewestFirstAtNoCostInWrites) {
 }
 
 TEST_F(Versions, KeptOnesGoWithTheirFile) {
-  SaveAndFlush("model", "one");
-  SaveAndFlush("model", "two");
+  settings_.keep = 2;
+  Remount();
+  for (const char* bytes : {"one", "two", "three"}) SaveAndFlush("model", bytes);
   Must(mount_->Unlink("model"));
   FlushNow();
+  EXPECT_EQ(OnDiskAt(layout::kKept), (Strings{"three", "two"}));
+  Pass(25h, 1h);
   EXPECT_EQ(OnDiskAt(layout::kKept), Strings{});
 }
 

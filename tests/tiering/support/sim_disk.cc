@@ -192,16 +192,21 @@ Result<uint64_t> SimDisk::Create(const std::string& path, mode_t mode) {
   return inode;
 }
 
-Status SimDisk::Edit(uint64_t inode, const std::function<void(std::string&)>& edit) {
-  Contents& contents = state_.inodes.at(inode).now;
-  std::string bytes = *contents.bytes;
-  edit(bytes);
+uint64_t SimDisk::BytesBeside(uint64_t inode) const {
   std::set<uint64_t> linked;
-  uint64_t used = bytes.size();
+  uint64_t used = 0;
   for (const auto& [name, other] : state_.names) {
     if (other != inode && linked.insert(other).second)
       used += state_.inodes.at(other).now.bytes->size();
   }
+  return used;
+}
+
+Status SimDisk::Edit(uint64_t inode, const std::function<void(std::string&)>& edit) {
+  Contents& contents = state_.inodes.at(inode).now;
+  std::string bytes = *contents.bytes;
+  edit(bytes);
+  const uint64_t used = bytes.size() + BytesBeside(inode);
   if (bytes.size() > contents.bytes->size() && used > state_.capacity) return Fail(ENOSPC, "write");
   contents.bytes = std::make_shared<std::string>(std::move(bytes));
   contents.metadata.mtime = (state_.clock += kTick);
@@ -256,6 +261,17 @@ void SimDisk::FixInPlace(const std::string& folder) {
   state_.inodes.at(Find(folder).value()).is_fixed = true;
 }
 
+void SimDisk::Protect(const std::string& folder) {
+  const std::lock_guard lock(mutex_);
+  state_.protected_folder = folder;
+}
+
+Status SimDisk::CheckChangeable(const std::string& path) {
+  const std::lock_guard lock(mutex_);
+  if (state_.protected_folder.empty() || !IsWithin(path, state_.protected_folder)) return {};
+  return Fail(EPERM, "change", path);
+}
+
 std::unique_ptr<SimDisk> SimDisk::Clone() const {
   auto clone = std::make_unique<SimDisk>(traits_);
   const std::lock_guard lock(mutex_);
@@ -306,8 +322,9 @@ std::unique_ptr<SimDisk> SimDisk::AfterPowerCut(std::mt19937_64& random) const {
 Result<Space> SimDisk::GetSpace() {
   TRY_VALUE(lock, Begin("statfs", ""));
   const uint64_t blocks = state_.capacity / 4096;
+  const uint64_t free = blocks - std::min(blocks, (BytesBeside(0) + 4095) / 4096);
   return Space{
-      .f_bsize = 4096, .f_frsize = 4096, .f_blocks = blocks, .f_bfree = blocks, .f_bavail = blocks};
+      .f_bsize = 4096, .f_frsize = 4096, .f_blocks = blocks, .f_bfree = free, .f_bavail = free};
 }
 
 Result<Stat> SimDisk::GetStat(const std::string& path) {

@@ -29,6 +29,8 @@ class SimDisk final : public Disk {
   void SetCapacity(uint64_t bytes);
   // Renaming this folder then fails with EXDEV, as in a lower layer of overlayfs.
   void FixInPlace(const std::string& folder);
+  // CheckChangeable() then refuses all in this folder, and no longer in another. Empty for none.
+  void Protect(const std::string& folder);
   uint64_t bytes_written() const;
   uint64_t changes() const;  // Calls that wrote anything, metadata included.
 
@@ -39,6 +41,7 @@ class SimDisk final : public Disk {
 
   Status Probe(const std::string& /*folder*/) override { return {}; }
   const DiskTraits& traits() const override { return traits_; }
+  Status CheckChangeable(const std::string& path) override;
   Result<Space> GetSpace() override;
   Result<Stat> GetStat(const std::string& path) override;
   Result<std::vector<DirEntry>> List(const std::string& path) override;
@@ -88,6 +91,7 @@ class SimDisk final : public Disk {
   bool HasEntries(uint64_t folder) const;
   Result<uint64_t> Create(const std::string& path, mode_t mode);
   void Change(NameChange change);
+  uint64_t BytesBeside(uint64_t inode) const;
   Status Edit(uint64_t inode, const std::function<void(std::string&)>& edit);
   void SyncInode(uint64_t number);
   void Persist(std::vector<bool> chosen);
@@ -104,6 +108,7 @@ class SimDisk final : public Disk {
     uint64_t renumbered_by = 0;  // Without lasting inodes, in a copy each file has another's.
     FileTime clock = 1'600'000'000'000'000'000;
     uint64_t capacity = uint64_t{1} << 40;
+    std::string protected_folder;
     uint64_t bytes_written = 0;
     uint64_t changes = 0;
   } state_;

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <libdeflate.h>
 
+#include <bit>
 #include <filesystem>
 
 #include "tiering/disk/disk_util.h"
@@ -72,7 +73,7 @@ std::string BytesPart(const std::string& text) {
 // Looks paths up, and forgets what it looked up when it ends.
 class TestMount::Walker {
  public:
-  explicit Walker(TestMount& mount) : names_(mount.engine_->names()) {}
+  explicit Walker(TestMount& mount) : names_(mount.engine_->names()) { mount.CheckInvariants(); }
   ~Walker() {
     for (; !referred_.empty(); referred_.pop_back()) names_.Forget(referred_.back(), 1);
   }
@@ -101,6 +102,12 @@ Result<std::unique_ptr<TestMount>> TestMount::Open(Disk& disk, Clock& clock,
                                                    const DiskOpener& open) {
   TRY_VALUE(engine, Engine::Open(settings, disk, clock, ram_parent, open));
   return std::unique_ptr<TestMount>(new TestMount(std::move(engine)));
+}
+
+// Each check looks at every node, so a long test gets fewer and fewer.
+void TestMount::CheckInvariants() {
+  const uint64_t step = ++steps_;
+  if (step < 1000 || std::has_single_bit(step)) Must(engine_->CheckInvariants());
 }
 
 TestMount::~TestMount() {
@@ -171,10 +178,11 @@ Status TestMount::Save(const std::string& path, std::string_view bytes) {
   return written;
 }
 
-Result<uint32_t> TestMount::Reserve(const std::string& path, std::string_view bytes) {
+Result<uint32_t> TestMount::Reserve(const std::string& path, std::string_view bytes,
+                                    const std::optional<std::string>& folder) {
   const uint64_t replaces = GetStat(path).value_or(Stat{}).st_ino;
   for (;;) {
-    TRY_VALUE(reservation, saver_->Reserve(bytes.size(), replaces));
+    TRY_VALUE(reservation, saver_->Reserve(bytes.size(), replaces, folder));
     for (const uint32_t slot : reservation.to_release) TRY(saver_->Release(slot));
     if (reservation.number == 0) continue;
     TRY(WriteAt(reservation.file.get(), 0, bytes));

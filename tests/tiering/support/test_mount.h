@@ -40,7 +40,8 @@ T Must(Result<T> result) {
 }
 
 // Each call holds the references that it needs only while it runs, and a handle until it is
-// released, so clean nodes are evicted all the time. The calls may come from several threads.
+// released, so clean nodes are evicted all the time. The calls may come from several threads. Each
+// that takes a path throws if the model's invariants are broken.
 class TestMount {
  public:
   // `ram_parent` is a folder on tmpfs.
@@ -66,7 +67,8 @@ class TestMount {
   // CRC of `bytes`, whatever the slot holds. Not for several threads.
   DirectSaver& saver() { return *saver_; }
   void RestartClient() { saver_ = engine_->NewDirectSaver(); }
-  Result<uint32_t> Reserve(const std::string& path, std::string_view bytes);
+  Result<uint32_t> Reserve(const std::string& path, std::string_view bytes,
+                           const std::optional<std::string>& folder = {});
   Status Commit(uint32_t slot, const std::string& path, std::string_view bytes);
   Status SaveDirect(const std::string& path, std::string_view bytes);
   Status Append(const std::string& path, std::string_view bytes);
@@ -94,6 +96,9 @@ class TestMount {
   explicit TestMount(std::unique_ptr<Engine> engine)
       : engine_(std::move(engine)), saver_(engine_->NewDirectSaver()) {}
 
+  void CheckInvariants();
+
+  std::atomic<uint64_t> steps_ = 0;
   std::unique_ptr<Engine> engine_;
   std::unique_ptr<DirectSaver> saver_;
   std::mutex mutex_;  // Guards handles_.

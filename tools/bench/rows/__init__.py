@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ..results import Result
 from ..rig import Settings
-from . import everyday, flushing, policy, saving, scale
+from . import everyday, flushing, policy, saving, scale, sealing
 
 ROWS: dict[str, Callable[[Settings], list[Result]]] = {
     "large": saving.large_writes,
@@ -18,5 +18,6 @@ ROWS: dict[str, Callable[[Settings], list[Result]]] = {
     "read": everyday.read_images,
     "append": everyday.append_lines,
     "files": scale.many_files,
+    "seal": sealing.beside_pending_files,
     "mount": scale.mount_time,
 }

@@ -1,0 +1,237 @@
+// A flush publishes each job's last savepoint, whatever that job and the others are doing.
+#include "tests/tiering/engine/job_fixture.h"
+
+namespace tierfs {
+namespace {
+
+using Savepoints = JobTest;
+
+TEST_F(Savepoints, AFlushInMidSaveTakesTheSaveBefore) {
+  SaveInNewFolder("a", 1);
+  Pass(9s);
+  Save("a/model.pt", Checkpoint(2));
+  Handle* open = Begin("a/optimizer.pt", Fragment(2));
+  Pass(2s);
+  EXPECT_EQ(OnDiskAt("a/"), Set(1));
+  EXPECT_EQ(StatusOfJob("a").waits, "a save is open");
+  Must(mount_->Write(open, 0, Checkpoint(2)));
+  Close(open);
+  Pass(10s);
+  EXPECT_EQ(OnDiskAt("a/"), Set(2));
+  EXPECT_FALSE(StatusOfJob("a").pending);
+}
+
+TEST_F(Savepoints, OneSurvivesADeathOfTheDaemonInTheNextSave) {
+  SaveInNewFolder("a", 1);
+  Pass(5s);
+  Must(mount_->SetAttributes("a/model.pt", {.mode = 0600}));
+  Must(mount_->Unlink("a/optimizer.pt"));
+  Begin("a/next.pt", Fragment(2));
+  Remount();
+  Pass(1s);
+  EXPECT_EQ(OnDiskAt("a/"), Set(1));
+}
+
+TEST_F(Savepoints, AnOpenSaveHoldsUpNoOtherJob) {
+  StartJobs({"a", "b", "c"});
+  Begin("a/model.pt", Fragment(1));
+  SaveSet("b", 1);
+  Must(mount_->Unlink("c/model.pt"));
+  Pass(10s);
+  EXPECT_EQ(OnDiskAt("a/"), Set(0));
+  EXPECT_EQ(OnDiskAt("b/"), Set(1));
+  EXPECT_EQ(OnDisk("c/model.pt"), kAbsent);
+}
+
+TEST_F(Savepoints, ARenameJoinsTwoJobsUntilItIsFlushed) {
+  StartJobs({"a", "b"});
+  Handle* open = Begin("b/optimizer.pt", Fragment(1));
+  Save("a/next.pt", Checkpoint(1));
+  Must(mount_->Rename("a/next.pt", "b/model.pt"));
+  Must(mount_->Unlink("a/model.pt"));
+  Pass(11s);
+  EXPECT_EQ(OnDiskAt("a/"), Set(0));
+  EXPECT_EQ(OnDiskAt("b/"), Set(0));
+  Must(mount_->Write(open, 0, Checkpoint(1)));
+  Close(open);
+  Pass(4s);
+  EXPECT_EQ(OnDiskAt("a/").size(), 1U);
+  EXPECT_EQ(OnDiskAt("b/"), Set(1));
+}
+
+TEST_F(Savepoints, SmallFilesDoNotBreakAPause) {
+  Save("model.pt", Checkpoint(1, kMiB));
+  for (int tick = 0; tick < 110; ++tick) {
+    Save("status.json", "[" + std::to_string(tick) + "]");
+    Pass(100ms);
+  }
+  EXPECT_TRUE(OnDisk("model.pt") == Checkpoint(1, kMiB));
+}
+
+TEST_F(Savepoints, AWritableHandleOnAFileJustSavedKeepsItsSaveOpen) {
+  StartJobs({"a"});
+  Save("a/model.pt", Checkpoint(1));
+  Handle* again = Must(mount_->OpenFile("a/model.pt", O_RDWR));
+  Pass(9s);
+  Close(again);
+  Save("a/optimizer.pt", Checkpoint(1));
+  Pass(1s);
+  EXPECT_EQ(OnDiskAt("a/"), Set(1));
+}
+
+TEST_F(Savepoints, ARemovalIsNoSaveUntilTheGraceHasPassed) {
+  SaveInNewFolder("checkpoint-1", 1);
+  Pass(5s);
+  RemoveSet("checkpoint-1");
+  Pass(9s);
+  EXPECT_EQ(OnDiskAt("checkpoint-1/"), Set(1));
+  Pass(7s);
+  EXPECT_FALSE(disk_->GetStat("checkpoint-1"));
+}
+
+TEST_F(Savepoints, AJobThatNeverPausesIsSealedWhereItStartsOver) {
+  for (int step = 1; step < 300; ++step) {
+    for (const char* name : {"model.pt", "optimizer.pt"}) {
+      Save(name, Checkpoint(step));
+      Pass(70ms);
+      ASSERT_EQ(OnDisk("model.pt"), OnDisk("optimizer.pt")) << step;
+    }
+  }
+  EXPECT_GE(status().flushes, 4U);
+  EXPECT_TRUE(StatusOfJob("").never_pauses);
+}
+
+TEST_F(Savepoints, OneStallInsideASaveDoesNotShiftAllLaterSavepoints) {
+  for (int step = 1; step < 100; ++step) {
+    SaveSet("", step);
+    if (step == 5) Pass(3s);
+    SaveInNewFolder("checkpoint-" + std::to_string(step), step);
+    Pass(400ms, 50ms);
+  }
+  int newest = 99;
+  while (!disk_->GetStat("checkpoint-" + std::to_string(newest))) --newest;
+  EXPECT_TRUE(OnDisk("model.pt") == Checkpoint(newest));
+}
+
+TEST_F(Savepoints, NothingIsSealedBetweenMarksHoweverLongThePause) {
+  StartJobs({"a", "b"});
+  std::unique_ptr<Mark> mark = Must(engine().BeginMark("a"));
+  Save("a/model.pt", Checkpoint(1));
+  SaveSet("b", 1);
+  Pass(1h, 1min);
+  EXPECT_EQ(PathsOf(FlushNow().left), Strings{"a"});
+  EXPECT_EQ(OnDiskAt("a/"), Set(0));
+  EXPECT_EQ(OnDiskAt("b/"), Set(1));
+  Save("a/optimizer.pt", Checkpoint(1));
+  mark->Finish();
+  mark.reset();
+  engine().RunDueWork();
+  EXPECT_EQ(OnDiskAt("a/"), Set(1));
+}
+
+TEST_F(Savepoints, AJobThatBeganWithOtherFilesIsSealedWhereItRepeatsItself) {
+  settings_.flush = 1s;
+  Remount();
+  Save("written-once", Checkpoint(0));
+  for (int step = 1; step <= 10; ++step) {
+    Pass(700ms, 10ms);
+    for (const char* name : {"model.pt", "optimizer.pt"}) {
+      Save(name, Checkpoint(step));
+      Pass(20ms, 10ms);
+      EXPECT_EQ(OnDiskAt("model.pt"), OnDiskAt("optimizer.pt"));
+    }
+  }
+  EXPECT_EQ(OnDiskAt("model.pt").size(), 1);
+}
+
+TEST_F(Savepoints, AJobThatRenamesItsFilesInAnyOrderIsSealedAtItsPauses) {
+  settings_.flush = 1s;
+  Remount();
+  Strings names = {"chunk-a", "chunk-b", "chunk-c"};
+  for (int step = 1; step <= 12; ++step) {
+    std::ranges::next_permutation(names);
+    for (const std::string& name : names) {
+      Save("partial", Checkpoint(step));
+      Must(mount_->Rename("partial", name));
+      Pass(10ms, 10ms);
+    }
+    Pass(400ms, 10ms);
+    const Strings found = OnDiskAt("chunk-");
+    EXPECT_TRUE(found.empty() || found == Strings(names.size(), found.front())) << step;
+  }
+  EXPECT_EQ(OnDiskAt("chunk-").size(), names.size());
+}
+
+TEST_F(Savepoints, AMarkedSaveMayHaveMadeAndRemovedAFile) {
+  StartJobs({"a"});
+  const std::unique_ptr<Mark> mark = Must(engine().BeginMark("a"));
+  Save("a/temporary", Checkpoint(1));
+  Must(mount_->Unlink("a/temporary"));
+  Save("a/model.pt", Checkpoint(1));
+  EXPECT_EQ(PathsOf(FlushNow().left), Strings{"a"});
+}
+
+TEST_F(Savepoints, AMarkJoinsNoJobThatStartsBesideIt) {
+  Must(mount_->MakeFolder("a"));
+  const std::unique_ptr<Mark> mark = Must(engine().BeginMark("a"));
+  Save("a/model.pt", Checkpoint(1));
+  SaveInNewFolder("b", 1);
+  Pass(20s);
+  EXPECT_TRUE(OnDiskAt("b/") == Set(1));
+  EXPECT_FALSE(disk_->GetStat("a/model.pt"));
+}
+
+TEST_F(Savepoints, TwoJobsThatMoveFilesIntoEachOthersNewFoldersAreFlushed) {
+  StartJobs({"a", "b"});
+  Must(mount_->MakeFolder("a/from-b"));
+  Must(mount_->MakeFolder("b/from-a"));
+  Must(mount_->Rename("a/model.pt", "b/from-a/model.pt"));
+  Must(mount_->Rename("b/model.pt", "a/from-b/model.pt"));
+  FlushNow();
+  EXPECT_EQ(SnapshotOf(*disk_), mount_->TakeSnapshot());
+}
+
+TEST_F(Savepoints, ARefusedNameStopsOnlyItsJobWhichIsRetriedAlone) {
+  StartJobs({"a", "b", "c"});
+  disk_->SetHook([](std::string_view, const std::string& path) {
+    return path.ends_with("/odd:name") ? EINVAL : 0;
+  });
+  Must(mount_->MakeFolder("b/new"));
+  Save("b/new/odd:name", "x");
+  for (const char* job : {"a", "b", "c"}) SaveSet(job, 1);
+  Pass(10s);
+  EXPECT_EQ(OnDiskAt("a/"), Set(1));
+  EXPECT_EQ(OnDiskAt("b/"), Set(0));
+  EXPECT_EQ(OnDiskAt("c/"), Set(1));
+  EXPECT_TRUE(Mentions({StatusOfJob("b").waits}, "a new folder in it"));
+  EXPECT_TRUE(Mentions({StatusOfJob("b/new").waits}, "odd:name"));
+
+  SaveSet("a", 2);
+  Pass(9s);
+  EXPECT_EQ(OnDiskAt("a/"), Set(1));
+  Pass(1s);
+  EXPECT_EQ(OnDiskAt("a/"), Set(2));
+  Must(mount_->Unlink("b/new/odd:name"));
+  Pass(1min);
+  EXPECT_EQ(OnDiskAt("b/"), Set(1));
+  EXPECT_EQ(status().errors, Strings{});
+}
+
+TEST_F(Savepoints, ShortRamTakesTheOldOnesBytesBeforeTheNewSaveSpills) {
+  settings_ = {.ram = 12 * kMiB};
+  Remount();
+  const auto save = [&](int step) {
+    for (const char* name : {"1.pt", "2.pt", "3.pt", "4.pt"})
+      Save(name, Checkpoint(step, 1900 * kKiB));
+  };
+  for (int step = 1; step < 5; ++step) {
+    save(step);
+    Pass(5s);
+  }
+  EXPECT_EQ(status().flushed_bytes, 0U);
+  FlushNow();
+  EXPECT_TRUE(OnDiskAt("1.pt") == OnDiskAt("4.pt"));
+}
+
+}  // namespace
+}  // namespace tierfs

@@ -1,0 +1,55 @@
+#include "tiering/model/mark.h"
+
+#include "tiering/model/failed_saves.h"
+#include "tiering/model/loader.h"
+#include "tiering/model/saves.h"
+
+namespace tierfs {
+
+Result<std::unique_ptr<Mark>> Mark::Begin(Core& core, const std::optional<std::string>& path) {
+  ModelLock lock(core);
+  const Tree::Hold hold(lock->tree());
+  TRY_VALUE(folder, path ? LoadPath(lock, *path) : nullptr);
+  if (folder != nullptr && !folder->IsFolder()) return Fail(ENOTDIR, "mark", *path);
+  if (folder != nullptr) ++folder->lookups;  // So that it keeps its id.
+  const uint64_t id = lock->NextSerial();
+  lock->open_saves().marks[id] = folder != nullptr ? folder->id : 0;
+  return std::unique_ptr<Mark>(new Mark(core, id));
+}
+
+bool Mark::Finish() {
+  finished_ = true;
+  const ModelLock lock(core_);
+  return std::ranges::none_of(lock->jobs().all(), [&](const Job& job) {
+    return job.has_failed_mark && job.marks.contains(id_);
+  });
+}
+
+Mark::~Mark() {
+  ModelLock lock(core_);
+  const Tree::Hold hold(lock->tree());
+  const auto is_covered = [&](const Job& job) { return job.marks.contains(id_); };
+  AwaitReleases(lock, is_covered);
+  if (Node* folder = lock->tree().Find(lock->open_saves().marks.extract(id_).mapped())) {
+    --folder->lookups;
+    lock->tree().Release(*folder);
+  }
+  for (Job& job : lock->jobs().all()) {
+    if (job.marks.erase(id_) == 0 || !job.burst) continue;
+    for (const NodeId id : job.marks.empty() ? std::span(job.nodes) : std::span<NodeId>()) {
+      Node* node = lock->tree().Find(id);
+      if (node == nullptr || !node->marked) continue;
+      node->marked = false;
+      lock->journal().RecordSeal(*node);
+    }
+    const bool has_failed = !finished_ || job.has_failed_mark;
+    if (has_failed) AbandonSave(*lock, job);
+    job.has_failed_mark = has_failed && !job.marks.empty();
+    job.burst->has_ended = true;
+  }
+  lock->journal().Commit();
+  SealEndedSaves(*lock);
+  lock->schedule().notify_all();
+}
+
+}  // namespace tierfs

@@ -1,0 +1,32 @@
+// A program's word that one save is under way. No job that the mark covers is sealed while it
+// lives.
+#pragma once
+
+#include "tiering/model/model.h"
+
+namespace tierfs {
+
+// Call it with no lock held.
+class Mark {
+ public:
+  // It covers all that changes below the folder at `path`. Without one, it covers what threads
+  // change while their `acting_marks` has its id.
+  static Result<std::unique_ptr<Mark>> Begin(Core& core, const std::optional<std::string>& path);
+  // Without Finish(), the save has failed.
+  ~Mark();
+  Mark(const Mark&) = delete;
+  Mark& operator=(const Mark&) = delete;
+
+  uint64_t id() const { return id_; }
+  // False if the save has failed all the same, with another mark over one of its jobs.
+  bool Finish();
+
+ private:
+  Mark(Core& core, uint64_t id) : core_(core), id_(id) {}
+
+  Core& core_;
+  const uint64_t id_;
+  bool finished_ = false;
+};
+
+}  // namespace tierfs

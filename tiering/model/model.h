@@ -1,0 +1,249 @@
+// The model is all that the daemon knows of the mount's files and jobs. It lies inside the Core,
+// where only a ModelLock can reach it. A function that takes a Model runs within one hold of that
+// lock; one that takes the ModelLock may drop it for a time.
+//
+// Locks are taken in this order:
+//   1. Those of the followers (Mirror, Mover, ColdTidy). No save and no flush takes one.
+//   2. The Flusher's, for one flush at a time. It is held across disk I/O, and no save needs it.
+//   3. OpenFile::io, for one file's bytes. Never two at once.
+//   4. The model's. It is never held across disk I/O.
+//   5. Those inside the Core's other parts, DirectSlots before SlotPool.
+// A thread may wait for a frozen node while it holds OpenFile::io, so the flusher takes no
+// OpenFile::io while anything is frozen.
+#pragma once
+
+#include <deque>
+#include <set>
+#include <unordered_set>
+
+#include "tiering/disk/file_cache.h"
+#include "tiering/journal/journal.h"
+#include "tiering/model/follower.h"
+#include "tiering/model/jobs.h"
+#include "tiering/model/ledger.h"
+#include "tiering/policy/schedule.h"
+#include "tiering/store/direct_slots.h"
+#include "tiering/volumes/cold_disk.h"
+
+namespace tierfs {
+
+class Core;
+
+// Sharing the blocks of a smaller file would cost about as many writes as it saves.
+constexpr uint64_t kSmallestClone = kMiB;
+
+// The user on whose behalf something is done.
+struct Credentials {
+  uint32_t uid = 0;
+  uint32_t gid = 0;
+};
+
+// A direct save that waits for its rename. It is in no folder, and yet a lookup of its name finds
+// it in any, so that the kernel itself checks the rename and keeps its caches right.
+struct Offer {
+  std::shared_ptr<Version> version;
+  uint32_t mode = 0;
+  NodeId node = 0;  // Once it has been looked up.
+};
+
+// The saves that have begun, and are in no savepoint yet.
+struct OpenSaves {
+  std::set<NodeId> drafts;
+  std::map<uint64_t, NodeId> marks;             // The folder of each, or 0.
+  std::multimap<Instant, NodeId> reservations;  // When each direct save began, and its folder or 0.
+  std::map<std::string, Offer, std::less<>> offers;
+  std::map<uint32_t, Instant> abandoned_at;  // By save.
+  Instant next_sealing = kNever;  // When the schedule will next see whether any has ended.
+};
+
+// A deleted file's last version, kept briefly in case the name is being saved again.
+struct Unlinked {
+  NodeId folder;
+  std::string name;
+  std::shared_ptr<Version> version;
+  Instant at;
+};
+
+// What is kept only in case it is of use. Some of the nodes may be gone, or have changed.
+struct Spares {
+  std::vector<NodeId> clean_copies;
+  std::deque<NodeId> lately_read;  // A new file may be a copy of one of them.
+  std::deque<Unlinked> unlinked;
+  std::set<NodeId> with_fallback;  // Direct saves whose checksums may yet fail.
+  Instant short_of_ram_until;      // Until then, clients give back their spare slots.
+};
+
+// What programs have changed on disk past the flush, and the next one must sync.
+struct Edits {
+  std::unordered_set<NodeId> nodes;
+  bool too_many = false;            // To list, so it syncs the whole disk.
+  std::optional<std::string> lost;  // A message, if the cold disk has failed to.
+};
+
+class Model {
+ public:
+  Model(Core& core, const Settings& settings, int ram_folder);
+
+  Core& core() const { return core_; }
+  Clock& clock() const { return clock_; }
+  const Settings& settings() const { return settings_; }
+  void SetPolicy(const Settings& changed);
+
+  // What programs see of the tree changes only within a Change, which journals it.
+  Tree& tree() { return tree_; }
+  const Tree& tree() const { return tree_; }
+  Journal& journal() { return journal_; }
+  const Journal& journal() const { return journal_; }
+  Jobs& jobs() { return jobs_; }
+  const Jobs& jobs() const { return jobs_; }
+  OpenSaves& open_saves() { return open_saves_; }
+  const OpenSaves& open_saves() const { return open_saves_; }
+  uint64_t NextSerial() { return ++last_serial_; }
+  void SkipSerials(uint64_t last) { last_serial_ = std::max(last_serial_, last); }
+
+  // What the schedule goes by.
+  Activity& activity() { return activity_; }
+  // Says that a flush now has something to do.
+  void NoteChange();
+  // The same, for what also keeps the mount from being idle.
+  void NoteSave();
+  // Says that changes from that time on have been sealed.
+  void NoteSavepoint(Instant since);
+  // Asks for a flush of each savepoint that there is, and of each save that is under way.
+  void NotePressure();
+  // The same, because a save has found no room in RAM.
+  void NoteShortage();
+  // Starts the clock of the node's own `flush`, if rules give it one and it is not running.
+  void NoteInterval(const Node& node, Instant since);
+
+  Edits& edits() { return edits_; }
+  void NoteEditOnDisk(const Node& node);
+  Spares& spares() { return spares_; }
+  void NoteRead(const Node& node);
+  // Frees the RAM that nothing depends on. False if there was none.
+  bool DropExpendable();
+
+  void AddFollower(Follower& follower) { followers_.push_back(&follower); }
+  bool IsCopied() const { return std::ranges::any_of(followers_, &Follower::Copies); }
+  void Tell(auto event, const auto&... details) {
+    for (Follower* follower : followers_) (follower->*event)(details...);
+  }
+  // Follower::Moved(), if any rule could make that matter.
+  void NoteMoved(const std::optional<std::string>& from, const std::string& to);
+
+  // Without this mount's time, and what the Core's counters have.
+  Ledger& ledger() { return ledger_; }
+  Ledger LedgerNow() const;
+  void CountWritten(Node& node, uint64_t bytes);
+  // These log a message, and keep it for `status`.
+  void ReportError(std::string message);
+  void ReportWarning(std::string message);
+  const std::deque<std::string>& errors() const { return errors_; }
+  const std::deque<std::string>& warnings() const { return warnings_; }
+
+  // Whether the daemon can give the file on disk another name.
+  bool CanLink(const Node& node) const;
+  // Whether the daemon can add and remove names in the folder on disk.
+  bool CanChange(const Node& folder) const;
+  Status CheckWritable(const Node& node) const;
+  // From then on it takes no more changes.
+  void End() { is_ending_ = true; }
+  bool is_ending() const { return is_ending_; }
+  // A committed flush has failed halfway, and its nodes stay frozen.
+  void SetStuck(bool is_stuck) { is_stuck_ = is_stuck; }
+  bool is_stuck() const { return is_stuck_; }
+
+  // A node has thawed, a lease or a draft has ended, or a flush has got stuck.
+  std::condition_variable& thawed() { return thawed_; }
+  // What the policy decides may have changed.
+  std::condition_variable& schedule() { return schedule_; }
+  // The followers have work.
+  std::condition_variable& flushed() { return flushed_; }
+
+ private:
+  Core& core_;
+  Clock& clock_;
+  const Instant mounted_at_;
+  Settings settings_;
+  Tree tree_;
+  Journal journal_;
+  Jobs jobs_{tree_};
+  OpenSaves open_saves_;
+  uint64_t last_serial_ = 0;
+  Activity activity_;
+  Edits edits_;
+  Spares spares_;
+  std::vector<Follower*> followers_;
+  Ledger ledger_;
+  std::deque<std::string> errors_;
+  std::deque<std::string> warnings_;
+  bool is_ending_ = false;
+  bool is_stuck_ = false;
+  std::condition_variable thawed_;
+  std::condition_variable schedule_;
+  std::condition_variable flushed_;
+};
+
+// The disks of a mount. They outlive its Core.
+struct Disks {
+  Disk& disk;  // With the cold tier, if there is one.
+  ColdDisk* cold = nullptr;
+  Volume* mirror = nullptr;
+};
+
+struct Counters {
+  std::atomic<uint64_t> written_bytes = 0;  // By programs.
+  std::atomic<uint64_t> flushed_bytes = 0;  // To the main disk: flushes, edits and spills.
+  std::atomic<uint64_t> spilled_bytes = 0;
+  std::atomic<uint64_t> cold_bytes = 0;
+  std::atomic<uint64_t> mirror_bytes = 0;
+  std::atomic<uint64_t> saves = 0;
+  std::atomic<uint64_t> flushes = 0;
+};
+
+// A mount's disks, RAM tier and clock, which any thread may use without a lock, and its model.
+class Core {
+ public:
+  Core(const Settings& settings, const Disks& disks, Clock& the_clock, int ram_folder,
+       std::unique_ptr<SlotPool> the_pool);
+
+  // The counter of the disk that the file with this inode is on.
+  std::atomic<uint64_t>& BytesTo(uint64_t inode) {
+    return cold != nullptr && IsElsewhere(inode) ? counters.cold_bytes : counters.flushed_bytes;
+  }
+
+  const Settings mounted_with;  // For what cannot change while mounted.
+  const uint32_t daemon_uid;
+  Disk& disk;
+  ColdDisk* const cold;
+  Volume* const mirror;
+  Clock& clock;
+  const std::unique_ptr<SlotPool> pool;
+  DirectSlots direct_slots;
+  SpillFolder spills;
+  FileCache disk_files;  // By node id.
+  Counters counters;
+
+ private:
+  friend class ModelLock;
+  std::mutex mutex_;
+  Model model_;
+};
+
+// Using the model through it while it is dropped ends the daemon.
+class ModelLock : public Lock {
+ public:
+  explicit ModelLock(Core& core) : Lock(core.mutex_), core_(&core) {}
+
+  Core& core() const { return *core_; }
+  Model& operator*() const {
+    if (!owns_lock()) std::abort();
+    return core_->model_;
+  }
+  Model* operator->() const { return &**this; }
+
+ private:
+  Core* core_;
+};
+
+}  // namespace tierfs

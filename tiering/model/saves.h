@@ -1,0 +1,71 @@
+// Follows what each job does, and seals it when one of its saves has ended.
+#pragma once
+
+#include <span>
+
+#include "tiering/model/model.h"
+
+namespace tierfs {
+
+// A save that has written nothing for this long is making no headway.
+constexpr Duration kStalled = std::chrono::seconds(1);
+
+// The marks without a folder on whose behalf this thread makes its present change.
+inline thread_local std::span<const uint64_t> acting_marks;
+
+// Node::writer for the descriptor table that the kernel calls `owner`.
+inline uint32_t WriterOf(uint64_t owner) { return static_cast<uint32_t>(owner ^ (owner >> 32)); }
+
+// A change that a program is about to make in a folder.
+struct Deed {
+  enum Kind { kSave, kEdit, kMakeFolder, kRemove, kRename, kOther };
+
+  Kind kind = kOther;
+  Node* node = nullptr;   // Null if it is yet to be made.
+  std::string_view name;  // That it gets.
+  Node* replaced = nullptr;
+  Node* from = nullptr;  // The folder that a rename or a link takes it from.
+};
+
+// Seals the job if its last save has ended, and counts the deed to the next. Call it before the
+// Change begins. For a change to a node that stays where it is, `folder` may be null.
+void BeforeChange(Model& model, Node* folder, const Deed& deed);
+// The same for a direct save that is about to get its slot. `replaces` is an st_ino, or 0. Without
+// a folder, it may be any job's.
+void BeforeDirectSave(Model& model, Node* folder, uint64_t replaces);
+// The end of a Change calls it for each node that it has touched.
+void NoteChanged(Model& model, Node& node);
+// The same for all that is pending in a folder whose path has changed, and so perhaps its rules.
+void NoteMovedTree(Model& model, Node& top);
+// A program finished writing the file at that time.
+void NoteFinished(Model& model, Node& node, Instant at);
+// A program has opened the file for writing, and may go on with a save that it had closed.
+void NoteReopened(Model& model, Node& node);
+void NoteReopenerGone(Model& model, Node& node);
+
+// Whether it has been open for longer than a save is expected to take.
+bool IsOverdue(const Model& model, const Draft& draft);
+// Whether it is open for a save that its job is still expected to finish.
+bool IsOpenSave(const Model& model, const Node& node);
+// That, or it was opened since the last savepoint and is no log.
+bool HoldsUpRemovals(const Model& model, const Job& job, const Node& node);
+// The folders for which direct saves are under way that may be the job's; 0 for an unknown one.
+std::vector<NodeId> ReservedIn(const Model& model, const Job& job);
+// Why the job cannot be sealed however long it pauses, as a phrase; null if it can.
+const char* WhyBusy(Model& model, Job& job, const Node* except = nullptr);
+
+// The kernel says that a file is closed for good only after its program has gone on. This drops the
+// lock for a moment, if that word is due for a file of one of these jobs.
+void AwaitReleases(ModelLock& lock, const std::function<bool(const Job&)>& among);
+// The same before a deed that may be the start of another save.
+void AwaitReleases(ModelLock& lock, const Node& folder, const Deed& deed);
+
+// Seals each job whose save has ended. Returns when to call it again.
+Instant SealEndedSaves(Model& model);
+// Seals each job that began a save by then, if it has paused for a moment. Returns when to call it
+// again, or kNever once none of them is at work.
+Instant SealPausedSaves(Model& model, Instant began_by);
+// Says in `status` that the job's savepoint may lie in the middle of a save.
+void NoteNoPause(Model& model, Job& job);
+
+}  // namespace tierfs

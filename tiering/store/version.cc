@@ -1,0 +1,145 @@
+#include "tiering/store/version.h"
+
+#include <fcntl.h>
+#include <libdeflate.h>
+
+#include <algorithm>
+
+#include "tiering/base/text.h"
+#include "tiering/disk/disk_util.h"
+
+namespace tierfs {
+namespace {
+
+class RamSource final : public ByteSource {
+ public:
+  explicit RamSource(const Version& version) : version_(version) {}
+
+  uint64_t Size() const override { return version_.size; }
+  bool HasUnwrittenBytes() const override { return version_.unwritten; }
+  bool Read(uint64_t offset, std::span<char> out) const override {
+    if (offset > Size() || out.size() > Size() - offset) return false;
+    char* to = out.data();
+    for (const std::string_view view : version_.ram.Gather(offset, out.size())) {
+      to = std::copy(view.begin(), view.end(), to);
+    }
+    return true;
+  }
+
+ private:
+  const Version& version_;
+};
+
+class FileSource final : public ByteSource {
+ public:
+  FileSource(DiskFile& file, uint64_t size, bool unwritten)
+      : file_(file), size_(size), unwritten_(unwritten) {}
+
+  uint64_t Size() const override { return size_; }
+  bool HasUnwrittenBytes() const override { return unwritten_; }
+  bool Read(uint64_t offset, std::span<char> out) const override {
+    if (offset > size_ || out.size() > size_ - offset) return false;
+    const Result<size_t> count = file_.Read(offset, out);
+    if (!count) status_ = Fail(count.error());
+    return count && *count == out.size();
+  }
+
+  Result<Finding> Check(Format promised) const {
+    const Finding finding = CheckFormat(*this, promised);
+    TRY(status_);
+    return finding;
+  }
+
+ private:
+  DiskFile& file_;
+  uint64_t size_;
+  bool unwritten_;
+  mutable Status status_;
+};
+
+}  // namespace
+
+uint64_t Mutation::SizeAfter(uint64_t size) const {
+  if (kind == Kind::kResize) return offset;
+  return (mode & FALLOC_FL_KEEP_SIZE) != 0 ? size : std::max(size, End());
+}
+
+bool Mutation::ZeroesRange() const {
+  return (mode & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE)) != 0;
+}
+
+Status Mutation::ApplyTo(DiskFile& file) const {
+  if (kind == Kind::kWrite) return file.Write(offset, bytes);
+  if (kind == Kind::kResize) return file.Resize(offset);
+  return file.Allocate(mode, offset, length);
+}
+
+bool Mutation::ApplyTo(RamBytes& ram, SlotPool& pool, Retired& retired) const {
+  if (kind == Kind::kWrite) return ram.Write(pool, offset, bytes, retired);
+  if (ZeroesRange() && !ram.Zero(pool, offset, length, retired)) return false;
+  ram.Resize(SizeAfter(ram.size()), retired);
+  return true;
+}
+
+Finding CheckVersion(const Version& version, Format promised) {
+  if (version.broken) {
+    return {promised, Verdict::kFragment,
+            "a write to it failed, or a second program truncated it in mid-save"};
+  }
+  if (!version.spill) return CheckFormat(RamSource(version), promised);
+  const auto file = version.spill->Open();
+  if (!file) return {};
+  return FileSource(**file, version.size, version.unwritten).Check(promised).value_or(Finding{});
+}
+
+Result<Finding> CheckDiskFile(DiskFile& file, Format promised) {
+  TRY_VALUE(stat, file.GetStat());
+  return FileSource(file, stat.st_size, false).Check(promised);
+}
+
+uint32_t Crc32Of(const RamBytes& bytes) {
+  uint32_t crc = 0;
+  for (const std::string_view view : bytes.Gather(0, bytes.size())) {
+    crc = libdeflate_crc32(crc, view.data(), view.size());
+  }
+  return crc;
+}
+
+bool HasSameBytes(DiskFile& file, const RamBytes& bytes) {
+  std::string buffer;
+  const auto same_at = [&](uint64_t offset, uint64_t length) {
+    buffer.resize(std::min(length, bytes.size() - offset));
+    if (file.Read(offset, buffer) != buffer.size()) return false;
+    std::string_view rest = buffer;
+    for (const std::string_view view : bytes.Gather(offset, length)) {
+      if (!rest.starts_with(view)) return false;
+      rest.remove_prefix(view.size());
+    }
+    return true;
+  };
+  const Result<Stat> stat = file.GetStat();
+  // Reading the holes of a sparse file could take far longer than writing the rest.
+  if (!stat || static_cast<uint64_t>(stat->st_size) != bytes.size() ||
+      bytes.stored() < bytes.size() / 2)
+    return false;
+  // An archive ends with its members' CRCs.
+  constexpr uint64_t kEnd = 64 * kKiB;
+  if (bytes.size() > kMiB && !same_at(bytes.size() - kEnd, kEnd)) return false;
+  for (uint64_t offset = 0; offset < bytes.size(); offset += kMiB) {
+    if (!same_at(offset, kMiB)) return false;
+  }
+  return true;
+}
+
+Status CopyVersion(const Version& version, DiskFile& file) {
+  const auto write = [&](const Piece& piece) { return file.Write(piece.offset, piece.bytes); };
+  if (version.spill) {
+    TRY_VALUE(source, version.spill->Open());
+    TRY(ReadPieces(*source, write));
+  } else {
+    for (const Piece& piece : version.ram.ChangesSince({})) TRY(write(piece));
+  }
+  return file.Resize(version.size);
+}
+
+}  // namespace tierfs

@@ -1,0 +1,31 @@
+// Runs the user's command for `tierfs run` and `tierfs mark`, and passes signals on to it.
+#pragma once
+
+#include <csignal>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "tiering/base/error.h"
+
+namespace tierfs {
+
+// Those of env(1) and the shells.
+constexpr int kExitOwnFailure = 125;
+constexpr int kExitSignalled = 128;
+
+struct CommandEnd {
+  int status = 0;  // To exit with.
+  int signal = 0;  // That killed it, if one did.
+};
+
+// Prints the error, and returns `status`.
+int Complain(const Error& error, int status);
+// Blocks the signals that are passed on. They stay blocked to the end: in a container, this
+// process's exit would kill the daemon.
+sigset_t HoldSignals();
+// Prints why, if it cannot be run.
+CommandEnd RunCommand(const std::vector<std::string>& command, const sigset_t& held,
+                      const std::function<void()>& on_started = {});
+
+}  // namespace tierfs

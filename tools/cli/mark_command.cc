@@ -1,0 +1,40 @@
+// tierfs mark [PATH] -- COMMAND
+#include <fcntl.h>
+#include <sys/prctl.h>
+
+#include "fs/protocol/mark_client.h"
+#include "tiering/base/text.h"
+#include "tools/cli/child_command.h"
+#include "tools/cli/commands.h"
+
+namespace tierfs {
+namespace {
+
+void Say(const std::string& message) { std::fprintf(stderr, "tierfs: %s\n", message.c_str()); }
+
+}  // namespace
+
+int RunMarked(const std::optional<std::string>& path, const std::vector<std::string>& command) {
+  // Else a socket could get the number of a closed stderr, and a message would end its mark.
+  while (fcntl(STDERR_FILENO, F_GETFD) < 0 && open("/dev/null", O_RDWR | O_CLOEXEC) >= 0) continue;
+  MarkClient mark(path);
+  mark.Connect();
+  mark.Begin();
+  const sigset_t signals = HoldSignals();
+  for (const std::string& warning : mark.warnings()) Say(warning);
+  if (!mark.found_mount()) {
+    Say("the save is not marked: " +
+        (mark.folder() ? Printable(*mark.folder()) + " is not inside a tierfs mount"
+                       : "no tierfs is mounted"));
+  }
+  // A process whose parent ends then stays a descendant, and so inside the mark.
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  const int status = RunCommand(command, signals).status;
+  if (!mark.End(status == 0))
+    Say("another mark in the same job has failed, so the whole save is held back");
+  if (status != 0 && mark.marked_any())
+    Say("the command failed, so whatever it saved is held back");
+  return status;
+}
+
+}  // namespace tierfs
