@@ -4,6 +4,7 @@
 #include "tiering/model/failed_saves.h"
 #include "tiering/model/saves.h"
 #include "tiering/model/sealing.h"
+#include "tiering/tree/vetting.h"
 
 namespace tierfs {
 namespace {
@@ -23,6 +24,15 @@ std::vector<Node*> FindFailed(Model& model, const IsChosen& is_chosen) {
            !is_chosen(model, *node);
   });
   return nodes;
+}
+
+// Otherwise one is held back by a check, which may be wrong about it.
+bool HaveAllDied(const std::vector<Node*>& nodes) {
+  const auto has_died = [](const Node* node) { return node->abandoned; };
+  return std::ranges::any_of(nodes, has_died) && std::ranges::all_of(nodes, [&](const Node* node) {
+           return has_died(node) || !node->IsFile() || !node->HasName() ||
+                  HoldReason(*node) == nullptr;
+         });
 }
 
 // What rolling them back would discard.
@@ -87,8 +97,7 @@ Result<Restored> UndoFailedSaves(Core& core, Flusher& flusher, const IsChosen& i
     const std::vector<Node*> nodes = FindFailed(*lock, is_chosen);
     if (nodes.empty()) return undone;
     const Discarded bytes = BytesOf(*lock, nodes);
-    const bool has_died =
-        std::ranges::any_of(nodes, [](const Node* node) { return node->abandoned; });
+    const bool has_died = HaveAllDied(nodes);
     TRY_VALUE(top, WithoutLock(lock, [&] { return Keep(core, flusher.kept(), bytes, has_died); }));
     undone.fragments_in = top;
     undone.is_dropped = top.empty() && !bytes.latest.empty();

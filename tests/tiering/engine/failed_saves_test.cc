@@ -250,6 +250,16 @@ TEST_F(FailedSaves, OneThatIsTakenBackNeverCostsItsJobTheDisk) {
   }
 }
 
+TEST_F(FailedSaves, WhatOnlyACheckHeldBackIsNeverDroppedForRoom) {
+  StartJobs({"a", "b"});
+  DieWriting("a/model.pt");
+  Save("b/model.pt", Fragment(1));
+  Pass(5s);
+  const Restored restored = Must(engine().history().Restore("", 0, [](auto&&...) {}));
+  engine().flusher().kept().DropAll();
+  EXPECT_EQ(OnDisk(restored.fragments_in + "/b/model.pt"), Fragment(1));
+}
+
 TEST_F(FailedSaves, ARetryAtOnceMakesUpForWhatItHadRemoved) {
   SaveAndFlush("model.pt", Checkpoint(1));
   std::unique_ptr<Mark> mark = Must(engine().BeginMark(""));
