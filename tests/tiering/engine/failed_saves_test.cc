@@ -254,6 +254,7 @@ TEST_F(FailedSaves, WhatOnlyACheckHeldBackIsNeverDroppedForRoom) {
   StartJobs({"a", "b"});
   DieWriting("a/model.pt");
   Save("b/model.pt", Fragment(1));
+  Save("b/optimizer.pt", Checkpoint(1));
   Pass(5s);
   const Restored restored = Must(engine().history().Restore("", 0, [](auto&&...) {}));
   engine().flusher().kept().DropAll();
