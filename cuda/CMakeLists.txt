@@ -80,6 +80,24 @@ set_target_properties(libtierfs PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 
 install(TARGETS libtierfs EXPORT tierfs)
 install(DIRECTORY include/ TYPE INCLUDE)
 
+# What `tierfs run` puts on PYTHONPATH. The package has another name there, so that it hides no
+# installed one. Python writes no caches into an archive.
+set(hooks ${PROJECT_BINARY_DIR}/lib/tierfs/hooks.zip)
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/python/tierfs
+  python/tierfs/*.py)
+list(TRANSFORM modules PREPEND _tierfs/ OUTPUT_VARIABLE members)
+list(TRANSFORM modules PREPEND python/tierfs/)
+add_custom_command(OUTPUT ${hooks}
+  COMMAND ${CMAKE_COMMAND} -E copy_directory ${CMAKE_CURRENT_SOURCE_DIR}/python/tierfs _tierfs
+  COMMAND ${CMAKE_COMMAND} -E copy ${CMAKE_CURRENT_SOURCE_DIR}/python/startup/sitecustomize.py .
+  COMMAND ${CMAKE_COMMAND} -E make_directory ${PROJECT_BINARY_DIR}/lib/tierfs
+  COMMAND ${CMAKE_COMMAND} -E tar cf ${hooks} --format=zip sitecustomize.py ${members}
+  DEPENDS python/startup/sitecustomize.py ${modules}
+  VERBATIM)
+add_custom_target(hooks ALL DEPENDS ${hooks})
+add_dependencies(hooks libtierfs)
+install(FILES ${hooks} DESTINATION ${CMAKE_INSTALL_LIBDIR}/tierfs)
+
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/tierfs)
 install(EXPORT tierfs NAMESPACE tierfs:: FILE tierfs-config.cmake DESTINATION ${package_folder})
 write_basic_package_version_file(tierfs-config-version.cmake COMPATIBILITY AnyNewerVersion)

@@ -56,6 +56,20 @@ Status NotNull(std::initializer_list<const void*> arguments) {
   return {};
 }
 
+tierfs::Result<const direct::FileKind*> KindOf(tierfs_format format) {
+  switch (format) {
+    case TIERFS_RAW:
+      return &direct::kRawFile;
+    case TIERFS_SAFETENSORS:
+      return &direct::kSafetensorsFile;
+    case TIERFS_ZIP:
+      return &direct::kZipFile;
+    case TIERFS_ZIP_SERIES:
+      return &direct::kZipSeries;
+  }
+  return direct::Invalid("the format is unknown");
+}
+
 const char* PathIn(const auto* handle) {
   return handle != nullptr ? handle->path.c_str() : nullptr;
 }
@@ -90,6 +104,17 @@ Status Start(tierfs_save& save, std::launch how) {
   return launched;
 }
 
+int BeginSaving(const char* path, bool is_part, tierfs_saving** saving) {
+  if (saving != nullptr) *saving = nullptr;
+  const char* named = path != nullptr ? path : "this process";
+  return Report("mark the save of", named, [&]() -> Status {
+    TRY(NotNull({saving}));
+    const auto folder = path != nullptr ? std::optional<std::string>(path) : std::nullopt;
+    *saving = new tierfs_saving{named, direct::Saving(folder, is_part)};
+    return {};
+  });
+}
+
 }  // namespace
 
 const char* tierfs_error(void) { return last_error.c_str(); }
@@ -97,12 +122,9 @@ const char* tierfs_error(void) { return last_error.c_str(); }
 int tierfs_save_create(const char* path, tierfs_format format, tierfs_save** save) {
   if (save != nullptr) *save = nullptr;
   return Report("save", path, [&]() -> Status {
-    static constexpr std::array kKinds = {&direct::kRawFile, &direct::kSafetensorsFile,
-                                          &direct::kZipFile};
     TRY(NotNull({save}));
-    if (static_cast<size_t>(format) >= kKinds.size())
-      return direct::Invalid("the format is unknown");
-    *save = new tierfs_save{path, direct::SavePlan(*kKinds[format])};
+    TRY_VALUE(kind, KindOf(format));
+    *save = new tierfs_save{path, direct::SavePlan(*kind)};
     return {};
   });
 }
@@ -167,6 +189,23 @@ int tierfs_save_snapshot_size(tierfs_save* save, int device, size_t* size) {
   });
 }
 
+int tierfs_save_offset(tierfs_save* save, size_t index, uint64_t* offset) {
+  return BeforeStart(save, [&](direct::SavePlan& plan) -> Status {
+    TRY(NotNull({offset}));
+    if (index >= plan.buffers().size()) return direct::Invalid("there is no such buffer");
+    TRY(plan.Arrange());
+    *offset = plan.buffers()[index].offset;
+    return {};
+  });
+}
+
+int tierfs_save_stand_in(tierfs_save* save) {
+  return BeforeStart(save, [&](direct::SavePlan& plan) {
+    plan.StandIn();
+    return Status();
+  });
+}
+
 int tierfs_save_start(tierfs_save* save) {
   return BeforeStart(save, [&](direct::SavePlan&) { return Start(*save, std::launch::async); });
 }
@@ -188,14 +227,11 @@ void tierfs_save_free(tierfs_save* save) {
 }
 
 int tierfs_saving_begin(const char* path, tierfs_saving** saving) {
-  if (saving != nullptr) *saving = nullptr;
-  const char* named = path != nullptr ? path : "this process";
-  return Report("mark the save of", named, [&]() -> Status {
-    TRY(NotNull({saving}));
-    const auto folder = path != nullptr ? std::optional<std::string>(path) : std::nullopt;
-    *saving = new tierfs_saving{named, direct::Saving(folder)};
-    return {};
-  });
+  return BeginSaving(path, false, saving);
+}
+
+int tierfs_saving_begin_part(const char* path, tierfs_saving** saving) {
+  return BeginSaving(path, true, saving);
 }
 
 const char* tierfs_saving_warning(const tierfs_saving* saving) {
@@ -208,6 +244,15 @@ int tierfs_saving_finish(tierfs_saving* saving) {
 }
 
 void tierfs_saving_free(tierfs_saving* saving) { delete saving; }
+
+int tierfs_is_on_mount(const char* path) {
+  const Status found = Catching([&]() -> Status {
+    TRY(NotNull({path}));
+    TRY_VALUE(target, direct::Target::Find(path));
+    return direct::IsOnMount(target.folder, target.device) ? Status() : Fail(ENODEV);
+  });
+  return found ? 1 : 0;
+}
 
 int tierfs_load_open(const char* path, tierfs_load** load) {
   if (load != nullptr) *load = nullptr;

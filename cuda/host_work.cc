@@ -7,7 +7,6 @@
 #include <atomic>
 #include <bit>
 #include <cstring>
-#include <functional>
 #include <thread>
 
 namespace tierfs::direct {
@@ -30,19 +29,10 @@ std::vector<HostJob> SplitIntoTiles(std::span<const HostJob> jobs) {
 void ForEachTile(const std::vector<HostJob>& tiles, const std::function<void(size_t)>& work) {
   uint64_t bytes = 0;
   for (const HostJob& tile : tiles) bytes += tile.from.size();
-  cpu_set_t allowed;
-  const int cores =
-      sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : kMostThreads;
-  const uint64_t threads =
-      std::min<uint64_t>(std::min(cores, kMostThreads), bytes / kBytesPerThread);
-
   std::atomic<size_t> next = 0;
-  const auto take_turns = [&] {
+  OnSeveralCores(bytes, kMostThreads, [&] {
     for (size_t index = 0; (index = next++) < tiles.size();) work(index);
-  };
-  std::vector<std::jthread> helpers;
-  while (helpers.size() + 1 < threads) helpers.emplace_back(take_turns);
-  take_turns();
+  });
 }
 
 void CopyTile(const HostJob& tile) {
@@ -50,6 +40,16 @@ void CopyTile(const HostJob& tile) {
 }
 
 }  // namespace
+
+void OnSeveralCores(uint64_t bytes, int most, const std::function<void()>& work) {
+  cpu_set_t allowed;
+  const int cores =
+      sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : most;
+  const uint64_t threads = std::min<uint64_t>(std::min(cores, most), bytes / kBytesPerThread);
+  std::vector<std::jthread> helpers;
+  while (helpers.size() + 1 < threads) helpers.emplace_back(work);
+  work();
+}
 
 uint32_t Crc32(uint32_t crc, std::span<const char> bytes) {
   return bytes.empty() ? crc : libdeflate_crc32(crc, bytes.data(), bytes.size());

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -18,6 +19,9 @@ inline uint32_t TileSizeAt(uint64_t at, uint64_t size) {
 uint32_t Crc32(uint32_t crc, std::span<const char> bytes);
 // The CRC of two runs of bytes, one after the other.
 uint32_t JoinCrcs(uint32_t first, uint32_t second, uint64_t second_size);
+
+// Calls `work` on this thread and on others at once: as many as `bytes` are worth, up to `most`.
+void OnSeveralCores(uint64_t bytes, int most, const std::function<void()>& work);
 
 struct HostJob {
   std::span<const char> from;

@@ -3,9 +3,17 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "cuda/host_work.h"
 #include "cuda/process.h"
 
 namespace tierfs::direct {
+namespace {
+
+// No thread of the trainer can map or unmap memory during one step.
+constexpr uint64_t kPopulateStep = 8 << 20;
+constexpr int kMostPopulators = 16;
+
+}  // namespace
 
 Result<std::shared_ptr<MappedSlot>> MappedSlot::Map(const Fd& file, uint64_t size, bool writable) {
   void* base =
@@ -21,8 +29,6 @@ Result<std::shared_ptr<MappedSlot>> MappedSlot::ForSaving(const Fd& file) {
   struct stat stat {};
   if (fstat(file.get(), &stat) != 0) return FailErrno("examine a slot");
   TRY_VALUE(slot, Map(file, stat.st_size, true));
-  // One call in place of a fault for each page. Linux before 5.14 refuses it, and takes the faults.
-  madvise(slot->bytes_.data(), slot->bytes_.size(), MADV_POPULATE_WRITE);
   Process& process = ThisProcess();
   const std::lock_guard lock(process.mutex);
   std::erase_if(process.slots, [](const auto& known) { return known.second.expired(); });
@@ -51,6 +57,23 @@ MappedSlot::~MappedSlot() {
   }
   munmap(bytes_.data(), bytes_.size());
   if (counted_) Count(TIERFS_MAPPED_BYTES, -bytes_.size());
+}
+
+void MappedSlot::Populate() {
+  const uint64_t left = bytes_.size() - std::min(bytes_.size(), populated_.load());
+  if (left == 0) return;
+  OnSeveralCores(left, kMostPopulators, [&] {
+    while (PopulateSome()) {
+    }
+  });
+}
+
+bool MappedSlot::PopulateSome() {
+  const uint64_t at = populated_.fetch_add(kPopulateStep);
+  if (at >= bytes_.size()) return false;
+  // One call in place of a fault for each page. Linux before 5.14 refuses it, and takes the faults.
+  madvise(bytes_.data() + at, std::min(kPopulateStep, bytes_.size() - at), MADV_POPULATE_WRITE);
+  return true;
 }
 
 Status MappedSlot::Pin(const Gpu& gpu) {

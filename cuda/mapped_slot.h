@@ -1,6 +1,8 @@
 // One of the RAM tier's files in this process's memory.
 #pragma once
 
+#include <atomic>
+
 #include "cuda/gpu/gpu.h"
 #include "tiering/base/fd.h"
 
@@ -16,6 +18,10 @@ class MappedSlot {
   MappedSlot& operator=(const MappedSlot&) = delete;
 
   std::span<char> bytes() const { return bytes_; }
+  // Has the kernel clear and map the pages that it has not yet: all of them on several cores, or
+  // the next few. Any threads may call these at once. The second returns false if none were left.
+  void Populate();
+  bool PopulateSome();
   // Registers it for all GPUs, the first time. Copies work without that too, only slowly. For the
   // holder of its reservation.
   Status Pin(const Gpu& gpu);
@@ -26,6 +32,7 @@ class MappedSlot {
 
   const std::span<char> bytes_;
   const bool counted_;
+  std::atomic<uint64_t> populated_ = 0;
   const Gpu* pinned_by_ = nullptr;
   Status refusal_;
 };

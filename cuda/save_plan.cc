@@ -14,7 +14,7 @@ Status SavePlan::Add(Buffer buffer) {
   if (buffer.data == nullptr && buffer.size > 0) return Invalid("a buffer's address is null");
   if (buffer.size > kLargestFile - added_bytes_) return Fail(EFBIG);
   TRY(kind_.admit(buffer));
-  if (&kind_ != &kRawFile && !names_.insert(buffer.name).second) {
+  if (!kind_.repeats_names && !names_.insert(buffer.name).second) {
     return Invalid("two buffers have the name \"" + Printable(buffer.name) + "\"");
   }
   added_bytes_ += buffer.size;
@@ -67,6 +67,7 @@ std::map<int, GpuOptions> SavePlan::GpusToUse() const {
     const auto said = options_.find(buffer.memory.device);
     gpus.try_emplace(buffer.memory.device, said != options_.end() ? said->second : GpuOptions{});
   }
+  for (auto& [device, options] : gpus) options.may_change = stands_in_;
   return gpus;
 }
 

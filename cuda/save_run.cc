@@ -11,11 +11,13 @@ constexpr uint64_t kBounceSize = 2 << 20;
 
 Status SaveRun::Start(std::string& warning) {
   TRY(target_.Examine());
-  Result<std::unique_ptr<Reserved>> reserved = Reserved::For(target_, plan_.size());
+  Result<std::unique_ptr<Reserved>> reserved =
+      Reserved::For(target_, plan_.size(), plan_.stands_in());
   if (reserved) {
     reserved_ = std::move(*reserved);
     return FillSlot(warning);
   }
+  if (plan_.stands_in()) return Fail(reserved.error());
   warning = reserved.error().Message() +
             ", so the save is written as an ordinary file, and blocks meanwhile";
   return WritePlainly();
@@ -51,6 +53,7 @@ void SaveRun::SumTheRest(const std::function<std::optional<HostJob>(const Buffer
 
 Status SaveRun::FillSlot(std::string& warning) {
   MappedSlot& slot = reserved_->slot();
+  slot.Populate();
   const std::span<Buffer> buffers = plan_.buffers();
   if (const auto on_gpu = std::ranges::find_if(buffers, &Buffer::OnGpu); on_gpu != buffers.end()) {
     TRY_VALUE(gpu, GetGpu(on_gpu->memory.device));

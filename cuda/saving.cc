@@ -7,7 +7,7 @@
 
 namespace tierfs::direct {
 
-Saving::Saving(const std::optional<std::string>& path)
+Saving::Saving(const std::optional<std::string>& path, bool is_part)
     : process_(ThisProcess()), client_(std::make_unique<MarkClient>(path)) {
   {
     // With the lock held, so that no child is forked with a socket that it does not know of.
@@ -16,7 +16,7 @@ Saving::Saving(const std::optional<std::string>& path)
     for (const int socket : client_->Sockets()) process_.mark_sockets.insert(socket);
     last_save_before_ = process_.last_save;
   }
-  client_->Begin();
+  client_->Begin(is_part);
   warning_ = fmt::format("{}", fmt::join(client_->warnings(), "; "));
 }
 
@@ -28,7 +28,7 @@ Saving::~Saving() {
   }
   if (!ended_) {
     AwaitSaves();
-    client_->End(false);
+    client_->Abandon();
   }
   const std::lock_guard lock(process_.mutex);
   for (const int socket : client_->Sockets()) process_.mark_sockets.erase(socket);

@@ -9,7 +9,7 @@ namespace tierfs::direct {
 // In a forked child it does nothing, and the parent's mark goes on.
 class Saving {
  public:
-  explicit Saving(const std::optional<std::string>& path);
+  Saving(const std::optional<std::string>& path, bool is_part);
   ~Saving();  // Abandons the save, unless it has ended.
   Saving(const Saving&) = delete;
   Saving& operator=(const Saving&) = delete;

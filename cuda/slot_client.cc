@@ -1,5 +1,7 @@
 #include "cuda/slot_client.h"
 
+#include <sys/statfs.h>
+
 #include <nlohmann/json.hpp>
 
 #include "cuda/process.h"
@@ -8,22 +10,37 @@
 namespace tierfs::direct {
 namespace {
 
-constexpr int kMillisecondsBetweenVisits = 2000;
+constexpr int kFuseMagic = 0x65735546;  // As statfs(2) lists it.
+constexpr int kMillisecondsBetweenLooks = 125;
+constexpr int kLooksBetweenVisits = 16;
 
 }  // namespace
 
-Result<std::unique_ptr<Reserved>> Reserved::For(const Target& target, uint64_t size) {
+// The mount table is slow to read, so it comes last.
+bool IsOnMount(const Fd& folder, dev_t device) {
+  {
+    Process& process = ThisProcess();
+    const std::lock_guard lock(process.mutex);
+    if (process.clients.contains(device)) return true;
+  }
+  struct statfs filesystem {};
+  return fstatfs(folder.get(), &filesystem) == 0 && filesystem.f_type == kFuseMagic &&
+         FindMountOf(folder).value_or(std::nullopt);
+}
+
+Result<std::unique_ptr<Reserved>> Reserved::For(const Target& target, uint64_t size,
+                                                bool stands_in) {
   // The first try may meet the connection to an earlier mount with the same device number.
   for (int attempt = 0;; ++attempt) {
     TRY_VALUE(client, SlotClient::Of(target.folder, target.device));
-    auto reserved = client->Reserve(size, target);
+    auto reserved = client->Reserve(size, target, stands_in);
     if (!FailedWith(reserved, ENOTCONN) || attempt > 0) return reserved;
   }
 }
 
 Reserved::~Reserved() {
   slot_.reset();
-  client_->Finish(number_);
+  client_->Finish(number_, goes_on_);
 }
 
 Status Reserved::Commit(const Target& target, uint32_t crc) {
@@ -64,7 +81,7 @@ void SlotClient::ReleaseAll() {
   }
 }
 
-// The caller of this and the next two holds the mutex.
+// The caller of this and the next five holds the mutex.
 Result<Json> SlotClient::Ask(const Json& request) {
   Result<Json> reply = Call(connection_, request);
   if (FailedWith(reply, ENOTCONN)) HangUp();
@@ -74,6 +91,36 @@ Result<Json> SlotClient::Ask(const Json& request) {
 Result<Json> SlotClient::Release(const Json& numbers) {
   for (const uint32_t number : numbers) slots_.erase(number);
   return Ask({{"command", "release"}, {"slots", numbers}});
+}
+
+// Maps the slot that came with the last answer, unless it is mapped already.
+Status SlotClient::Receive(uint32_t number) {
+  const std::vector<Fd> files = connection_.TakeFiles();
+  if (slots_.contains(number)) return {};
+  if (files.empty()) return Fail(EMFILE, "receive a slot");
+  TRY_VALUE(slot, MappedSlot::ForSaving(files.front()));
+  slots_[number] = std::move(slot);
+  return {};
+}
+
+void SlotClient::GiveBackUnwanted() {
+  for (Json unwanted = Json::array();;) {
+    const Result<Json> reply = Release(unwanted);
+    if (!reply || (unwanted = reply->at("release")).empty()) return;
+  }
+}
+
+// Once a checkpoint seems complete. It is not pinned yet, since that would hold up the GPU's calls.
+std::weak_ptr<MappedSlot> SlotClient::PrepareOne() {
+  if (std::exchange(has_saved_lately_, false) || reserved_ > 0 || is_prepared_) return {};
+  // An older daemon does not know the command.
+  if (const Result<Json> reply = Ask({{"command", "prepare"}}); reply && reply->contains("slot")) {
+    const uint32_t number = reply->at("slot");
+    if (Receive(number)) return slots_[number];
+    std::ignore = Release(Json::array({number}));
+  }
+  is_prepared_ = true;
+  return {};
 }
 
 void SlotClient::HangUp() {
@@ -92,9 +139,11 @@ std::optional<std::string> SlotClient::Locate(const Fd& folder) const {
   return found ? std::optional(found->path) : std::nullopt;
 }
 
-Result<std::unique_ptr<Reserved>> SlotClient::Reserve(uint64_t size, const Target& target) {
+Result<std::unique_ptr<Reserved>> SlotClient::Reserve(uint64_t size, const Target& target,
+                                                      bool stands_in) {
   Json request = {{"command", "reserve"}, {"size", size}, {"replaces", target.replaces}};
   if (const auto folder = Locate(target.folder)) request["folder"] = PathToJson(*folder);
+  if (stands_in && target.replaces != 0) request["unless_open"] = PathToJson(target.name);
   std::unique_ptr<Reserved> reserved;  // Its destructor needs the mutex.
   const std::lock_guard lock(mutex_);
   for (;;) {
@@ -106,42 +155,44 @@ Result<std::unique_ptr<Reserved>> SlotClient::Reserve(uint64_t size, const Targe
     const uint32_t number = reply.at("slot");
     reserved.reset(new Reserved(shared_from_this(), number));
     ++reserved_;
-    const std::vector<Fd> files = connection_.TakeFiles();
-    if (!slots_.contains(number)) {
-      if (files.empty()) return Fail(EMFILE, "receive a slot");
-      TRY_VALUE(slot, MappedSlot::ForSaving(files.front()));
-      slots_[number] = std::move(slot);
-    }
+    TRY(Receive(number));
     reserved->slot_ = slots_[number];
     if (reserved->slot_->bytes().size() < size)
       return Refuse("the daemon gave a slot that is too small");
+    reserved->goes_on_ = stands_in;
     return reserved;
   }
 }
 
 // If this fails, the daemon is gone, and so is the reservation.
-void SlotClient::Finish(uint32_t number) {
+void SlotClient::Finish(uint32_t number, bool goes_on) {
   const std::lock_guard lock(mutex_);
   --reserved_;
-  std::ignore = Ask({{"command", "finish"}, {"slot", number}});
+  has_saved_lately_ = true;
+  is_prepared_ = false;
+  std::ignore = Ask({{"command", "finish"}, {"slot", number}, {"goes_on", goes_on}});
 }
 
 // Pinned memory is freed only when this process lets go of it, even after an unmount.
 void SlotClient::Watch() {
-  for (bool wanted = true; wanted;) {
-    const bool hung_up = HasHungUp(connection_, kMillisecondsBetweenVisits);
-    const std::lock_guard lock(mutex_);
-    wanted = !hung_up && (reserved_ > 0 || !slots_.empty());
-    try {
-      Json unwanted = Json::array();
-      while (wanted) {
-        const Result<Json> reply = Release(unwanted);
-        if (!reply || (unwanted = reply->at("release")).empty()) break;
+  for (int looks = 1;; looks = (looks + 1) % kLooksBetweenVisits) {
+    bool wanted = !HasHungUp(connection_, kMillisecondsBetweenLooks);
+    std::weak_ptr<MappedSlot> fresh;
+    {
+      const std::lock_guard lock(mutex_);
+      wanted = wanted && (looks != 0 || reserved_ > 0 || !slots_.empty());
+      try {
+        if (wanted && looks == 0) GiveBackUnwanted();
+        if (wanted) fresh = PrepareOne();
+      } catch (const std::exception&) {
+        wanted = false;
       }
-    } catch (const std::exception&) {
-      wanted = false;
+      if (!wanted) return HangUp();
     }
-    if (!wanted) HangUp();
+    // On this thread alone, to leave the trainer its cores. The slot may be given back meanwhile.
+    while (const std::shared_ptr<MappedSlot> slot = fresh.lock()) {
+      if (!slot->PopulateSome()) break;
+    }
   }
 }
 

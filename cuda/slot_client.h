@@ -13,7 +13,7 @@ class SlotClient;
 class Reserved {
  public:
   // A failure says why the save has to be written as an ordinary file.
-  static Result<std::unique_ptr<Reserved>> For(const Target& target, uint64_t size);
+  static Result<std::unique_ptr<Reserved>> For(const Target& target, uint64_t size, bool stands_in);
   ~Reserved();
   Reserved(const Reserved&) = delete;
   Reserved& operator=(const Reserved&) = delete;
@@ -29,7 +29,10 @@ class Reserved {
   const std::shared_ptr<SlotClient> client_;
   const uint32_t number_;
   std::shared_ptr<MappedSlot> slot_;
+  bool goes_on_ = true;  // If it is not committed, the file is written another way.
 };
+
+bool IsOnMount(const Fd& folder, dev_t device);
 
 // Thread-safe.
 class SlotClient : public std::enable_shared_from_this<SlotClient> {
@@ -37,7 +40,8 @@ class SlotClient : public std::enable_shared_from_this<SlotClient> {
   SlotClient(Mount mount, Connection connection)
       : mount_(std::move(mount)), connection_(std::move(connection)) {}
 
-  // Connects if need be, and then starts a thread that gives back what the daemon asks for.
+  // Connects if need be, and then starts a thread that gives back what the daemon asks for, and
+  // gets slots ready for the next save.
   static Result<std::shared_ptr<SlotClient>> Of(const Fd& folder, dev_t device);
   // Gives back all spare slots of all mounts.
   static void ReleaseAll();
@@ -47,12 +51,15 @@ class SlotClient : public std::enable_shared_from_this<SlotClient> {
  private:
   friend class Reserved;
 
-  Result<std::unique_ptr<Reserved>> Reserve(uint64_t size, const Target& target);
+  Result<std::unique_ptr<Reserved>> Reserve(uint64_t size, const Target& target, bool stands_in);
   std::optional<std::string> Locate(const Fd& folder) const;
   Result<Json> Ask(const Json& request);
-  void Finish(uint32_t number);
+  Status Receive(uint32_t number);
+  void Finish(uint32_t number, bool goes_on);
   Result<Json> Release(const Json& numbers);
   void Watch();
+  void GiveBackUnwanted();
+  std::weak_ptr<MappedSlot> PrepareOne();
   void HangUp();
 
   const Mount mount_;
@@ -60,6 +67,8 @@ class SlotClient : public std::enable_shared_from_this<SlotClient> {
   Connection connection_;
   std::map<uint32_t, std::shared_ptr<MappedSlot>> slots_;
   int reserved_ = 0;
+  bool has_saved_lately_ = false;  // Since the thread last looked.
+  bool is_prepared_ = true;        // The daemon has no further slot to add for the next save.
 };
 
 }  // namespace tierfs::direct

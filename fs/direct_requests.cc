@@ -4,6 +4,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "tiering/base/text.h"
+
 namespace tierfs {
 namespace {
 
@@ -18,6 +20,12 @@ Result<T> Unsigned(const Json& value) {
   return Refuse("a number in the request is negative, too large or not whole");
 }
 
+DirectReply WithSlot(Reservation reservation) {
+  DirectReply reply{{{"slot", reservation.number}, {"capacity", reservation.capacity}}};
+  reply.files.push_back(std::move(reservation.file));
+  return reply;
+}
+
 class DirectClient {
  public:
   explicit DirectClient(Engine& engine) : engine_(engine), saver_(engine.NewDirectSaver()) {}
@@ -27,6 +35,7 @@ class DirectClient {
     if (command == "reserve") return Reserve(request);
     if (command == "offer") return MakeOffer(request);
     if (command == "finish") return Finish(request);
+    if (command == "prepare") return Prepare();
     if (command == "release") return Release(request);
     if (command == "borrow") return Borrow(request);
     return Refuse("the daemon does not know this command; it may be older than this program");
@@ -43,6 +52,11 @@ class DirectClient {
       TRY_VALUE(named, PathFromJson(request.at("folder")));
       folder = named;
     }
+    if (request.contains("unless_open")) {
+      TRY_VALUE(name, PathFromJson(request.at("unless_open")));
+      if (!folder || saver_->IsOpen(JoinPath(*folder, name)))
+        return DirectReply{{{"refused", "the file that it replaces is open"}}};
+    }
     Result<Reservation> reserved = saver_->Reserve(size, replaces, folder);
     if (FailedWith(reserved, ENOSPC)) {
       return DirectReply{{{"refused", fmt::format("the RAM tier (ram={}) has no room for this save",
@@ -50,9 +64,12 @@ class DirectClient {
     }
     TRY_VALUE(reservation, std::move(reserved));
     if (reservation.number == 0) return DirectReply{{{"release", reservation.to_release}}};
-    DirectReply reply{{{"slot", reservation.number}, {"capacity", reservation.capacity}}};
-    reply.files.push_back(std::move(reservation.file));
-    return reply;
+    return WithSlot(std::move(reservation));
+  }
+
+  Result<DirectReply> Prepare() {
+    TRY_VALUE(spare, saver_->Prepare());
+    return spare.number != 0 ? WithSlot(std::move(spare)) : DirectReply{};
   }
 
   Result<DirectReply> MakeOffer(const Json& request) {
@@ -65,7 +82,7 @@ class DirectClient {
 
   Result<DirectReply> Finish(const Json& request) {
     TRY_VALUE(slot, Unsigned<uint32_t>(request.at("slot")));
-    TRY(saver_->Finish(slot));
+    TRY(saver_->Finish(slot, request.value("goes_on", false)));
     return DirectReply{};
   }
 

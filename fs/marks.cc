@@ -22,13 +22,14 @@ bool AwaitFinish(Connection& connection) {
 }  // namespace
 
 Result<std::unique_ptr<Mark>> Marks::Begin(const Json& request, pid_t process) try {
+  const Marked extent = request.value("part", false) ? Marked::kPart : Marked::kWholeSave;
   if (request.contains("path")) {
     TRY_VALUE(folder, PathFromJson(request.at("path")));
-    return engine_.BeginMark(folder);
+    return engine_.BeginMark(folder, extent);
   }
   if (process == 0)
     return Refuse("the daemon cannot see into this PID namespace; name the save's folder");
-  return engine_.BeginMark(std::nullopt);
+  return engine_.BeginMark(std::nullopt, extent);
 } catch (const Json::exception& wrong_type) {
   return Refuse(wrong_type.what());
 }

@@ -97,6 +97,7 @@ Json StatusOf(Engine& engine, const Mount& mount) {
           {"flushed_bytes", status.flushed_bytes},
           {"spilled_bytes", status.spilled_bytes},
           {"saves", status.saves},
+          {"direct_saves", status.direct_saves},
           {"flushes", status.flushes},
           {"dirty_bytes", status.dirty_bytes},
           {"dirty_files", status.dirty_files},

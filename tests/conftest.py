@@ -1,5 +1,6 @@
 import contextlib
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -7,6 +8,10 @@ import pytest
 
 from tests.support.mounts import Mount
 from tests.support.watchdog import watchdog
+
+# Under nohup every child would inherit the ignoring of SIGHUP. A handler is not inherited.
+if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 @pytest.fixture

@@ -46,8 +46,9 @@ class Engine {
   void NoteKilled(Instant since, const std::function<bool(uint32_t thread)>& is_gone);
 
   // These three must be destroyed before the engine.
-  Result<std::unique_ptr<Mark>> BeginMark(const std::optional<std::string>& path) {
-    return Mark::Begin(core_, path);
+  Result<std::unique_ptr<Mark>> BeginMark(const std::optional<std::string>& path,
+                                          Marked extent = Marked::kWholeSave) {
+    return Mark::Begin(core_, path, extent);
   }
   std::unique_ptr<DirectSaver> NewDirectSaver() { return std::make_unique<DirectSaver>(core_); }
   Result<Loan> Lend(const std::string& path, uint64_t number);

@@ -128,6 +128,7 @@ EngineStatus MakeStatus(Model& model, const FlushProgress& progress) {
                       .direct_slot_bytes = model.core().direct_slots.bytes(),
                       .ram_limit_bytes = model.settings().ram,
                       .saves = counters.saves,
+                      .direct_saves = counters.direct_saves,
                       .flushes = counters.flushes,
                       .flushing = progress.running,
                       .flush_done_bytes = progress.done_bytes,

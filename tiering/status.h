@@ -36,6 +36,7 @@ struct EngineStatus {
   uint64_t direct_slot_bytes = 0;  // Part of ram_bytes.
   uint64_t ram_limit_bytes = 0;
   uint64_t saves = 0;
+  uint64_t direct_saves = 0;  // Part of saves.
   uint64_t flushes = 0;
   Duration oldest_dirty{};
   std::optional<Duration> next_flush;

@@ -71,7 +71,7 @@ Status WriteAll(Disk& disk, const std::string& top, const VersionsByPath& versio
 Result<std::string> Keep(Core& core, Kept& kept, const Discarded& bytes, bool has_died) {
   const std::string stamp = FormatStamp(core.clock.Wall());
   const auto write = [&](const std::string& top, const VersionsByPath& versions) {
-    const Status written = WriteAll(core.disk, top, versions);
+    Status written = WriteAll(core.disk, top, versions);
     if (!IsDiskFull(written)) return written;
     kept.DropAll();
     return WriteAll(core.disk, top, versions);

@@ -18,6 +18,7 @@ add_library(tierfs_cli STATIC
   cli/prometheus.cc
   cli/rows.cc
   cli/run_command.cc
+  cli/run_hooks.cc
   cli/run_mount.cc
   cli/run_streams.cc
   cli/run_tmpdir.cc
@@ -34,15 +35,16 @@ add_library(tierfs_cli STATIC
 target_link_libraries(tierfs_cli PUBLIC tierfs_common)
 # Most of the time goes into the JSON header, so one unity file is quicker than two.
 set_target_properties(tierfs_cli PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
+# It is not linked to libtierfs, so `tierfs` also works when copied by itself.
+file(RELATIVE_PATH libdir_from_bindir ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+target_compile_definitions(tierfs_cli PRIVATE TIERFS_LIBDIR_FROM_BINDIR="${libdir_from_bindir}")
 
 add_library(tierfs_doctor STATIC doctor/doctor.cc doctor/gpus.cc doctor/machine.cc doctor/trial.cc)
 target_link_libraries(tierfs_doctor PRIVATE tierfs_cli PkgConfig::uring ${CMAKE_DL_LIBS})
-# It opens libtierfs only where there is a GPU, so `tierfs` also works when copied by itself.
-file(RELATIVE_PATH libdir_from_bindir ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-target_compile_definitions(tierfs_doctor PRIVATE TIERFS_LIBDIR_FROM_BINDIR="${libdir_from_bindir}")
 
 add_executable(tierfs tierfs_main.cc umount_helper.cc)
 target_link_libraries(tierfs PRIVATE tierfs_cli tierfs_doctor CLI11::CLI11)
+add_dependencies(tierfs hooks)
 
 add_subdirectory(bench)
 add_subdirectory(packaging)

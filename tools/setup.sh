@@ -18,7 +18,7 @@ TEST_PACKAGES=(
   libgtest-dev clang-format clang-tidy git rsync sqlite3 attr e2fsprogs xfsprogs
   python3-venv bash-completion dpkg-dev file btrfs-progs exfatprogs exfat-fuse ntfs-3g bindfs
 )
-BENCHMARK_PACKAGES=(e2fsprogs mergerfs rclone)
+BENCHMARK_PACKAGES=(e2fsprogs mergerfs rclone python3-venv)
 # Each of these has wheels for Python 3.10 to 3.12.
 PYTHON_PACKAGES=(
   pytest==9.2.0 ruff==0.17.8 mypy==2.5.0 numpy==2.2.6 h5py==3.16.0 safetensors==0.8.0
@@ -62,12 +62,17 @@ set_up_building() {
 
 set_up_benchmark() {
   install_missing "${BUILD_PACKAGES[@]}" "${BENCHMARK_PACKAGES[@]}"
+  set_up_python
 }
 
 set_up_testing() {
   install_missing "${BUILD_PACKAGES[@]}" "${TEST_PACKAGES[@]}"
   # A bare chroot lacks it, and fusermount3 then unmounts nothing for a normal user.
   [[ -e /etc/mtab ]] || as_root ln -s ../proc/self/mounts /etc/mtab
+  set_up_python
+}
+
+set_up_python() {
   local venv=$ROOT/.venv
   # The system's Python, because the pins may have no wheels for whichever comes first in PATH.
   [[ -x $venv/bin/pip ]] || /usr/bin/python3 -m venv "$venv"

@@ -137,12 +137,15 @@ int main(int argc, char** argv) try {
   run->add_option("-o", words, "Mount options, as for mount.tierfs")
       ->allow_extra_args(false)
       ->type_name("OPTIONS");
+  bool no_hooks = false;
+  run->add_flag("--no-hooks", no_hooks,
+                "Leave the saves of PyTorch and its frameworks as they are");
   run->footer("The command comes last, as in: tierfs run workspace -- python train.py");
   run->allow_extras();
   run->callback([&] {
     if (typed.end() - dashes < 2 || run->remaining_size() > 0)
       throw CLI::ValidationError("write it as: tierfs run DIR [-o OPTIONS] -- COMMAND");
-    exit_status = tierfs::RunOnMount(path, words, {dashes + 1, typed.end()});
+    exit_status = tierfs::RunOnMount(path, words, !no_hooks, {dashes + 1, typed.end()});
   });
 
   CLI::App* mark =

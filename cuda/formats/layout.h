@@ -43,11 +43,13 @@ struct FileKind {
   void (*order)(std::vector<Buffer>& buffers);
   // The sizes do not depend on whether the CRCs are known yet.
   Result<Glue> (*glue)(const Contents& contents);
+  bool repeats_names = false;
 };
 
 extern const FileKind kRawFile;
 extern const FileKind kSafetensorsFile;
 extern const FileKind kZipFile;
+extern const FileKind kZipSeries;
 
 inline uint64_t PaddingTo(uint64_t offset, uint64_t alignment) {
   return (alignment - offset % alignment) % alignment;

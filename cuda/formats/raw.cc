@@ -6,6 +6,7 @@ const FileKind kRawFile{.admit = [](const Buffer&) { return Status(); },
                         .order = [](std::vector<Buffer>&) {},
                         .glue = [](const Contents& contents) -> Result<Glue> {
                           return Glue(contents.buffers.size() + 1);
-                        }};
+                        },
+                        .repeats_names = true};
 
 }  // namespace tierfs::direct

@@ -81,21 +81,39 @@ void OrderMembers(std::vector<Buffer>& members) {
   std::ranges::stable_sort(members, {}, &Buffer::Group);
 }
 
+// A buffer with no name is no member: it ends the archive before it, if there is one.
 Result<Glue> ZipGlue(const Contents& contents) {
   Glue glue;
   std::string directory;
+  uint64_t entries = 0;
+  uint64_t start = 0;  // Of the archive, whose own offsets count from there.
   uint64_t offset = 0;
-  for (const Buffer& member : contents.buffers) {
-    PutEntry(directory, member, offset);
-    offset += glue.emplace_back(LocalHeader(member, offset)).size() + member.size;
+  const auto end_archive = [&] {
+    PutEnd(directory, std::exchange(entries, 0), offset - start);
+    return std::exchange(directory, "");
+  };
+  for (const Buffer& buffer : contents.buffers) {
+    if (buffer.name.empty()) {
+      glue.push_back(entries > 0 ? end_archive() : "");
+    } else {
+      if (entries++ == 0) start = offset;
+      PutEntry(directory, buffer, offset - start);
+      glue.push_back(LocalHeader(buffer, offset));
+    }
+    offset += glue.back().size() + buffer.size;
   }
-  PutEnd(directory, contents.buffers.size(), offset);
-  glue.push_back(std::move(directory));
+  glue.push_back(entries > 0 || contents.buffers.empty() ? end_archive() : "");
   return glue;
 }
 
 }  // namespace
 
 const FileKind kZipFile{AdmitMember, OrderMembers, ZipGlue};
+const FileKind kZipSeries{
+    .admit =
+        [](const Buffer& buffer) { return buffer.name.empty() ? Status() : AdmitMember(buffer); },
+    .order = [](std::vector<Buffer>&) {},
+    .glue = ZipGlue,
+    .repeats_names = true};
 
 }  // namespace tierfs::direct

@@ -78,27 +78,39 @@ Status Transfer::Enqueue(char* file) {
   TRY(TIERFS_CU(gpu_, cuEventRecord, bench_->ready, options_.stream));
   if (file == nullptr) return TIERFS_CU(gpu_, cuEventRecord, bench_->copied, options_.stream);
   const uint64_t needed = SnapshotSize(buffers_, device_);
-  const bool snapshots =
-      needed > 0 && options_.snapshot != nullptr && options_.snapshot_size >= needed;
-  return snapshots ? CopyThroughSnapshot(file) : CopyInStream(file);
+  if (const cu::Function kernel = needed > 0 && options_.may_change ? gpu_.Kernel() : nullptr)
+    return CopyBetweenSums(kernel, file);
+  if (needed > 0 && options_.snapshot != nullptr && options_.snapshot_size >= needed)
+    return CopyThroughSnapshot(file);
+  // The copies go first: they refuse a bad range, where the kernel would bring the context down.
+  TRY(CopyInStream(file));
+  return SumAside();
 }
 
-// The copies go first: they refuse a bad range, where the kernel would bring the context down.
 Status Transfer::CopyInStream(char* file) {
   for (const Buffer& buffer : buffers_) {
     if (!buffer.IsOn(device_)) continue;
     TRY(TIERFS_CU(gpu_, cuMemcpyDtoHAsync_v2, file + buffer.offset, cu::AddressOf(buffer.data),
                   buffer.size, options_.stream));
   }
-  TRY(TIERFS_CU(gpu_, cuEventRecord, bench_->copied, options_.stream));
-  return SumAside();
+  return TIERFS_CU(gpu_, cuEventRecord, bench_->copied, options_.stream);
+}
+
+// If the sums before and after agree, they are those of the bytes that were copied.
+Status Transfer::CopyBetweenSums(cu::Function kernel, char* file) {
+  TRY(ListTiles({}));
+  TRY(Launch(kernel, options_.stream, tiles_));
+  TRY(CopyInStream(file));
+  TRY(Launch(kernel, options_.stream, tiles_again_));
+  return TIERFS_CU(gpu_, cuEventRecord, bench_->read, options_.stream);
 }
 
 Status Transfer::SumAside() {
   const cu::Function kernel = RunsOn(buffers_, device_).empty() ? nullptr : gpu_.Kernel();
   if (kernel == nullptr) return {};
   TRY(TIERFS_CU(gpu_, cuStreamWaitEvent, bench_->crc_stream, bench_->ready, 0));
-  TRY(Launch(kernel, bench_->crc_stream, {}));
+  TRY(ListTiles({}));
+  TRY(Launch(kernel, bench_->crc_stream, tiles_));
   return EndReading(bench_->crc_stream);
 }
 
@@ -124,7 +136,10 @@ Status Transfer::CopyThroughSnapshot(char* file) {
       TRY(TIERFS_CU(gpu_, cuMemcpyDtoDAsync_v2, cu::AddressOf(copy), from, buffer.size, side));
     }
   }
-  if (kernel != nullptr) TRY(Launch(kernel, side, copies));
+  if (kernel != nullptr) {
+    TRY(ListTiles(copies));
+    TRY(Launch(kernel, side, tiles_));
+  }
   TRY(EndReading(side));
   for (const Run& run : runs) {
     TRY(TIERFS_CU(gpu_, cuMemcpyDtoHAsync_v2, file + run.offset(),
@@ -134,12 +149,12 @@ Status Transfer::CopyThroughSnapshot(char* file) {
   return TIERFS_CU(gpu_, cuEventRecord, bench_->copied, side);
 }
 
-// It sums the buffers themselves, so that a fault in the snapshot shows too. `copies` is empty, or
-// says for each of them where to copy it, if anywhere.
-Status Transfer::Launch(cu::Function kernel, cu::Stream stream, std::span<char* const> copies) {
+// The kernel sums the buffers themselves, so that a fault in the snapshot shows too. `copies` is
+// empty, or says for each of them where to copy it, if anywhere.
+Status Transfer::ListTiles(std::span<char* const> copies) {
   size_t count = 0;
   for (const Buffer& buffer : buffers_) count += buffer.IsOn(device_) ? TilesIn(buffer.size) : 0;
-  TRY_VALUE(tiles, bench_->Tiles(count));
+  TRY_VALUE(tiles, bench_->Tiles(options_.may_change ? 2 * count : count));
   crc::Tile* next = tiles.data();
   size_t index = 0;
   for (const Buffer& buffer : buffers_) {
@@ -150,10 +165,16 @@ Status Transfer::Launch(cu::Function kernel, cu::Stream stream, std::span<char* 
       *next++ = {data + at, TileSizeAt(at, buffer.size), 0, copy != nullptr ? copy + at : nullptr};
     }
   }
-  tiles_ = tiles;
+  tiles_ = tiles.first(count);
+  tiles_again_ = tiles.subspan(count);
+  std::ranges::copy(tiles_.first(tiles_again_.size()), tiles_again_.begin());
+  return {};
+}
+
+Status Transfer::Launch(cu::Function kernel, cu::Stream stream, std::span<crc::Tile> tiles) {
   crc::Tile* table = tiles.data();
   void* parameter = &table;
-  return TIERFS_CU(gpu_, cuLaunchKernel, kernel, count, 1, 1, crc::kThreads, 1, 1, 0, stream,
+  return TIERFS_CU(gpu_, cuLaunchKernel, kernel, tiles.size(), 1, 1, crc::kThreads, 1, 1, 0, stream,
                    &parameter, nullptr);
 }
 
@@ -172,6 +193,9 @@ Status Transfer::Finish() {
   TRY(gpu_.Within([&] {
     const Status summed =
         tiles_.empty() ? Status() : TIERFS_CU(gpu_, cuEventSynchronize, bench->read);
+    if (!std::ranges::equal(tiles_.first(tiles_again_.size()), tiles_again_, {}, &crc::Tile::crc,
+                            &crc::Tile::crc))
+      tiles_ = {};
     // The CRCs are joined while the copy still runs.
     const crc::Tile* tile = tiles_.data();
     for (Buffer& buffer : buffers_) {

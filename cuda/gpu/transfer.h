@@ -14,6 +14,7 @@ struct GpuOptions {
   char* snapshot = nullptr;
   uint64_t snapshot_size = 0;
   cu::Stream side_stream = nullptr;
+  bool may_change = false;  // Other threads and streams may write to the buffers meanwhile.
 };
 
 // `buffers` are in the order of the file.
@@ -34,7 +35,8 @@ class Transfer {
   Status StartSums();
   // Waits for the work that was in the caller's stream before.
   Status AwaitEarlierWork();
-  // Waits for all, on any thread. It sets each buffer's CRC, unless there is no kernel.
+  // Waits for all, on any thread. It sets each buffer's CRC, unless there is no kernel, or
+  // buffers that may change have done so.
   Status Finish();
   // Copies device memory and waits, on the thread that called Start().
   Status Fetch(const char* data, std::span<char> out);
@@ -45,9 +47,11 @@ class Transfer {
   Status Enqueuing(const std::function<Status()>& work);
   Status Enqueue(char* file);
   Status CopyInStream(char* file);
+  Status CopyBetweenSums(cu::Function kernel, char* file);
   Status CopyThroughSnapshot(char* file);
   Status SumAside();
-  Status Launch(cu::Function kernel, cu::Stream stream, std::span<char* const> copies);
+  Status ListTiles(std::span<char* const> copies);
+  Status Launch(cu::Function kernel, cu::Stream stream, std::span<crc::Tile> tiles);
   Status EndReading(cu::Stream stream);
 
   Gpu& gpu_;
@@ -56,6 +60,7 @@ class Transfer {
   const std::span<Buffer> buffers_;
   std::unique_ptr<Workbench> bench_;
   std::span<crc::Tile> tiles_;
+  std::span<crc::Tile> tiles_again_;  // The same, to be summed after the copy.
 };
 
 }  // namespace tierfs::direct

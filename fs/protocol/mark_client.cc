@@ -50,9 +50,9 @@ void MarkClient::Connect() {
   }
 }
 
-void MarkClient::Begin() {
+void MarkClient::Begin(bool is_part) {
   for (Link& link : links_) {
-    Json request = {{"command", "mark"}};
+    Json request = {{"command", "mark"}, {"part", is_part}};
     if (folder_) request["path"] = PathToJson(PathFromTop(link.mount, *folder_));
     // A daemon that turns the caller away hangs up, and its reason can still be read.
     std::ignore = link.connection.Send(request);
@@ -82,6 +82,10 @@ bool MarkClient::End(bool finished) {
     is_whole = is_whole && !(reply && reply->contains("held_back"));
   }
   return is_whole;
+}
+
+void MarkClient::Abandon() noexcept try { End(false); } catch (const std::exception&) {
+  return;  // Closing the sockets abandons it too.
 }
 
 bool MarkClient::marked_any() const {

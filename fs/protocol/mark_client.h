@@ -15,10 +15,12 @@ class MarkClient {
   explicit MarkClient(const std::optional<std::string>& path);
 
   void Connect();
-  void Begin();
+  // With `is_part`, the mark keeps a save open, but neither begins nor ends it.
+  void Begin(bool is_part = false);
   // Returns once the daemons know. False if a finished save is held back, for another mark's
   // failure.
   bool End(bool finished);
+  void Abandon() noexcept;  // End(false), for a destructor.
 
   bool found_mount() const { return !mounts_.empty(); }
   bool marked_any() const;

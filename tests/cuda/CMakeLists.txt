@@ -18,6 +18,7 @@ add_executable(libtierfs_test
   pinning_test.cc
   real_mount.cc
   saving_test.cc
+  stand_in_test.cc
   stream_order_test.cc)
 target_link_libraries(libtierfs_test PRIVATE
   fake_cuda libtierfs PkgConfig::deflate GTest::gtest_main)

@@ -22,7 +22,8 @@ std::string SaveTensors(const std::string& path, tierfs_format format, const Tes
 }
 
 TEST_P(Anywhere, EachFormatHasTheSameBytesFromAGpuAsFromTheHost) {
-  for (const tierfs_format format : {TIERFS_RAW, TIERFS_SAFETENSORS, TIERFS_ZIP}) {
+  for (const tierfs_format format :
+       {TIERFS_RAW, TIERFS_SAFETENSORS, TIERFS_ZIP, TIERFS_ZIP_SERIES}) {
     const std::string expected = SaveTensors(file_, format, nullptr, false);
     for (const bool snapshot : {false, true}) {
       const std::string path = PathOf(std::to_string(format) + (snapshot ? "-snapshot" : ""));

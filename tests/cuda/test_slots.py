@@ -14,6 +14,7 @@ import torch
 
 import tierfs
 from tests.cuda.children import FORK, exit_code, forked, in_child
+from tests.cuda.raw_client import RawClient
 from tests.cuda.states import LARGE, MIB, SMALL, step_in, step_of, version
 from tests.support.mounts import TIMEOUT, wait_until
 
@@ -204,3 +205,31 @@ def test_a_file_can_be_opened_however_fast_it_is_replaced(model):
         finally:
             stop.set()
     assert [each.result() for each in trainers] == [None, None]
+
+
+def test_slots_for_the_next_checkpoint_are_made_ahead_and_level_off(mount):
+    def save(step):
+        tierfs.save(version(step, 32 * MIB), mount.path / "model.pt")
+        tierfs.save(version(step, 64 * MIB), mount.path / "optimizer.pt")
+
+    def mapped():
+        return tierfs.counters().mapped_bytes
+
+    save(1)
+    wait_until(lambda: mapped() >= 2 * 96 * MIB, "a second set of slots is ready")
+    ready = mapped()
+    for step in 2, 3:
+        save(step)
+        assert mapped() == ready
+        mount.flush()
+    assert (mapped(), step_in(mount.disk / "optimizer.pt")) == (ready, 3)
+
+
+@pytest.mark.parametrize(("mebibytes", "is_made"), [(16, False), (40, True), (48, False)])
+def test_a_slot_is_made_ahead_for_a_large_save_unless_ram_is_scarce(workspace, mebibytes, is_made):
+    workspace.mount("ram=128M")
+    contents = bytes(mebibytes * MIB)
+    with RawClient(workspace) as client:
+        client.commit(client.fill(contents), contents, workspace.path / "model")
+        assert ("slot" in client.ask("prepare")) == is_made
+        assert client.ask("prepare") == {}

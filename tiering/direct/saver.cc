@@ -18,6 +18,7 @@ namespace {
 constexpr uint64_t kLargestCopied = 2 * kMiB;
 // While there is room for a slot of its own, a save takes none more than this many times its size.
 constexpr uint64_t kLoosestFit = 8;
+constexpr uint64_t kSmallestPrepared = 32 * kMiB;  // A smaller slot is made in a few milliseconds.
 
 uint64_t RoundToChunks(uint64_t size) { return (size + kMiB - 1) / kMiB * kMiB; }
 
@@ -26,9 +27,14 @@ uint64_t CapacityFor(uint64_t size) {
   return size <= kLargestCopied ? kLargestCopied : RoundToChunks(size + size / 64);
 }
 
+// The number of the direct slot that it is in, or 0.
+uint32_t SlotOf(const std::shared_ptr<Version>& version) {
+  if (!version || version->ram.extents().empty()) return 0;
+  return DirectSlot::NumberAt(version->ram.extents().front().slot.position());
+}
+
 bool IsIn(const std::shared_ptr<Version>& version, const DirectSlot& slot) {
-  return version && !version->ram.extents().empty() &&
-         DirectSlot::NumberAt(version->ram.extents().front().slot.position()) == slot.number();
+  return SlotOf(version) == slot.number();
 }
 
 // The fallback of a direct save is there only in case its checksum fails.
@@ -65,7 +71,7 @@ void JournalReservations(Model& model) {
 DirectSaver::~DirectSaver() {
   {
     const ModelLock lock(core_);
-    for (auto& [number, lent] : lent_) End(*lock, lent);
+    for (auto& [number, lent] : lent_) End(*lock, lent, false);
   }
   lent_.clear();
   core_.direct_slots.Sweep();
@@ -169,6 +175,18 @@ Result<Reservation> DirectSaver::Choose(ModelLock& lock, uint64_t size, uint64_t
   return Reservation{};
 }
 
+bool DirectSaver::IsOpen(const std::string& path) {
+  ModelLock lock(core_);
+  const Tree::Hold hold(lock->tree());
+  const Node* file = LoadPath(lock, path).value_or(nullptr);
+  return file != nullptr && file->open;
+}
+
+Result<Reservation> DirectSaver::HandOver(const DirectSlot& slot) {
+  TRY_VALUE(file, core_.direct_slots.Open(slot.number(), O_RDWR));
+  return Reservation{slot.number(), slot.capacity(), std::move(file)};
+}
+
 Result<Reservation> DirectSaver::Reserve(uint64_t size, uint64_t replaces,
                                          const std::optional<std::string>& path) {
   ModelLock lock(core_);
@@ -194,9 +212,7 @@ Result<Reservation> DirectSaver::Reserve(uint64_t size, uint64_t replaces,
   Result<Reservation> reservation = Choose(lock, size, replaces, chosen);
   if (chosen != nullptr) {
     const DirectSlot& slot = *chosen->slot;
-    reservation = core_.direct_slots.Open(slot.number(), O_RDWR).map([&](Fd file) {
-      return Reservation{slot.number(), slot.capacity(), std::move(file)};
-    });
+    reservation = HandOver(slot);
     // Someone has emptied the tmpfs. The client lets go of what is left of the slot.
     if (IsMissing(reservation)) reservation = Reservation{.to_release = {slot.number()}};
   }
@@ -207,7 +223,45 @@ Result<Reservation> DirectSaver::Reserve(uint64_t size, uint64_t replaces,
   }
   chosen->reservation = began;
   chosen->size = size;
+  chosen->may_recur = size >= kSmallestPrepared;
   return reservation;
+}
+
+// A slot counts as free unless it holds the latest bytes of a file. What has been replaced or
+// removed is let go once its job is sealed, and any flush of it has ended.
+std::optional<uint64_t> DirectSaver::NextUnmetSize(Model& model) const {
+  if (std::ranges::none_of(lent_, [](const auto& numbered) { return numbered.second.may_recur; }))
+    return std::nullopt;
+  std::set<uint32_t> taken;
+  for (const Node* node : model.journal().Tracked()) {
+    if (node->HasName() && node->version_dirty) taken.insert(SlotOf(node->version));
+  }
+  std::multiset<uint64_t> sizes;
+  std::multiset<uint64_t> capacities;
+  for (const auto& [number, lent] : lent_) {
+    if (taken.contains(number) && lent.may_recur) sizes.insert(lent.size);
+    if (!taken.contains(number) && !lent.reservation) capacities.insert(lent.slot->capacity());
+  }
+  for (const uint64_t size : sizes) {
+    const auto fit = capacities.lower_bound(size);
+    // A much larger one is left for the file that it was made for.
+    if (fit == capacities.end() || *fit > CapacityFor(size + size / 4)) return size;
+    capacities.erase(fit);
+  }
+  return std::nullopt;
+}
+
+Result<Reservation> DirectSaver::Prepare() {
+  ModelLock lock(core_);
+  const std::optional<uint64_t> size = NextUnmetSize(*lock);
+  if (!size || core_.clock.Now() < lock->spares().short_of_ram_until ||
+      core_.pool->free_bytes() < CapacityFor(*size) + core_.mounted_with.ram / 4) {
+    for (auto& [number, lent] : lent_) lent.may_recur = false;
+    return Reservation{};
+  }
+  TRY_VALUE(lent, Allocate(lock, *size));
+  lent->last_use = core_.clock.Now();
+  return HandOver(*lent->slot);
 }
 
 Result<DirectSaver::Lent*> DirectSaver::FindReserved(uint32_t number) {
@@ -232,7 +286,7 @@ Result<std::string> DirectSaver::MakeOffer(uint32_t number, uint32_t crc, uint32
   return lent->offered_as;
 }
 
-void DirectSaver::End(Model& model, Lent& lent) {
+void DirectSaver::End(Model& model, Lent& lent, bool goes_on) {
   if (!lent.reservation) return;
   const std::string offered_as = std::exchange(lent.offered_as, "");
   const NodeId id = model.open_saves()
@@ -241,7 +295,7 @@ void DirectSaver::End(Model& model, Lent& lent) {
   const Node* folder = model.tree().Find(id);
   const bool is_lost = offered_as.empty() || model.open_saves().offers.erase(offered_as) > 0;
   for (Job& job : model.jobs().all()) {
-    if (is_lost && job.burst &&
+    if (is_lost && !goes_on && job.burst &&
         (id == 0 || (folder != nullptr && model.jobs().Find(*folder) == &job)))
       AbandonSave(model, job, [&](const Node& file) { return file.version->saver == id_; });
   }
@@ -250,10 +304,10 @@ void DirectSaver::End(Model& model, Lent& lent) {
   lent.last_use = core_.clock.Now();
 }
 
-Status DirectSaver::Finish(uint32_t number) {
+Status DirectSaver::Finish(uint32_t number, bool goes_on) {
   TRY_VALUE(lent, FindReserved(number));
   const ModelLock lock(core_);
-  End(*lock, *lent);
+  End(*lock, *lent, goes_on);
   return {};
 }
 

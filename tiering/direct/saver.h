@@ -30,10 +30,17 @@ class DirectSaver {
   // room.
   Result<Reservation> Reserve(uint64_t size, uint64_t replaces,
                               const std::optional<std::string>& path = {});
+  // Whether a program has the file open, and so would not see one that is renamed over it.
+  bool IsOpen(const std::string& path);
   // Returns the name to rename.
   Result<std::string> MakeOffer(uint32_t number, uint32_t crc, uint32_t mode);
-  // Ends a reservation, renamed or not.
-  Status Finish(uint32_t number);
+  // Ends a reservation. One that was not renamed is a failed save, unless the client says that it
+  // `goes_on` to write the file another way.
+  Status Finish(uint32_t number, bool goes_on = false);
+
+  // Adds one spare slot, if RAM is plentiful and the client's own would not do for saving again
+  // what it has lately saved. Otherwise the number is 0, and those saves no longer count as late.
+  Result<Reservation> Prepare();
 
   Status Release(uint32_t number);
   // The spare slots that the client should release, because saving has ended or RAM is short.
@@ -46,6 +53,7 @@ class DirectSaver {
     std::optional<std::multimap<Instant, NodeId>::iterator> reservation;
     uint64_t size = 0;
     std::string offered_as;
+    bool may_recur = false;  // It has taken a large save since Prepare() last had nothing to do.
 
     bool IsSpare() const { return !reservation && !slot->InUse(); }
   };
@@ -58,7 +66,9 @@ class DirectSaver {
   Result<Lent*> Allocate(ModelLock& lock, uint64_t size);
   Result<Reservation> Choose(ModelLock& lock, uint64_t size, uint64_t replaces, Lent*& chosen);
   std::vector<uint32_t> Spares(Model& model, const std::function<bool(const Lent&)>& among);
-  void End(Model& model, Lent& lent);
+  std::optional<uint64_t> NextUnmetSize(Model& model) const;
+  Result<Reservation> HandOver(const DirectSlot& slot);
+  void End(Model& model, Lent& lent, bool goes_on);
 
   static inline std::atomic<uint32_t> last_id_ = 0;
 

@@ -6,14 +6,15 @@
 
 namespace tierfs {
 
-Result<std::unique_ptr<Mark>> Mark::Begin(Core& core, const std::optional<std::string>& path) {
+Result<std::unique_ptr<Mark>> Mark::Begin(Core& core, const std::optional<std::string>& path,
+                                          Marked extent) {
   ModelLock lock(core);
   const Tree::Hold hold(lock->tree());
   TRY_VALUE(folder, path ? LoadPath(lock, *path) : nullptr);
   if (folder != nullptr && !folder->IsFolder()) return Fail(ENOTDIR, "mark", *path);
   if (folder != nullptr) ++folder->lookups;  // So that it keeps its id.
   const uint64_t id = lock->NextSerial();
-  lock->open_saves().marks[id] = folder != nullptr ? folder->id : 0;
+  lock->open_saves().marks[id] = {folder != nullptr ? folder->id : 0, extent};
   return std::unique_ptr<Mark>(new Mark(core, id));
 }
 
@@ -30,7 +31,8 @@ Mark::~Mark() {
   const Tree::Hold hold(lock->tree());
   const auto is_covered = [&](const Job& job) { return job.marks.contains(id_); };
   AwaitReleases(lock, is_covered);
-  if (Node* folder = lock->tree().Find(lock->open_saves().marks.extract(id_).mapped())) {
+  const OpenMark mark = lock->open_saves().marks.extract(id_).mapped();
+  if (Node* folder = lock->tree().Find(mark.folder)) {
     --folder->lookups;
     lock->tree().Release(*folder);
   }
@@ -45,7 +47,11 @@ Mark::~Mark() {
     const bool has_failed = !finished_ || job.has_failed_mark;
     if (has_failed) AbandonSave(*lock, job);
     job.has_failed_mark = has_failed && !job.marks.empty();
-    job.burst->has_ended = true;
+    if (has_failed || mark.extent == Marked::kWholeSave) {
+      job.burst->has_ended = true;
+    } else {
+      job.burst->last_change = lock->clock().Now();
+    }
   }
   lock->journal().Commit();
   SealEndedSaves(*lock);

@@ -11,7 +11,8 @@ class Mark {
  public:
   // It covers all that changes below the folder at `path`. Without one, it covers what threads
   // change while their `acting_marks` has its id.
-  static Result<std::unique_ptr<Mark>> Begin(Core& core, const std::optional<std::string>& path);
+  static Result<std::unique_ptr<Mark>> Begin(Core& core, const std::optional<std::string>& path,
+                                             Marked extent);
   // Without Finish(), the save has failed.
   ~Mark();
   Mark(const Mark&) = delete;

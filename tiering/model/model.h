@@ -46,10 +46,21 @@ struct Offer {
   NodeId node = 0;  // Once it has been looked up.
 };
 
+// What a mark is put around.
+enum class Marked {
+  kWholeSave,  // The save begins and ends with it.
+  kPart,       // The program may save more just before or after it, so the usual pause decides.
+};
+
+struct OpenMark {
+  NodeId folder = 0;  // Or 0, if it covers processes.
+  Marked extent = Marked::kWholeSave;
+};
+
 // The saves that have begun, and are in no savepoint yet.
 struct OpenSaves {
   std::set<NodeId> drafts;
-  std::map<uint64_t, NodeId> marks;             // The folder of each, or 0.
+  std::map<uint64_t, OpenMark> marks;
   std::multimap<Instant, NodeId> reservations;  // When each direct save began, and its folder or 0.
   std::map<std::string, Offer, std::less<>> offers;
   std::map<uint32_t, Instant> abandoned_at;  // By save.
@@ -198,6 +209,7 @@ struct Counters {
   std::atomic<uint64_t> cold_bytes = 0;
   std::atomic<uint64_t> mirror_bytes = 0;
   std::atomic<uint64_t> saves = 0;
+  std::atomic<uint64_t> direct_saves = 0;
   std::atomic<uint64_t> flushes = 0;
 };
 

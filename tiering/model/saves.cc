@@ -38,9 +38,9 @@ std::optional<Instant> SealIfEnded(Model& model, Job& job) {
 
 std::vector<uint64_t> MarksOver(const Model& model, const Node& folder) {
   std::vector<uint64_t> over;
-  for (const auto& [id, marked] : model.open_saves().marks) {
+  for (const auto& [id, mark] : model.open_saves().marks) {
     const Node* at = &folder;
-    while (at != nullptr && at->id != marked) at = Parent(*at);
+    while (at != nullptr && at->id != mark.folder) at = Parent(*at);
     if (at != nullptr || std::ranges::count(acting_marks, id) > 0) over.push_back(id);
   }
   return over;
@@ -74,7 +74,11 @@ bool StartsOver(const Model& model, const Job& job, const Deed& deed) {
 void SealBefore(Model& model, const Node& folder, const Deed& deed) {
   Job* job = model.jobs().Find(folder);
   if (job == nullptr || !job->burst) return;
-  const bool is_marked = job->marks.empty() && !MarksOver(model, folder).empty();
+  const auto begins_a_save = [&](uint64_t id) {
+    return model.open_saves().marks.at(id).extent == Marked::kWholeSave;
+  };
+  const bool is_marked =
+      job->marks.empty() && std::ranges::any_of(MarksOver(model, folder), begins_a_save);
   if (is_marked || StartsOver(model, *job, deed)) {
     job->burst->starts_over = true;
     const bool is_busy =

@@ -342,6 +342,7 @@ Status Names::CommitOffer(ModelLock& lock, std::string_view offered_as, Node& to
   {
     Change change(*lock);
     ++core_.counters.saves;
+    ++core_.counters.direct_saves;
     lock->CountWritten(*node, version->size);
     std::shared_ptr<Version> displaced =
         target != nullptr ? Displace(change, to, to_name, *node) : TakeUnlinked(*lock, to, to_name);

@@ -126,10 +126,13 @@ void Rewrite(const Job& job) {
   }
 }
 
+// Prints the whole time, and then the longest for one file.
 void Create(const Job& job) {
   const std::vector<char> content = RandomBytes(job.bytes);
+  std::chrono::duration<double> longest{};
   PrintTime([&] {
     for (size_t index = 0; index < job.count; ++index) {
+      const auto start = std::chrono::steady_clock::now();
       if (!job.flat && index % kFilesPerFolder == 0) {
         const std::string folder = FolderOf(job, index);
         if (mkdir(folder.c_str(), 0755) != 0) Fail("create", folder);
@@ -137,8 +140,10 @@ void Create(const Job& job) {
       File file(PathOf(job, index), O_WRONLY | O_CREAT | O_TRUNC);
       file.Write(content);
       file.Close();
+      longest = std::max<decltype(longest)>(longest, std::chrono::steady_clock::now() - start);
     }
   });
+  fmt::print("{:.9f}\n", longest.count());
 }
 
 void Read(const Job& job) {

@@ -11,6 +11,10 @@ def _sum_of_fields(path: Path, *names: str) -> int:
     return sum(int(value.split()[0]) * 1024 for name, _, value in fields if name in names)
 
 
+def page_cache() -> int:
+    return _sum_of_fields(Path("/proc/meminfo"), "Active(file)", "Inactive(file)")
+
+
 def require_available(needed: int) -> None:
     available = _sum_of_fields(Path("/proc/meminfo"), "MemAvailable")
     if available < needed:
@@ -21,9 +25,10 @@ def require_available(needed: int) -> None:
 
 
 class PeakMemory:
-    """Samples RssAnon + RssFile. VmHWM would count the RAM tier too, which is RssShmem."""
+    """Samples RssAnon + RssFile. The RAM tier's slots are RssShmem."""
 
-    def __init__(self, pid: int) -> None:
+    def __init__(self, pid: int, with_ram_tier: bool = False) -> None:
+        self._fields = ["RssAnon", "RssFile", *(["RssShmem"] if with_ram_tier else [])]
         self.bytes = 0
         self._status = Path(f"/proc/{pid}/status")
         self._done = threading.Event()
@@ -42,7 +47,7 @@ class PeakMemory:
         while not last_sample:
             last_sample = self._done.wait(0.02)
             try:
-                self.bytes = max(self.bytes, _sum_of_fields(self._status, "RssAnon", "RssFile"))
+                self.bytes = max(self.bytes, _sum_of_fields(self._status, *self._fields))
             except OSError:
                 # The daemon died, which the command under way reports better.
                 return

@@ -41,8 +41,10 @@ CommandEnd AwaitCommand(pid_t command, const sigset_t& signals) {
 
 }  // namespace
 
+void Say(const std::string& message) { std::fprintf(stderr, "tierfs: %s\n", message.c_str()); }
+
 int Complain(const Error& error, int status) {
-  std::fprintf(stderr, "tierfs: %s\n", error.Message().c_str());
+  Say(error.Message());
   return status;
 }
 

@@ -19,6 +19,7 @@ struct CommandEnd {
   int signal = 0;  // That killed it, if one did.
 };
 
+void Say(const std::string& message);  // On stderr, as this program's.
 // Prints the error, and returns `status`.
 int Complain(const Error& error, int status);
 // Blocks the signals that are passed on. They stay blocked to the end: in a container, this

@@ -79,6 +79,11 @@ std::string Below(const std::string& path, std::string_view top) {
 
 std::string ProgramFolder() { return std::string(FolderOf(Resolve("/proc/self/exe"))); }
 
+std::vector<std::string> LibraryFolders() {
+  return {JoinPath(ProgramFolder(), TIERFS_LIBDIR_FROM_BINDIR),
+          JoinPath(ProgramFolder(), "../lib")};
+}
+
 Result<Connection> Ask(const Mount& mount, const Json& request) {
   Result<Connection> connection = Connection::To(mount);
   if (!connection && IsDead(mount)) {

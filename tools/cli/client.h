@@ -15,6 +15,8 @@ std::string Below(const std::string& path, std::string_view top);
 
 // Where this program is installed.
 std::string ProgramFolder();
+// Where its libraries are if it is installed, and if it is in its build folder.
+std::vector<std::string> LibraryFolders();
 
 // Sends a request; the daemon's replies follow on the connection.
 Result<Connection> Ask(const Mount& mount, const Json& request);

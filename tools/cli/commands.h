@@ -25,7 +25,7 @@ Status Promote(const std::vector<std::string>& paths);
 
 // Returns the exit status, having printed any error.
 int RunOnMount(const std::string& folder, const std::vector<std::string>& option_lists,
-               const std::vector<std::string>& command);
+               bool with_hooks, const std::vector<std::string>& command);
 // The same. Without a path, the mark covers the command and its descendants.
 int RunMarked(const std::optional<std::string>& path, const std::vector<std::string>& command);
 // An empty `folder` is the current one.

@@ -8,11 +8,6 @@
 #include "tools/cli/commands.h"
 
 namespace tierfs {
-namespace {
-
-void Say(const std::string& message) { std::fprintf(stderr, "tierfs: %s\n", message.c_str()); }
-
-}  // namespace
 
 int RunMarked(const std::optional<std::string>& path, const std::vector<std::string>& command) {
   // Else a socket could get the number of a closed stderr, and a message would end its mark.

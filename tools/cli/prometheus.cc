@@ -23,6 +23,7 @@ constexpr auto kMetrics = std::to_array<Metric>({
     {"flushed_bytes", "flushed_bytes_total", "File data written to disk since the mount."},
     {"spilled_bytes", "spilled_bytes_total", "The part of it spilled for lack of RAM."},
     {"saves", "saves_total", "Saves since the mount."},
+    {"direct_saves", "direct_saves_total", "Those of them that went straight into the RAM tier."},
     {"flushes", "flushes_total", "Flushes since the mount."},
     {"lifetime_written_bytes", "lifetime_written_bytes_total", "Bytes that programs ever wrote."},
     {"lifetime_flushed_bytes", "lifetime_flushed_bytes_total", "File data ever written to disk."},

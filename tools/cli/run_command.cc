@@ -1,4 +1,4 @@
-// tierfs run DIR [-o OPTIONS] -- COMMAND
+// tierfs run DIR [-o OPTIONS] [--no-hooks] -- COMMAND
 #include <algorithm>
 #include <filesystem>
 
@@ -6,6 +6,7 @@
 #include "tiering/base/text.h"
 #include "tools/cli/child_command.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/run_hooks.h"
 #include "tools/cli/run_mount.h"
 #include "tools/cli/run_streams.h"
 #include "tools/cli/run_tmpdir.h"
@@ -41,14 +42,16 @@ Status ReenterWorkingDirectory(const Mount& mount) {
 }  // namespace
 
 int RunOnMount(const std::string& folder, const std::vector<std::string>& option_lists,
-               const std::vector<std::string>& command) {
+               bool with_hooks, const std::vector<std::string>& command) {
   const sigset_t signals = HoldSignals();
   Result<RunMount> mount = RunMount::Join(folder, option_lists);
   if (!mount && PendingStopSignal() != 0) return kExitSignalled + PendingStopSignal();
   if (!mount) return Complain(mount.error(), kExitOwnFailure);
   const Status entered = ReenterWorkingDirectory(mount->mount());
+  const RunHooks hooks = with_hooks ? RunHooks::TurnOn() : RunHooks::TurnOff();
   const int status = entered ? RunWithTmpdir(*mount, command, signals)
                              : Complain(entered.error(), kExitOwnFailure);
+  hooks.Summarize();
   std::ignore = chdir("/");
   EndPipeOnStdout();
   const Status left = mount->Leave();

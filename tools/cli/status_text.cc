@@ -105,15 +105,20 @@ Rows AlarmRows(const Json& status) {
   return rows;
 }
 
+std::string WrittenByPrograms(const Json& status) {
+  const uint64_t direct = status.value("direct_saves", uint64_t{0});
+  return fmt::format("{} in {}{}", FormatSize(status.at("written_bytes")),
+                     Count(status.at("saves"), "save", "saves"),
+                     direct > 0 ? fmt::format(", {} of them direct", direct) : "");
+}
+
 Rows FigureRows(const Json& status) {
-  Rows rows = {
-      {"Written by programs", fmt::format("{} in {}", FormatSize(status.at("written_bytes")),
-                                          Count(status.at("saves"), "save", "saves"))},
-      {"Written to disk", WrittenToDisk(status)},
-      {"Saved",
-       SavedText(status.at("written_bytes"), status.at("flushed_bytes"), status.at("dirty_bytes"))},
-      {"At risk", AtRisk(status)},
-      {"Next flush", NextFlush(status)}};
+  Rows rows = {{"Written by programs", WrittenByPrograms(status)},
+               {"Written to disk", WrittenToDisk(status)},
+               {"Saved", SavedText(status.at("written_bytes"), status.at("flushed_bytes"),
+                                   status.at("dirty_bytes"))},
+               {"At risk", AtRisk(status)},
+               {"Next flush", NextFlush(status)}};
   // A daemon that was started before an upgrade may lack the key.
   if (!status.value("budget_bytes", Json()).is_null())
     rows.push_back({"Budget", BudgetText(status)});

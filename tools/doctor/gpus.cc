@@ -45,15 +45,11 @@ class Cuda {
 };
 
 void* OpenLibtierfs() {
-  const std::string name = "libtierfs.so.0";
-  const std::string programs = ProgramFolder();
-  // Installed beside this program; in its build folder; wherever the loader looks.
-  for (const std::string& path :
-       {fmt::format("{}/{}/{}", programs, TIERFS_LIBDIR_FROM_BINDIR, name),
-        fmt::format("{}/../lib/{}", programs, name), name}) {
-    if (void* library = dlopen(path.c_str(), RTLD_NOW)) return library;
+  const char* name = "libtierfs.so.0";
+  for (const std::string& folder : LibraryFolders()) {
+    if (void* library = dlopen(JoinPath(folder, name).c_str(), RTLD_NOW)) return library;
   }
-  return nullptr;
+  return dlopen(name, RTLD_NOW);
 }
 
 // Returns why it took a slow path, if it did.

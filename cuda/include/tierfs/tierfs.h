@@ -21,7 +21,9 @@ const char* tierfs_error(void);
 typedef enum tierfs_format {
   TIERFS_RAW = 0,         /* The buffers, one after another. Names are ignored. */
   TIERFS_SAFETENSORS = 1, /* Takes tierfs_save_add_tensor() and tierfs_save_set_metadata(). */
-  TIERFS_ZIP = 2          /* An uncompressed member for each buffer, aligned to 64 bytes. */
+  TIERFS_ZIP = 2,         /* An uncompressed member for each buffer, aligned to 64 bytes. */
+  TIERFS_ZIP_SERIES = 4   /* Such archives end to end. A buffer with no name ends one, and is stored
+                             as it is; it may be empty. The buffers keep their order. */
 } tierfs_format;
 
 /* One save of one file: create it, add buffers, start it, wait for it, free it. */
@@ -51,6 +53,15 @@ int tierfs_save_set_snapshot(tierfs_save* save, int device, void* memory, size_t
 /* Call it after the last buffer is added. */
 int tierfs_save_snapshot_size(tierfs_save* save, int device, size_t* size);
 
+/* Where the buffer that is `index`-th in the file begins. Call it after the last is added. */
+int tierfs_save_offset(tierfs_save* save, size_t index, uint64_t* offset);
+
+/* For a blocking save that stands in for another library's, to which the caller turns after any
+ * failure. It fails, having written nothing, where it would be written as an ordinary file, or if
+ * the file that it replaces is open. Its failure holds no other file back. Device buffers must be
+ * valid, but may change meanwhile: the file then has some old bytes and some new, and opens. */
+int tierfs_save_stand_in(tierfs_save* save);
+
 /* Returns once host buffers may be changed or freed, and device buffers may be in their stream.
  * A thread of the library then puts the file in place, after those that the calling thread started
  * earlier. It first waits for an earlier save of the same path, and for all but three others. */
@@ -72,6 +83,9 @@ typedef struct tierfs_saving tierfs_saving;
  * stands for the nearest folder above it. With NULL, it covers what this process and its
  * descendants change, on all of the user's mounts. Off a mount, it succeeds and does nothing. */
 int tierfs_saving_begin(const char* path, tierfs_saving** saving);
+/* The same, for a library whose caller may save more files just before or after it. No flush cuts
+ * through the mark, but the save begins and ends at a pause, as one without a mark does. */
+int tierfs_saving_begin_part(const char* path, tierfs_saving** saving);
 /* Why a mount could not be marked, as when its daemon is older than this library; or NULL. */
 const char* tierfs_saving_warning(const tierfs_saving* saving);
 /* Waits for this process's saves. Fails, and holds the whole save back, if the last save of a file
@@ -79,6 +93,9 @@ const char* tierfs_saving_warning(const tierfs_saving* saving);
 int tierfs_saving_finish(tierfs_saving* saving);
 /* Waits for this process's saves, unless the mark was finished. Takes NULL. */
 void tierfs_saving_free(tierfs_saving* saving);
+
+/* 1 if the folder that `path` names a file in is on a tierfs mount, else 0. */
+int tierfs_is_on_mount(const char* path);
 
 /* Reads one version of a file: straight from the RAM tier if it is there, else as any file. */
 typedef struct tierfs_load tierfs_load;

@@ -55,6 +55,13 @@ class Save {
     Exception::Check(tierfs_save_set_snapshot(save_.get(), device, memory, size, side_stream));
   }
 
+  uint64_t Offset(size_t index) {
+    uint64_t offset = 0;
+    Exception::Check(tierfs_save_offset(save_.get(), index, &offset));
+    return offset;
+  }
+  void StandIn() { Exception::Check(tierfs_save_stand_in(save_.get())); }
+
   void Start() { Exception::Check(tierfs_save_start(save_.get())); }
   void Wait() { Exception::Check(tierfs_save_wait(save_.get())); }
   const char* warning() const { return tierfs_save_warning(save_.get()); }

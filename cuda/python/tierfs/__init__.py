@@ -4,10 +4,8 @@ The files are ordinary ones: `torch.load` and safetensors read them without tier
 imported only for `save`, `save_file` and `load_file`, so any program can use the rest.
 """
 
-import importlib
-from typing import TYPE_CHECKING
-
-from ._library import Counters, SlowPathWarning, counters, flush, release, saving
+# Every Python under `tierfs run` may import this, so each name is loaded only when it is used.
+TYPE_CHECKING = False
 
 __all__ = [
     "Counters",
@@ -15,6 +13,7 @@ __all__ = [
     "counters",
     "flush",
     "load_file",
+    "patch",
     "release",
     "save",
     "save_file",
@@ -22,19 +21,22 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from ._hooks import patch
+    from ._library import Counters, SlowPathWarning, counters, flush, release, saving
     from ._safetensors import load_file, save_file
     from ._torch_save import save
 else:
-    _NEED_TORCH = {
-        "load_file": "._safetensors",
-        "save": "._torch_save",
-        "save_file": "._safetensors",
+    _HOMES = dict.fromkeys(__all__, "_library") | {
+        "load_file": "_safetensors",
+        "patch": "_hooks",
+        "save": "_torch_save",
+        "save_file": "_safetensors",
     }
 
     def __getattr__(name):
-        if name not in _NEED_TORCH:
+        if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        globals()[name] = getattr(importlib.import_module(_NEED_TORCH[name], __name__), name)
+        globals()[name] = getattr(__import__(_HOMES[name], globals(), None, [name], 1), name)
         return globals()[name]
 
     def __dir__():

@@ -16,7 +16,12 @@ from typing import Any, NamedTuple
 
 FilePath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
-_FILE = os.environ.get("TIERFS_LIBRARY") or str(Path(__file__).with_name("libtierfs.so"))
+# The copy that `tierfs run` brings is in LIBDIR/tierfs/hooks.zip.
+_FILE = os.environ.get("TIERFS_LIBRARY") or str(
+    Path(__file__).parents[3] / "libtierfs.so.0"
+    if __package__ == "_tierfs"
+    else Path(__file__).with_name("libtierfs.so")
+)
 _SLOW = ctypes.CDLL(_FILE)
 # These calls keep the GIL. There is one for each tensor, and a thread that gives the GIL up may
 # wait 5 ms to get it back.
@@ -30,6 +35,7 @@ class SlowPathWarning(UserWarning):
 class Format(enum.IntEnum):
     SAFETENSORS = 1
     ZIP = 2
+    ZIP_SERIES = 4
 
 
 class Counters(NamedTuple):
@@ -61,16 +67,21 @@ _set_snapshot = _declare(
     _QUICK, "save_set_snapshot", c_int, c_void_p, c_int, c_void_p, c_size_t, c_void_p
 )
 _snapshot_size = _declare(_SLOW, "save_snapshot_size", c_int, c_void_p, c_int, POINTER(c_size_t))
+_offset = _declare(_QUICK, "save_offset", c_int, c_void_p, c_size_t, POINTER(c_uint64))
+_stand_in = _declare(_QUICK, "save_stand_in", c_int, c_void_p)
 _start = _declare(_SLOW, "save_start", c_int, c_void_p)
 _wait = _declare(_SLOW, "save_wait", c_int, c_void_p)
 _warning = _declare(_QUICK, "save_warning", c_char_p, c_void_p)
 _free = _declare(_SLOW, "save_free", None, c_void_p)
 _saving_begin = _declare(_SLOW, "saving_begin", c_int, c_char_p, POINTER(c_void_p))
+_part_begin = _declare(_SLOW, "saving_begin_part", c_int, c_char_p, POINTER(c_void_p))
 _saving_warning = _declare(_QUICK, "saving_warning", c_char_p, c_void_p)
 _saving_finish = _declare(_SLOW, "saving_finish", c_int, c_void_p)
 _saving_free = _declare(_SLOW, "saving_free", None, c_void_p)
+_is_on_mount = _declare(_SLOW, "is_on_mount", c_int, c_char_p)
 _open = _declare(_SLOW, "load_open", c_int, c_char_p, POINTER(c_void_p))
 _size = _declare(_QUICK, "load_size", c_uint64, c_void_p)
+_is_direct = _declare(_QUICK, "load_is_direct", c_int, c_void_p)
 _read = _declare(_SLOW, "load_read", c_int, c_void_p, c_uint64, c_void_p, c_size_t, c_void_p)
 _close = _declare(_SLOW, "load_close", None, c_void_p)
 _flush = _declare(_SLOW, "flush", c_int, c_char_p, POINTER(c_char_p))
@@ -143,6 +154,14 @@ class Save:
     def set_snapshot(self, device: int, memory: int, size: int, side_stream: int) -> None:
         _check(_set_snapshot(self._handle, device, memory, size, side_stream))
 
+    def offset(self, index: int) -> int:
+        offset = c_uint64()
+        _check(_offset(self._handle, index, byref(offset)))
+        return offset.value
+
+    def stand_in(self) -> None:
+        _check(_stand_in(self._handle))
+
     def start(self) -> None:
         _check(_start(self._handle))
 
@@ -165,6 +184,7 @@ class Load:
         self._handle = c_void_p()
         _check(_open(_c_string(os.fsencode(path)), byref(self._handle)))
         self.size: int = _size(self._handle)
+        self.is_direct = bool(_is_direct(self._handle))
 
     def read(self, offset: int, size: int) -> bytes:
         buffer = ctypes.create_string_buffer(size)
@@ -199,6 +219,22 @@ def saving(path: FilePath | None = None) -> Iterator[None]:
         _check(_saving_finish(mark))
     finally:
         _saving_free(mark)
+
+
+@contextlib.contextmanager
+def saving_part() -> Iterator[None]:
+    """As `saving()`, for a block that may be only part of a save. It raises nothing of its own."""
+    mark = c_void_p()
+    try:
+        _part_begin(None, byref(mark))
+        yield
+        _saving_finish(mark)
+    finally:
+        _saving_free(mark)
+
+
+def is_on_mount(path: FilePath) -> bool:
+    return bool(_is_on_mount(_c_string(os.fsencode(path))))
 
 
 def flush(path: FilePath) -> None:

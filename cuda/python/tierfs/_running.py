@@ -1,9 +1,10 @@
 """Runs a save among PyTorch's streams and memory, blocking or not."""
 
 import contextlib
+import enum
 import logging
 import threading
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import Future
 
 import torch
@@ -16,6 +17,28 @@ _LEAST_MARGIN = 1 << 30
 _MOST_SIDE_STREAMS = 2  # Each keeps a snapshot's memory in PyTorch's cache.
 
 _side_streams: dict[int, list[torch.cuda.Stream]] = {}
+
+
+class Way(enum.Enum):
+    BLOCKING = enum.auto()
+    NON_BLOCKING = enum.auto()
+    # Blocking, in place of another library's function, which the caller uses if this raises.
+    STAND_IN = enum.auto()
+
+    @classmethod
+    def of(cls, non_blocking: bool) -> "Way":
+        return cls.NON_BLOCKING if non_blocking else cls.BLOCKING
+
+
+class Unusual(Exception):
+    """A stand-in leaves this save to the other library. The message says why, and names no file."""
+
+
+def check_readable(devices: Iterable[torch.device]) -> None:
+    for device in devices:
+        if not is_readable(device):
+            kind = "ROCm" if device.type == "cuda" else device.type
+            raise Unusual(f"it has tensors on the {kind} device")
 
 
 def is_readable(device: torch.device) -> bool:
@@ -34,7 +57,7 @@ def _side_stream(gpu: int) -> torch.cuda.Stream:
     return streams[-1]
 
 
-def _has_room(gpu: int, size: int, stream: torch.cuda.Stream) -> bool:
+def has_room(gpu: int, size: int, stream: torch.cuda.Stream) -> bool:
     """A failed allocation would empty PyTorch's cache and stall the GPU, so this looks first."""
     free, total = torch.cuda.mem_get_info(gpu)
     if free - size >= max(_LEAST_MARGIN, total // 10):
@@ -59,7 +82,7 @@ def _lend_snapshot(save: Save, gpu: int) -> torch.Tensor | None:
     size += -size % step
     try:
         stream = _side_stream(gpu)
-        if size == 0 or not _has_room(gpu, size, stream):
+        if size == 0 or not has_room(gpu, size, stream):
             return None
         with torch.cuda.stream(stream):
             memory = torch.empty(size, dtype=torch.uint8, device=torch.device("cuda", gpu))
@@ -105,7 +128,7 @@ def run(
     file_format: Format,
     fill: Callable[[Save], None],
     on_gpus: Mapping[int, list[torch.Tensor]],
-    non_blocking: bool,
+    way: Way,
 ) -> Future[None] | None:
     """Saves what `fill` adds, of which `on_gpus` has the tensors on each GPU."""
     save = Save(path, file_format)
@@ -114,13 +137,16 @@ def run(
         fill(save)
         on_gpus = on_gpus if torch.version.hip is None else {}
         _set_streams(save, on_gpus)
-        if non_blocking:
-            _start(save, on_gpus)
-        else:
+        if way is Way.STAND_IN:
+            save.stand_in()
             save.wait()
-        save.warn_if_slow()
-        if not non_blocking:
             return None
+        if way is Way.BLOCKING:
+            save.wait()
+            save.warn_if_slow()
+            return None
+        _start(save, on_gpus)
+        save.warn_if_slow()
         cleanup.pop_all()
 
     future: Future[None] = Future()

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple, overload
 import torch
 
 from ._library import FilePath, Format, Load, Save
-from ._running import is_readable, run
+from ._running import Way, is_readable, run
 
 _LENGTH_SIZE = 8
 _LONGEST_HEADER = 100_000_000  # The format's own limit.
@@ -114,6 +114,15 @@ def save_file(
 
     It also takes tensors that are not contiguous, and tied ones, which it stores for each name.
     """
+    return save_tensors(tensors, filename, metadata, Way.of(non_blocking))
+
+
+def save_tensors(
+    tensors: Mapping[str, torch.Tensor],
+    filename: FilePath,
+    metadata: Mapping[str, str] | None,
+    way: Way,
+) -> Future[None] | None:
     if not isinstance(tensors, Mapping):
         raise ValueError(f"tierfs: expected a dict of tensors, not {type(tensors)}")
     packed = {name: _packed(name, tensor) for name, tensor in tensors.items()}
@@ -133,7 +142,7 @@ def save_file(
     for tensor in packed.values():
         if tensor.is_cuda:
             on_gpus.setdefault(tensor.get_device(), []).append(tensor)
-    return run(filename, Format.SAFETENSORS, fill, on_gpus, non_blocking)
+    return run(filename, Format.SAFETENSORS, fill, on_gpus, way)
 
 
 class _Entry(NamedTuple):
@@ -144,7 +153,7 @@ class _Entry(NamedTuple):
     shape: list[int]
 
 
-def _read_header(file: Load) -> list[_Entry]:
+def read_header(file: Load) -> list[_Entry]:
     """Checks all that a copy relies on. Raises ValueError with the cause."""
     length = int.from_bytes(file.read(0, min(file.size, _LENGTH_SIZE)), "little")
     start = _LENGTH_SIZE + length
@@ -192,20 +201,26 @@ def load_file(
 
     `backend` is taken for the sake of existing calls, and makes no difference.
     """
-    wanted = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
-    target = wanted if is_readable(wanted) else torch.device("cpu")
-    stream = torch.cuda.current_stream(target).cuda_stream if target.type == "cuda" else 0
-    tensors = {}
     with contextlib.closing(Load(filename)) as file:
         try:
-            entries = _read_header(file)
+            entries = read_header(file)
         except ValueError as error:
             name = os.fsdecode(filename)
             raise ValueError(
                 f"tierfs: {name!r} is not a valid safetensors file: {error}"
             ) from error
-        for entry in entries:
-            tensor = torch.empty(entry.shape, dtype=entry.dtype, device=target)
-            file.read_into(entry.offset, tensor.data_ptr(), entry.size, stream)
-            tensors[entry.name] = tensor.to(wanted)
+        return read_tensors(file, entries, device)
+
+
+def read_tensors(
+    file: Load, entries: list[_Entry], device: str | int | torch.device
+) -> dict[str, torch.Tensor]:
+    wanted = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
+    target = wanted if is_readable(wanted) else torch.device("cpu")
+    stream = torch.cuda.current_stream(target).cuda_stream if target.type == "cuda" else 0
+    tensors = {}
+    for entry in entries:
+        tensor = torch.empty(entry.shape, dtype=entry.dtype, device=target)
+        file.read_into(entry.offset, tensor.data_ptr(), entry.size, stream)
+        tensors[entry.name] = tensor.to(wanted)
     return tensors

@@ -3,6 +3,7 @@
 import os
 import pickle
 import sys
+from collections.abc import Sequence
 from concurrent.futures import Future
 from types import ModuleType
 from typing import IO, Any, Literal, cast, overload
@@ -14,7 +15,9 @@ from torch.serialization import save as pytorch_save
 
 from ._library import FilePath, Format, Save, warn_once
 from ._pickling import pickle_state
-from ._running import is_readable, run
+from ._running import Way, check_readable, is_readable, run
+
+_FIXED_MEMBERS = {b"archive/byteorder": sys.byteorder.encode(), b"archive/version": b"3\n"}
 
 
 @overload
@@ -74,19 +77,33 @@ def save(
         done.set_result(None)
         return done if non_blocking else None
 
-    pickled, named = pickle_state(obj, pickle_module, pickle_protocol)
+    return save_archive(
+        obj, cast(FilePath, f), Way.of(non_blocking), pickle_module, pickle_protocol
+    )
+
+
+def add_archive(save: Save, pickled: bytes, storages: Sequence[torch.UntypedStorage]) -> int:
+    """Returns how many members that makes. The caller keeps the arguments alive."""
+    # `.format_version` is left out: it would promise the very layout of PyTorch's own writer.
+    save.add(b"archive/data.pkl", pickled)
+    for name, contents in _FIXED_MEMBERS.items():
+        save.add(name, contents)
+    kind = torch.UntypedStorage
+    save.add_numbered(b"archive/data/", map(kind.data_ptr, storages), map(kind.nbytes, storages))
+    return 1 + len(_FIXED_MEMBERS) + len(storages)
+
+
+def save_archive(
+    obj: object, path: FilePath, way: Way, module: ModuleType = pickle, protocol: int = 2
+) -> Future[None] | None:
+    pickled, named = pickle_state(obj, module, protocol)
     storages = named.found
+    if way is Way.STAND_IN:
+        check_readable(named.devices)
     if not all(map(is_readable, named.devices)):
         storages = [each if is_readable(each.device) else each.cpu() for each in storages]
-    # `.format_version` is left out: it would promise the very layout of PyTorch's own writer.
-    records = {b"data.pkl": pickled, b"byteorder": sys.byteorder.encode(), b"version": b"3\n"}
 
     def fill(archive: Save) -> None:
-        for name, contents in records.items():
-            archive.add(b"archive/" + name, contents)
-        kind = torch.UntypedStorage
-        archive.add_numbered(
-            b"archive/data/", map(kind.data_ptr, storages), map(kind.nbytes, storages)
-        )
+        add_archive(archive, pickled, storages)
 
-    return run(cast(FilePath, f), Format.ZIP, fill, named.on_gpus, non_blocking)
+    return run(path, Format.ZIP, fill, named.on_gpus, way)

@@ -86,6 +86,14 @@ void RefuseRegistration(bool refused) { Locked()->faults.refuses_registration = 
 
 void CorruptNextCopy(Route route) { Locked()->faults.corrupts = route; }
 
+void WriteBeforeNextCopy(char* to, std::string bytes) {
+  const Locked machine;
+  char* backing = machine->Backing(to, bytes.size());
+  machine->faults.before_copy_to_host = [backing, bytes = std::move(bytes)] {
+    bytes.copy(backing, bytes.size());
+  };
+}
+
 size_t RegisteredBytes() {
   const Locked machine;
   size_t bytes = 0;

@@ -49,6 +49,8 @@ void RefuseRegistration(bool refused);
 enum class Route { kToHost, kWithinDevice };
 // Flips a bit in the middle of the next such copy that is queued.
 void CorruptNextCopy(Route route);
+// As another thread of the program might, just before the next copy to the host runs.
+void WriteBeforeNextCopy(char* to, std::string bytes);
 
 size_t RegisteredBytes();
 size_t LiveStreamsAndEvents();

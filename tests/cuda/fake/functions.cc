@@ -17,7 +17,10 @@ std::function<void()> Copier(Call& call, fake::Route route, void* to, const char
                              size_t size) {
   const bool corrupts = call.machine.faults.corrupts == route;
   if (corrupts) call.machine.faults.corrupts.reset();
+  std::function<void()> before;
+  if (route == fake::Route::kToHost) before.swap(call.machine.faults.before_copy_to_host);
   return [=] {
+    if (before) before();
     std::memcpy(to, from, size);
     if (corrupts) static_cast<char*>(to)[size / 2] ^= 1;
   };

@@ -78,6 +78,7 @@ struct Faults {
   bool refuses_registration = false;
   bool holds_copies_to_host = false;
   std::optional<Route> corrupts;
+  std::function<void()> before_copy_to_host;
   cu::Stream favoured = nullptr;
 };
 

@@ -129,6 +129,23 @@ TEST_F(Savepoints, NothingIsSealedBetweenMarksHoweverLongThePause) {
   EXPECT_EQ(OnDiskAt("a/"), Set(1));
 }
 
+TEST_F(Savepoints, AMarkedPartIsSealedWithWhatIsSavedJustBeforeAndAfterIt) {
+  StartJobs({"a"});
+  const auto is_whole = [&] { return OnDiskAt("a/") == Set(0); };
+  Save("a/model.pt", Checkpoint(1));
+  std::unique_ptr<Mark> mark = Must(engine().BeginMark("a", Marked::kPart));
+  Save("a/shard", Checkpoint(1));
+  Pass(1h, 1min);
+  EXPECT_TRUE(is_whole());
+  mark->Finish();
+  mark.reset();
+  Pass(100ms, 10ms);
+  EXPECT_TRUE(is_whole());
+  Save("a/optimizer.pt", Checkpoint(1));
+  Pass(20s);
+  EXPECT_TRUE(OnDisk("a/model.pt") == Checkpoint(1) && OnDisk("a/optimizer.pt") == Checkpoint(1));
+}
+
 TEST_F(Savepoints, AJobThatBeganWithOtherFilesIsSealedWhereItRepeatsItself) {
   settings_.flush = 1s;
   Remount();

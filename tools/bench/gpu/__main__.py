@@ -1,6 +1,7 @@
 """Measures tierfs.save and its peers against the GPU targets, on a mount of its own.
 
-It needs 30 GiB of RAM. A missed target shows in the table only.
+It needs 64 GiB of RAM, transformers, accelerate and lightning. A missed target shows in the table
+only.
 """
 
 import argparse
@@ -19,12 +20,24 @@ from ..filesystems import mount_tierfs
 from ..report import describe_machine, judgement
 from ..results import Result
 from ..scratch import new_folder, scratch_folder
+from . import unmodified
 from .saving import blocked, large, load, medium
 from .timing import Places
 from .training import training
 
-ROWS = {"large": large, "medium": medium, "blocked": blocked, "training": training, "load": load}
-_OPTIONS = "flush=never,idle=never,ram=16G"
+ROWS = {
+    "large": large,
+    "medium": medium,
+    "blocked": blocked,
+    "training": training,
+    "load": load,
+    "hugging_face": unmodified.hugging_face,
+    "keeping_all": unmodified.keeping_all,
+    "lightning": unmodified.lightning,
+    "dcp": unmodified.dcp,
+    "resume": unmodified.resume,
+}
+_OPTIONS = "flush=never,idle=never,ram=48G"
 
 
 def _table(results: dict[str, Result]) -> str:
@@ -76,7 +89,7 @@ def main() -> None:
             tempfile.TemporaryDirectory(dir="/dev/shm") as tmpfs,
             mount_tierfs(args.bin.resolve(), new_folder(root, name), options=_OPTIONS) as mount,
         ):
-            results[name] = ROWS[name](Places(mount.path, Path(tmpfs)))
+            results[name] = ROWS[name](Places(mount.path, Path(tmpfs), args.bin.resolve()))
             tierfs.flush(mount.path)  # The daemon checks the CRCs.
             tierfs.release()
         torch.cuda.empty_cache()

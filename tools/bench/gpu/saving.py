@@ -18,13 +18,13 @@ from ..commands import BenchError
 from ..results import Check, Result, at_most, medians
 from .timing import Places, milliseconds, take_turns
 
-_LARGE = (4 << 30, 300)
+LARGE = (4 << 30, 300)
 _MEDIUM = (364_000_000, 100)
 
 State = dict[str, torch.Tensor]
 
 
-def _state(size: int, count: int) -> State:
+def random_state(size: int, count: int) -> State:
     return {
         f"layer{i}.weight": torch.randn(size // count // 4, device="cuda") for i in range(count)
     }
@@ -43,7 +43,7 @@ def _time_tuned_torch_save(state: State, path: Path) -> float:
 
 
 def _complete(places: Places, shape: tuple[int, int], rounds: int, work: str) -> Result:
-    state = _state(*shape)
+    state = random_state(*shape)
     whole = torch.randn(shape[0] // 4, device="cuda")
     pinned = torch.empty(whole.shape, pin_memory=True)
     path, peer = places.mount / "model.pt", places.tmpfs / "model.pt"
@@ -62,7 +62,7 @@ def _complete(places: Places, shape: tuple[int, int], rounds: int, work: str) ->
 
 def large(places: Places) -> Result:
     """Until the file is complete. torch.save writes to tmpfs."""
-    result = _complete(places, _LARGE, 2, "Save 4 GiB in 300 tensors")
+    result = _complete(places, LARGE, 2, "Save 4 GiB in 300 tensors")
     result.checks.append(
         at_most(1.25, result.figures, result.figures["pinned copy"], "pinned copy")
     )
@@ -89,7 +89,7 @@ def _time_blocked(start: Callable[[], Any]) -> float:
 def blocked(places: Places) -> Result:
     """Until the call has returned and the trainer's stream is free. async_save writes to tmpfs,
     with `cache_staged_state_dict=True`."""
-    state = _state(*_LARGE)
+    state = random_state(*LARGE)
     path = places.mount / "model.pt"
     writer = FileSystemWriter(places.tmpfs, cache_staged_state_dict=True)
     sides: dict[str, Callable[[], float]] = {
@@ -112,7 +112,7 @@ def blocked(places: Places) -> Result:
 def load(places: Places) -> Result:
     """By the process that saved it, whose slot is pinned, and then with that slot unmapped, as
     another process would. safetensors reads from tmpfs."""
-    state = _state(*_LARGE)
+    state = random_state(*LARGE)
     path, peer = places.mount / "model.safetensors", places.tmpfs / "model.safetensors"
     tierfs.save_file(state, path)
     safetensors.torch.save_file(state, peer)

@@ -13,6 +13,7 @@ from ..rig import Samples
 class Places(NamedTuple):
     mount: Path
     tmpfs: Path
+    programs: Path
 
 
 def milliseconds(work: Callable[[], object]) -> float:

@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 from ..results import Result
 from ..rig import Settings
-from . import everyday, flushing, policy, saving, scale, sealing
+from . import everyday, flushing, libraries, policy, saving, scale, sealing
 
 ROWS: dict[str, Callable[[Settings], list[Result]]] = {
     "large": saving.large_writes,
     "small": saving.small_writes,
+    "savers": libraries.real_savers,
     "wear": saving.wear,
     "busy": flushing.save_during_flush,
     "flush": flushing.flush_speed,
@@ -16,8 +17,10 @@ ROWS: dict[str, Callable[[Settings], list[Result]]] = {
     "hdd": policy.hard_disk,
     "cold": policy.ruled_cold,
     "read": everyday.read_images,
+    "dataset": everyday.read_shards,
     "append": everyday.append_lines,
     "files": scale.many_files,
+    "million": scale.a_million_files,
     "seal": sealing.beside_pending_files,
     "mount": scale.mount_time,
 }

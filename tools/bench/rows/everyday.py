@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from ..commands import run
-from ..filesystems import RCLONE, RCLONE_CACHED
-from ..memory import require_available
-from ..results import Result, ahead_of_fuse_peers, medians, times
-from ..rig import Rig, Settings, new_rig
+from ..filesystems import EXT4, RCLONE, RCLONE_CACHED, TIERFS
+from ..memory import page_cache, require_available
+from ..results import Result, ahead_of_fuse_peers, at_most, medians, times
+from ..rig import MIB, Rig, Settings, new_rig
 from ..scratch import new_folder
 
 IMAGE_BYTES = 100_000
@@ -48,6 +48,39 @@ def read_images(settings: Settings) -> list[Result]:
     figures = medians(samples)
     work = f"Read one of {count:,} warm 100 KB images"
     return [Result(work, "µs", figures, [ahead_of_fuse_peers(figures)], samples)]
+
+
+def read_shards(settings: Settings) -> list[Result]:
+    """Shards of 16 MiB that exist before the mount does, each read whole. The page cache is
+    measured over a first pass from the disk. Then five warm passes, as in `read`."""
+    count, size = settings.scaled(256), 16 * MIB
+    require_available(3 * count * size)
+    with new_rig(settings, disk_mib=4608) as rig:
+        shards = rig.new_backing(EXT4)
+        rig.load("create", shards, count=count, bytes=size)
+        rig.disk.drop_caches()
+        with rig.mount_all(
+            {peer: _alias(rig, shards) for peer in settings.among(TIERFS, EXT4)}
+        ) as paths:
+            cached: dict[str, float] = {}
+            if TIERFS.name in paths:
+                before = page_cache()
+                rig.load("read", paths[TIERFS.name], count=count, bytes=size)
+                cached[TIERFS.name] = (page_cache() - before) / MIB
+
+            def turn(name: str) -> list[float]:
+                return [rig.load("read", paths[name], count=count, bytes=size) for _ in range(3)][
+                    -1
+                ]
+
+            samples = times(rig.interleave(list(paths), 5, turn, warm_up=False), 1e3)
+    figures, whole = medians(samples), count * size // MIB
+    once = at_most(1.1, cached, whole, "the data set")
+    speed = at_most(1.2, figures, figures.get(EXT4.name), EXT4.name)
+    return [
+        Result(f"Page cache for a data set of {whole:,} MiB", "MiB", cached, [once]),
+        Result("Read all of it, warm", "ms", figures, [speed], samples),
+    ]
 
 
 def append_lines(settings: Settings) -> list[Result]:

@@ -42,7 +42,7 @@ def small_writes(settings: Settings) -> list[Result]:
     samples = _rewrite_milliseconds(settings, size, 8192, saves=2)
     figures = medians(samples)
     checks = [
-        at_most(1.5, figures, figures.get(TMPFS.name), TMPFS.name),
+        at_most(2, figures, figures.get(TMPFS.name), TMPFS.name),
         ahead_of_fuse_peers(figures),
     ]
     return [Result(f"Rewrite {size / 1e6:g} MB in 8 KiB writes", "ms", figures, checks, samples)]

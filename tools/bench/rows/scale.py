@@ -32,11 +32,11 @@ def many_files(settings: Settings) -> list[Result]:
         def turn(name: str) -> list[float]:
             folder = rig.new_backing(peers[name])
             if peers[name] == EXT4:
-                [seconds] = rig.load("create", folder, count=count, bytes=FILE_BYTES)
+                seconds, _ = rig.load("create", folder, count=count, bytes=FILE_BYTES)
                 return [seconds + timed("sync", "--file-system", folder)]
             with mount_tierfs(rig.programs, folder, launcher) as mount:
                 with PeakMemory(mount.pid) as peak:
-                    [seconds] = rig.load("create", folder, count=count, bytes=FILE_BYTES)
+                    seconds, _ = rig.load("create", folder, count=count, bytes=FILE_BYTES)
                     seconds += mount.flush()
                 limits = Path(f"/proc/{mount.pid}/limits").read_text().partition("open files")[2]
                 if int(limits.split()[0]) > DESCRIPTORS:
@@ -47,13 +47,37 @@ def many_files(settings: Settings) -> list[Result]:
 
         samples = rig.interleave(list(peers), 3, turn, warm_up=False)
     figures = medians(samples)
-    speed = at_most(3, figures, figures.get(EXT4.name), "ext4 and sync")
+    speed = at_most(2.5, figures, figures.get(EXT4.name), "ext4 and sync")
     memory = {TIERFS.name: max(peaks)} if peaks else {}
     allowed = 64 + 500 * count / MIB
     size = under(1, memory, allowed, f"{allowed:.1f} MiB")
     return [
         Result(f"Create and flush {count:,} small files", "s", figures, [speed], samples),
         Result("Daemon memory meanwhile", "MiB", memory, [size]),
+    ]
+
+
+def a_million_files(settings: Settings) -> list[Result]:
+    """As `files`, once, with `ram=512M`. The longest call is the longest time from one file's open
+    to its close. Memory is the highest sum of the daemon's own and the RAM tier's."""
+    count, ram = settings.scaled(1_000_000), 512
+    longest, memory = {}, {}
+    with new_rig(settings, disk_mib=5120, inodes=count * 11 // 10) as rig:
+        for peer in settings.among(TIERFS):
+            folder = rig.new_backing(peer)
+            options = f"flush=never,idle=never,ram={ram}M"
+            with (
+                mount_tierfs(rig.programs, folder, options=options) as mount,
+                PeakMemory(mount.pid, with_ram_tier=True) as peak,
+            ):
+                _, seconds = rig.load("create", folder, count=count, bytes=FILE_BYTES)
+                mount.flush()
+            longest[peer.name], memory[peer.name] = seconds * 1e3, peak.bytes / MIB
+            _require_files(folder, count)
+    work = f"The longest call among {count:,} new files"
+    return [
+        Result(work, "ms", longest, [at_most(1, longest, 500, "500 ms")]),
+        Result("Daemon and RAM tier meanwhile", "MiB", memory, [at_most(1, memory, ram, "`ram`")]),
     ]
 
 

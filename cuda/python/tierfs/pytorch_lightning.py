@@ -1,0 +1,11 @@
+"""A plugin for the package `pytorch_lightning` that saves straight into the RAM tier."""
+
+from lightning_fabric.plugins import TorchCheckpointIO
+
+from ._checkpoint_io import DirectCheckpoints
+
+__all__ = ["CheckpointIO"]
+
+
+class CheckpointIO(DirectCheckpoints, TorchCheckpointIO):  # type: ignore[misc]
+    """With `non_blocking=True`, training goes on while the checkpoint is copied."""
