@@ -6,6 +6,7 @@ add_library(libtierfs SHARED
   ../fs/protocol/mark_client.cc
   ../fs/protocol/mount_table.cc
   ../tiering/base/clock.cc
+  ../tiering/base/crc.cc
   ../tiering/base/error.cc
   ../tiering/base/fd.cc
   ../tiering/base/text.cc
@@ -56,7 +57,7 @@ if(TIERFS_NVCC)
   add_custom_command(OUTPUT ${kernel}
     COMMAND ${TIERFS_NVCC} ${nvcc_flags} -fatbin -Wno-deprecated-gpu-targets -I${PROJECT_SOURCE_DIR}
       -o ${kernel} ${CMAKE_CURRENT_SOURCE_DIR}/gpu/crc_kernel.cu
-    DEPENDS gpu/crc_kernel.cu gpu/crc_math.h
+    DEPENDS gpu/crc_kernel.cu gpu/crc_math.h ../tiering/base/crc_math.h
     VERBATIM)
   set_source_files_properties(gpu/kernel_image.cc PROPERTIES
     COMPILE_DEFINITIONS TIERFS_KERNEL_FILE="${kernel}"

@@ -31,6 +31,8 @@ struct tierfs_saving {
 
 namespace {
 
+constexpr size_t kMostExpected = 64;
+
 thread_local std::string last_error;
 
 Status Catching(const std::function<Status()>& work) noexcept try {
@@ -252,6 +254,17 @@ int tierfs_is_on_mount(const char* path) {
     return direct::IsOnMount(target.folder, target.device) ? Status() : Fail(ENODEV);
   });
   return found ? 1 : 0;
+}
+
+int tierfs_expect(const char* path, size_t count, const uint64_t* sizes) {
+  return Report("prepare for saving", path, [&]() -> Status {
+    if (count > 0) TRY(NotNull({sizes}));
+    if (count > kMostExpected) return direct::Invalid("at most 64 files can be expected");
+    TRY_VALUE(target, direct::Target::Find(path));
+    TRY_VALUE(client, direct::SlotClient::Of(target.folder, target.device));
+    client->Expect({sizes, sizes + count});
+    return {};
+  });
 }
 
 int tierfs_load_open(const char* path, tierfs_load** load) {

@@ -3,11 +3,11 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <functional>
 #include <span>
 #include <vector>
 
 #include "cuda/gpu/crc_math.h"
+#include "tiering/base/crc.h"
 
 namespace tierfs::direct {
 
@@ -15,13 +15,6 @@ inline uint64_t TilesIn(uint64_t size) { return (size + crc::kTileSize - 1) / cr
 inline uint32_t TileSizeAt(uint64_t at, uint64_t size) {
   return std::min<uint64_t>(size - at, crc::kTileSize);
 }
-
-uint32_t Crc32(uint32_t crc, std::span<const char> bytes);
-// The CRC of two runs of bytes, one after the other.
-uint32_t JoinCrcs(uint32_t first, uint32_t second, uint64_t second_size);
-
-// Calls `work` on this thread and on others at once: as many as `bytes` are worth, up to `most`.
-void OnSeveralCores(uint64_t bytes, int most, const std::function<void()>& work);
 
 struct HostJob {
   std::span<const char> from;

@@ -81,6 +81,12 @@ void SlotClient::ReleaseAll() {
   }
 }
 
+void SlotClient::Expect(std::vector<uint64_t> sizes) {
+  const std::lock_guard lock(mutex_);
+  expected_ = std::move(sizes);
+  is_prepared_ = false;
+}
+
 // The caller of this and the next five holds the mutex.
 Result<Json> SlotClient::Ask(const Json& request) {
   Result<Json> reply = Call(connection_, request);
@@ -114,12 +120,14 @@ void SlotClient::GiveBackUnwanted() {
 std::weak_ptr<MappedSlot> SlotClient::PrepareOne() {
   if (std::exchange(has_saved_lately_, false) || reserved_ > 0 || is_prepared_) return {};
   // An older daemon does not know the command.
-  if (const Result<Json> reply = Ask({{"command", "prepare"}}); reply && reply->contains("slot")) {
+  if (const Result<Json> reply = Ask({{"command", "prepare"}, {"sizes", expected_}});
+      reply && reply->contains("slot")) {
     const uint32_t number = reply->at("slot");
     if (Receive(number)) return slots_[number];
     std::ignore = Release(Json::array({number}));
   }
   is_prepared_ = true;
+  expected_.clear();
   return {};
 }
 
@@ -180,7 +188,7 @@ void SlotClient::Watch() {
     std::weak_ptr<MappedSlot> fresh;
     {
       const std::lock_guard lock(mutex_);
-      wanted = wanted && (looks != 0 || reserved_ > 0 || !slots_.empty());
+      wanted = wanted && (looks != 0 || reserved_ > 0 || !is_prepared_ || !slots_.empty());
       try {
         if (wanted && looks == 0) GiveBackUnwanted();
         if (wanted) fresh = PrepareOne();

@@ -46,6 +46,9 @@ class SlotClient : public std::enable_shared_from_this<SlotClient> {
   // Gives back all spare slots of all mounts.
   static void ReleaseAll();
 
+  // As tierfs_expect().
+  void Expect(std::vector<uint64_t> sizes);
+
   int socket() const { return connection_.fd(); }
 
  private:
@@ -69,6 +72,7 @@ class SlotClient : public std::enable_shared_from_this<SlotClient> {
   int reserved_ = 0;
   bool has_saved_lately_ = false;  // Since the thread last looked.
   bool is_prepared_ = true;        // The daemon has no further slot to add for the next save.
+  std::vector<uint64_t> expected_;
 };
 
 }  // namespace tierfs::direct

@@ -31,6 +31,7 @@ add_library(tierfs_daemon STATIC
   ending.cc
   file_operations.cc
   growing_files.cc
+  handshake.cc
   kernel_options.cc
   marks.cc
   name_operations.cc
@@ -38,6 +39,7 @@ add_library(tierfs_daemon STATIC
   replies.cc
   runs.cc
   session.cc
+  shedding.cc
   threads.cc
   tier_requests.cc
   umount_hooks.cc

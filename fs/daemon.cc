@@ -13,6 +13,7 @@
 #include "fs/private_tmpfs.h"
 #include "fs/ram_limit.h"
 #include "fs/session.h"
+#include "fs/shedding.h"
 #include "fs/umount_hooks.h"
 #include "fs/workers.h"
 #include "tiering/base/log.h"
@@ -54,6 +55,7 @@ Result<FlushReport> Serve(Engine& engine, std::unique_ptr<Session> session, Fd l
   GrowingFiles growing(engine, *session);
   session->CallBeforeOpen([&](NodeId node) { growing.CatchUp(node); });
   auto workers = std::make_unique<Workers>(session->get(), marks);
+  std::jthread shedding = StartShedding(engine, *session);
   ControlServer control(engine, *session, runs, marks, std::move(listener));
   std::thread schedule([&] { engine.RunSchedule(); });
   const std::jthread mover([&] { engine.tiers().RunMover(); });
@@ -63,6 +65,7 @@ Result<FlushReport> Serve(Engine& engine, std::unique_ptr<Session> session, Fd l
 
   const bool unmounted = AwaitEnd(engine, *session, *workers, runs, signals);
   growing.Stop();
+  shedding = std::jthread();
   if (unmounted) {
     control.LeaveSession();
     workers.reset();

@@ -35,7 +35,7 @@ class DirectClient {
     if (command == "reserve") return Reserve(request);
     if (command == "offer") return MakeOffer(request);
     if (command == "finish") return Finish(request);
-    if (command == "prepare") return Prepare();
+    if (command == "prepare") return Prepare(request);
     if (command == "release") return Release(request);
     if (command == "borrow") return Borrow(request);
     return Refuse("the daemon does not know this command; it may be older than this program");
@@ -67,8 +67,13 @@ class DirectClient {
     return WithSlot(std::move(reservation));
   }
 
-  Result<DirectReply> Prepare() {
-    TRY_VALUE(spare, saver_->Prepare());
+  Result<DirectReply> Prepare(const Json& request) {
+    std::multiset<uint64_t> expected;
+    for (const Json& listed : request.value("sizes", Json::array())) {
+      TRY_VALUE(size, Unsigned<uint64_t>(listed));
+      expected.insert(size);
+    }
+    TRY_VALUE(spare, saver_->Prepare(std::move(expected)));
     return spare.number != 0 ? WithSlot(std::move(spare)) : DirectReply{};
   }
 
@@ -125,7 +130,7 @@ Status SendReply(Connection& connection, const Result<DirectReply>& reply) {
 
 bool IsDirectRequest(const Json& request) {
   const std::string command = request.value("command", "");
-  return command == "reserve" || command == "borrow";
+  return command == "reserve" || command == "prepare" || command == "borrow";
 }
 
 void ServeDirectRequests(Engine& engine, Connection& connection, const Json& first) {

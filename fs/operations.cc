@@ -21,16 +21,12 @@ bool Want(fuse_conn_info* connection, uint32_t flag) {
 void Decline(fuse_conn_info* connection, uint32_t flag) { connection->want &= ~flag; }
 #endif
 
-void Init([[maybe_unused]] void* served, fuse_conn_info* connection) {
+void Init(void* /*served*/, fuse_conn_info* connection) {
   Want(connection, FUSE_CAP_ATOMIC_O_TRUNC);  // An O_TRUNC open is what starts a save.
   Want(connection, FUSE_CAP_CACHE_SYMLINKS);
   // The kernel is to clear set-id bits, and requests are to arrive in memory.
   Decline(connection, FUSE_CAP_HANDLE_KILLPRIV);
   Decline(connection, FUSE_CAP_SPLICE_READ);
-#ifdef FUSE_CAP_DIRECT_IO_ALLOW_MMAP
-  static_cast<Served*>(served)->maps_direct_handles =
-      Want(connection, FUSE_CAP_DIRECT_IO_ALLOW_MMAP);
-#endif
   // A request then stays in a core's cache between its two copies. With the extra page, a MiB from
   // an unaligned buffer still takes two requests.
   connection->max_write = 516 * kKiB;

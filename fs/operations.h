@@ -3,7 +3,6 @@
 
 #include <fuse_lowlevel.h>
 
-#include <atomic>
 #include <functional>
 
 namespace tierfs {
@@ -14,9 +13,9 @@ class Engine;
 struct Served {
   Engine& engine;
   fuse_session* session = nullptr;
-  std::atomic<bool> maps_direct_handles = false;  // Those that bypass the page cache.
-  bool syncs_writes = false;                      // The kernel does, as if by O_DSYNC.
-  bool syncs_names = false;                       // It leaves that to the daemon.
+  bool maps_direct_handles = false;  // Those that bypass the page cache.
+  bool syncs_writes = false;         // The kernel does, as if by O_DSYNC.
+  bool syncs_names = false;          // It leaves that to the daemon.
   std::function<void(fuse_ino_t)> before_open;
 };
 

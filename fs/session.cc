@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "fs/handshake.h"
 #include "fs/kernel_options.h"
 
 namespace tierfs {
@@ -36,6 +37,8 @@ Result<std::unique_ptr<Session>> Session::Mount(Engine& engine, const MountPaths
     return Refuse("the new mount is missing from the mount table");
   }
   session->mount_ = *mount;
+  TRY_VALUE(maps_direct_handles, ShakeHands(created));
+  session->served_.maps_direct_handles = maps_direct_handles;
   TRY(AdjustMount(paths.point, options));
   return session;
 }
@@ -51,8 +54,12 @@ void Session::Invalidate(uint64_t node) const {
   fuse_lowlevel_notify_inval_inode(get(), node, 0, 0);
 }
 
-void Session::InvalidateEntry(uint64_t folder, const std::string& name) const {
+void Session::Forget(uint64_t folder, const std::string& name) const {
   fuse_lowlevel_notify_inval_entry(get(), folder, name.c_str(), name.size());
+}
+
+void Session::InvalidateEntry(uint64_t folder, const std::string& name) const {
+  Forget(folder, name);
   Invalidate(folder);
 }
 

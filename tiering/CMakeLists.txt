@@ -2,12 +2,13 @@ add_subdirectory(formats)
 
 add_library(tierfs_base STATIC
   base/clock.cc
+  base/crc.cc
   base/error.cc
   base/fd.cc
   base/frames.cc
   base/log.cc
   base/text.cc)
-target_link_libraries(tierfs_base PUBLIC fmt::fmt tl::expected PRIVATE spdlog::spdlog PkgConfig::xxhash)
+target_link_libraries(tierfs_base PUBLIC fmt::fmt tl::expected PRIVATE spdlog::spdlog PkgConfig::deflate PkgConfig::xxhash)
 
 add_library(tierfs_tiering STATIC
   cold/mover.cc
@@ -29,6 +30,7 @@ add_library(tierfs_tiering STATIC
   explain.cc
   flush/apply.cc
   flush/backlog.cc
+  flush/crowding.cc
   flush/cut.cc
   flush/dispatch.cc
   flush/flusher.cc
@@ -66,6 +68,7 @@ add_library(tierfs_tiering STATIC
   model/checksums.cc
   model/drafts.cc
   model/failed_saves.cc
+  model/footprint.cc
   model/invariants.cc
   model/jobs.cc
   model/ledger.cc

@@ -152,6 +152,7 @@ void Engine::RunDueWork() {
   const bool idle = now >= IdleAt(*lock);
   if (idle) lock->DropExpendable();
   lock.unlock();
+  flusher_.RelieveCrowding();
   flusher_.ExpireKept();
   core_.spills.Sweep();
   core_.direct_slots.Sweep();

@@ -8,6 +8,7 @@
 #include "tiering/explain.h"
 #include "tiering/flush/flusher.h"
 #include "tiering/history.h"
+#include "tiering/model/footprint.h"
 #include "tiering/model/invariants.h"
 #include "tiering/model/mark.h"
 #include "tiering/model/saves.h"
@@ -45,12 +46,13 @@ class Engine {
   // A program that started at `since` was killed. Its saves that lack files have then failed.
   void NoteKilled(Instant since, const std::function<bool(uint32_t thread)>& is_gone);
 
-  // These three must be destroyed before the engine.
+  // These four must be destroyed before the engine.
   Result<std::unique_ptr<Mark>> BeginMark(const std::optional<std::string>& path,
                                           Marked extent = Marked::kWholeSave) {
     return Mark::Begin(core_, path, extent);
   }
   std::unique_ptr<DirectSaver> NewDirectSaver() { return std::make_unique<DirectSaver>(core_); }
+  Footprint NewFootprint() { return Footprint(core_); }
   Result<Loan> Lend(const std::string& path, uint64_t number);
 
   // Flushes all that is finished, and waits for the mirror and the cold tier to follow.

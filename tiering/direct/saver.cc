@@ -229,31 +229,37 @@ Result<Reservation> DirectSaver::Reserve(uint64_t size, uint64_t replaces,
 
 // A slot counts as free unless it holds the latest bytes of a file. What has been replaced or
 // removed is let go once its job is sealed, and any flush of it has ended.
-std::optional<uint64_t> DirectSaver::NextUnmetSize(Model& model) const {
-  if (std::ranges::none_of(lent_, [](const auto& numbered) { return numbered.second.may_recur; }))
+std::optional<uint64_t> DirectSaver::NextUnmetSize(Model& model, std::multiset<uint64_t> sizes) {
+  const bool repeats = sizes.empty();
+  if (repeats &&
+      std::ranges::none_of(lent_, [](const auto& numbered) { return numbered.second.may_recur; }))
     return std::nullopt;
   std::set<uint32_t> taken;
   for (const Node* node : model.journal().Tracked()) {
     if (node->HasName() && node->version_dirty) taken.insert(SlotOf(node->version));
   }
-  std::multiset<uint64_t> sizes;
-  std::multiset<uint64_t> capacities;
-  for (const auto& [number, lent] : lent_) {
-    if (taken.contains(number) && lent.may_recur) sizes.insert(lent.size);
-    if (!taken.contains(number) && !lent.reservation) capacities.insert(lent.slot->capacity());
+  std::multimap<uint64_t, Lent*> by_capacity;
+  for (auto& [number, lent] : lent_) {
+    if (taken.contains(number) && repeats && lent.may_recur) sizes.insert(lent.size);
+    if (!taken.contains(number) && !lent.reservation)
+      by_capacity.emplace(lent.slot->capacity(), &lent);
   }
   for (const uint64_t size : sizes) {
-    const auto fit = capacities.lower_bound(size);
+    const auto fit = by_capacity.lower_bound(size);
     // A much larger one is left for the file that it was made for.
-    if (fit == capacities.end() || *fit > CapacityFor(size + size / 4)) return size;
-    capacities.erase(fit);
+    if (fit == by_capacity.end() || fit->first > CapacityFor(size + size / 4)) return size;
+    by_capacity.extract(fit).mapped()->last_use = core_.clock.Now();  // So that it is kept.
   }
   return std::nullopt;
 }
 
-Result<Reservation> DirectSaver::Prepare() {
+Result<Reservation> DirectSaver::Prepare(std::multiset<uint64_t> expected) {
+  std::erase_if(expected, [&](uint64_t size) {
+    return size < kSmallestPrepared || size > core_.mounted_with.ram;
+  });
   ModelLock lock(core_);
-  const std::optional<uint64_t> size = NextUnmetSize(*lock);
+  TRY(lock->CheckWritable(lock->tree().Get(kRootId)));
+  const std::optional<uint64_t> size = NextUnmetSize(*lock, std::move(expected));
   if (!size || core_.clock.Now() < lock->spares().short_of_ram_until ||
       core_.pool->free_bytes() < CapacityFor(*size) + core_.mounted_with.ram / 4) {
     for (auto& [number, lent] : lent_) lent.may_recur = false;

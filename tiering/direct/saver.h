@@ -38,9 +38,10 @@ class DirectSaver {
   // `goes_on` to write the file another way.
   Status Finish(uint32_t number, bool goes_on = false);
 
-  // Adds one spare slot, if RAM is plentiful and the client's own would not do for saving again
-  // what it has lately saved. Otherwise the number is 0, and those saves no longer count as late.
-  Result<Reservation> Prepare();
+  // Adds one spare slot, if RAM is plentiful and the client's own would not do for saving files of
+  // the `expected` sizes, or without any, those that it has lately saved. Otherwise the number is
+  // 0, and those saves no longer count as late.
+  Result<Reservation> Prepare(std::multiset<uint64_t> expected);
 
   Status Release(uint32_t number);
   // The spare slots that the client should release, because saving has ended or RAM is short.
@@ -66,7 +67,7 @@ class DirectSaver {
   Result<Lent*> Allocate(ModelLock& lock, uint64_t size);
   Result<Reservation> Choose(ModelLock& lock, uint64_t size, uint64_t replaces, Lent*& chosen);
   std::vector<uint32_t> Spares(Model& model, const std::function<bool(const Lent&)>& among);
-  std::optional<uint64_t> NextUnmetSize(Model& model) const;
+  std::optional<uint64_t> NextUnmetSize(Model& model, std::multiset<uint64_t> sizes);
   Result<Reservation> HandOver(const DirectSlot& slot);
   void End(Model& model, Lent& lent, bool goes_on);
 

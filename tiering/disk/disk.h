@@ -150,6 +150,8 @@ class DiskFile {
   virtual Status Sync() = 0;
   // As fdatasync, which spares the disk a commit for the time alone.
   virtual Status SyncData() = 0;
+  // Says that these bytes will not be read again soon.
+  virtual void DropCache(uint64_t /*offset*/, uint64_t /*length*/) {}
 };
 
 enum class OpenMode { kRead, kReadWrite, kCreate };  // kCreate: exclusive, mode 0600, read-write.

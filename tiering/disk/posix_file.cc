@@ -41,6 +41,10 @@ class PosixFile final : public DiskFile {
   }
   Status Sync() override { return Check(fsync(fd_.get()), "sync"); }
   Status SyncData() override { return Check(fdatasync(fd_.get()), "sync"); }
+  void DropCache(uint64_t offset, uint64_t length) override {
+    posix_fadvise(fd_.get(), static_cast<off_t>(offset), static_cast<off_t>(length),
+                  POSIX_FADV_DONTNEED);
+  }
 
  private:
   Status Check(int64_t outcome, const char* operation) const {

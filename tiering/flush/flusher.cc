@@ -5,6 +5,7 @@
 #include "tiering/base/log.h"
 #include "tiering/disk/layout.h"
 #include "tiering/flush/backlog.h"
+#include "tiering/flush/crowding.h"
 #include "tiering/flush/placement.h"
 #include "tiering/flush/readiness.h"
 #include "tiering/flush/resting.h"
@@ -18,6 +19,9 @@ namespace {
 
 // With the back-off, about five minutes. A file that the disk refuses is then put somewhere safe.
 constexpr int kMostRefusals = 10;
+
+// How long a new name waits for a flush that it has outrun.
+constexpr std::chrono::milliseconds kPacing(50);
 
 std::string Explain(const Error& error) {
   return error.Message() +
@@ -53,8 +57,35 @@ void Flusher::StoreLedger() {
   StoreLedger(lock, false);
 }
 
+bool Flusher::WantsRelief(Model& model) const {
+  const Activity& activity = model.activity();
+  return IsCrowded(model) && !activity.is_flushing && activity.retry_at == kNever &&
+         !model.is_ending() &&
+         core_.clock.Now() >= std::max(activity.not_before, crowd_rests_until_);
+}
+
+void Flusher::RelieveCrowding() {
+  ModelLock lock(core_);
+  if (!WantsRelief(*lock)) return;
+  const std::optional<NodeId> sample = SampleOfRelief(*lock);
+  if (!sample) {
+    crowd_rests_until_ = core_.clock.Now() + kMoment;
+    return;
+  }
+  std::ignore = WithoutLock(lock, [&] { return Flush({.kind = FlushRequest::kCrowded}); });
+  // Such a flush also writes the other jobs' saves, so one that has not helped is not repeated
+  // soon.
+  if (const Node* node = lock->tree().Find(*sample); node != nullptr && node->Pending())
+    crowd_rests_until_ = core_.clock.Now() + Settings::kLongestGrace;
+}
+
 Status Flusher::MakeJournalRoom(ModelLock& lock) {
+  if (WantsRelief(*lock)) lock->schedule().notify_all();
   if (!lock->journal().NearlyFull() || lock->is_ending()) return {};
+  if (lock->activity().is_flushing && !lock->journal().Full()) {
+    lock->flushed().wait_for(lock, kPacing);
+    return {};
+  }
   const Instant now = core_.clock.Now();
   if (now >= std::max(lock->activity().not_before, journal_rests_until_)) {
     const bool flushed =

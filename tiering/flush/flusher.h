@@ -26,6 +26,8 @@ class Flusher {
 
   // Flushes first if the journal is outgrowing its share of the RAM tier. It may drop the lock.
   Status MakeJournalRoom(ModelLock& lock);
+  // Flushes if many names are pending, so that MakeJournalRoom() need not. For the schedule.
+  void RelieveCrowding();
   // After a write to this open file has found the disk full. False if it has freed nothing.
   bool MakeDiskRoom(const Node& file);
 
@@ -40,6 +42,7 @@ class Flusher {
   FlushProgress progress(const ModelLock& held) const;
 
  private:
+  bool WantsRelief(Model& model) const;
   Status Run(ModelLock& lock, FlushRequest& request, FlushReport& report);
   Status PublishSavepoints(ModelLock& lock, FlushRequest& request, FlushReport& report);
   void NoteFailure(const Error& error);
@@ -49,8 +52,9 @@ class Flusher {
 
   Core& core_;
   Kept& kept_;
-  FlushProgress progress_;  // This and the next are guarded by the model's lock.
+  FlushProgress progress_;  // This and the next two are guarded by the model's lock.
   Instant journal_rests_until_;
+  Instant crowd_rests_until_;
 
   std::mutex flush_mutex_;  // Guards all below.
   Publisher publisher_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tiering/flush/crowding.h"
 #include "tiering/flush/open_drafts.h"
 #include "tiering/flush/placement.h"
 #include "tiering/flush/resting.h"
@@ -57,7 +58,7 @@ void SealOnDemand(Model& model, Job& job, const FlushRequest& request) {
     how = {.force = true};
   } else if (request.IsLast()) {
     AbandonUnfinished(model, job);
-  } else if (request.kind == FlushRequest::kJournalFull) {
+  } else if (request.kind == FlushRequest::kJournalFull || request.kind == FlushRequest::kCrowded) {
     // Removals that fill the journal cannot wait for anything.
     const auto is_removed = [&](NodeId id) {
       const Node* node = model.tree().Find(id);
@@ -91,6 +92,7 @@ void SealFor(Model& model, const FlushRequest& request) {
     // A marked save is cut only if it is what fills the journal.
     if (request.kind == FlushRequest::kJournalFull)
       return 2 * job.nodes.size() * (job.marks.empty() ? model.jobs().all().size() : 1) >= unsealed;
+    if (request.kind == FlushRequest::kCrowded) return MayBeCutForCrowding(model, job);
     if (request.kind == FlushRequest::kScheduled || !job.marks.empty()) return false;
     if (!is_for_some) return job.burst->began <= request.asked_at;
     return needs_its_job && std::ranges::count(named, &job, &Node::job) > 0;

@@ -12,6 +12,7 @@ struct FlushRequest {
     kOnDemand,      // It first seals the saves that began by `asked_at`, unless they are marked.
     kAtOnce,        // The same for all saves, or for the job of `node` even if that is marked.
     kJournalFull,   // It first seals the jobs that fill the journal, if that still needs it.
+    kCrowded,       // It first seals those that may be cut to keep the journal from filling.
     kPublish,       // Only the files in `publish`, as they stand, if they can go alone.
     kAfterUnmount,  // The last flush; every file was closed.
     kAfterCutOff,   // The last flush; programs may have been cut off.

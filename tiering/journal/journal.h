@@ -41,6 +41,7 @@ class Journal {
   void Retrack();
 
   std::vector<Node*> Tracked() const;
+  size_t count() const { return tracked_.size(); }  // Some of those nodes may be gone.
   uint64_t size() const { return size_; }
   // Whether only a flush can keep it within its share.
   bool NearlyFull() const { return rewritten_size_ > share_ / 4; }

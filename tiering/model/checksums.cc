@@ -1,5 +1,6 @@
 #include "tiering/model/checksums.h"
 
+#include "tiering/base/crc.h"
 #include "tiering/model/change.h"
 #include "tiering/tree/vetting.h"
 
@@ -40,10 +41,10 @@ void MarkCorrupt(Model& model, Version& version) {
 
 }  // namespace
 
-bool CheckCrc(ModelLock& lock, Version& version, const std::string& path) {
+bool CheckCrc(ModelLock& lock, Version& version, const std::string& path, int most_threads) {
   if (!version.AwaitsCrcCheck()) return !version.corrupt;
   const uint32_t expected = *version.crc;
-  if (WithoutLock(lock, [&] { return Crc32Of(version.ram); }) == expected) {
+  if (WithoutLock(lock, [&] { return Crc32Of(version.ram, most_threads); }) == expected) {
     return version.crc_matched = true;
   }
   MarkCorrupt(*lock, version);
@@ -58,7 +59,9 @@ Status CheckCrcBeforeUse(ModelLock& lock, const Node& node) {
   if (node.draft() != nullptr || !node.version_dirty) return {};
   const std::shared_ptr<Version> version = node.version;
   if (version->corrupt) return Fail(EIO);
-  if (!version->crc || version->crc_matched || CheckCrc(lock, *version, PathNow(node))) return {};
+  if (!version->crc || version->crc_matched ||
+      CheckCrc(lock, *version, PathNow(node), kMostReaders))
+    return {};
   return Fail(EIO);
 }
 

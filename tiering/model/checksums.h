@@ -8,7 +8,7 @@ namespace tierfs {
 
 // False if the bytes differ. The version is then reported, held back, and nobody's fallback. It
 // drops the lock, so the caller must hold a reference to the version.
-bool CheckCrc(ModelLock& lock, Version& version, const std::string& path);
+bool CheckCrc(ModelLock& lock, Version& version, const std::string& path, int most_threads = 1);
 
 // Fails with EIO if the node's bytes are corrupt. A program that resumed from them, or copied or
 // edited them, would save the fault again with nothing to show it. It may drop the lock.

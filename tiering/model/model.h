@@ -82,6 +82,7 @@ struct Spares {
   std::deque<Unlinked> unlinked;
   std::set<NodeId> with_fallback;  // Direct saves whose checksums may yet fail.
   Instant short_of_ram_until;      // Until then, clients give back their spare slots.
+  bool sheds_files = false;        // The kernel has been made to forget some, with their pages.
 };
 
 // What programs have changed on disk past the flush, and the next one must sync.

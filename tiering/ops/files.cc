@@ -43,6 +43,16 @@ bool IsWorthAsking(const Node& node) {
          (node.version_dirty || node.fallback || !Predecessors(node).empty());
 }
 
+// The kernel keeps what it has read through the mount, so the disk's own cache need not. That drops
+// only whole folios, which may have 2 MiB, so a read that ends such a block drops all of it.
+void DropBehind(DiskFile& file, uint64_t offset, uint64_t length, bool is_at_end) {
+  constexpr uint64_t kBlock = 2 * kMiB;
+  const uint64_t end = offset + length;
+  const uint64_t begin =
+      is_at_end || end / kBlock > offset / kBlock ? offset / kBlock * kBlock : offset;
+  file.DropCache(begin, end - begin);
+}
+
 // Takes the two locks that a change to a file's bytes needs, in their order.
 struct WriteLocks {
   WriteLocks(Core& core, const Handle& handle) : io(handle.file->io), model(core) {}
@@ -235,7 +245,7 @@ void Files::Release(Handle* released) {
 // Calls one of the two, without the model's lock, on the bytes that programs see.
 template <typename InRam, typename OnDisk>
 auto Files::WithBytes(Handle& handle, InRam in_ram, OnDisk on_disk) {
-  using Outcome = std::invoke_result_t<OnDisk, DiskFile&>;
+  using Outcome = std::invoke_result_t<OnDisk, DiskFile&, bool>;
   // Once a reader has its answer it may close the file, so the handle can go before this returns.
   const std::shared_ptr<OpenFile> open = handle.file;
   const std::shared_lock io(open->io);
@@ -246,14 +256,19 @@ auto Files::WithBytes(Handle& handle, InRam in_ram, OnDisk on_disk) {
   if (version) {
     lock.unlock();
     if (!version->spill) return Outcome(in_ram(version->ram));
-    return version->spill->Open().and_then([&](const auto& file) { return on_disk(*file); });
+    return version->spill->Open().and_then([&](const auto& file) { return on_disk(*file, false); });
   }
   if (const auto thawed = WaitUntilThawed(lock, node); !thawed) {
     return Outcome(Fail(thawed.error()));
   }
   const Lease lease(*lock, node);
+  // Dropping the pages of an edit would write them early.
+  const bool is_cached_above = !handle.writable && !lock->spares().sheds_files &&
+                               !lock->edits().too_many && !lock->edits().nodes.contains(node.id);
   return WithoutLock(lock, [&] {
-    return lease.Open(OpenMode::kRead).and_then([&](const auto& file) { return on_disk(*file); });
+    return lease.Open(OpenMode::kRead).and_then([&](const auto& file) {
+      return on_disk(*file, is_cached_above);
+    });
   });
 }
 
@@ -262,21 +277,23 @@ Status Files::Read(Handle& handle, uint64_t offset, size_t length, const Sink& s
     sink(bytes.Gather(offset, length));
     return Status();
   };
-  return WithBytes(handle, in_ram, [&](DiskFile& file) -> Status {
+  const auto on_disk = [&](DiskFile& file, bool is_cached_above) -> Status {
     thread_local std::string buffer;
     if (buffer.size() < length) buffer.resize(length);
     TRY_VALUE(count, file.Read(offset, std::span(buffer).first(length)));
     const std::string_view bytes(buffer.data(), count);
     sink({&bytes, 1});
+    if (is_cached_above) DropBehind(file, offset, length, count < length);
     return {};
-  });
+  };
+  return WithBytes(handle, in_ram, on_disk);
 }
 
 Result<uint64_t> Files::Seek(Handle& handle, uint64_t offset, int whence) {
   if (whence != SEEK_DATA && whence != SEEK_HOLE) return Fail(EINVAL);
   return WithBytes(
       handle, [&](const RamBytes& bytes) { return bytes.Seek(offset, whence); },
-      [&](DiskFile& file) { return file.Seek(offset, whence); });
+      [&](DiskFile& file, bool /*is_cached_above*/) { return file.Seek(offset, whence); });
 }
 
 Status Files::Mutate(Handle& handle, const Mutation& mutation, const WriteOrigin& origin) {
@@ -328,7 +345,9 @@ bool Files::ContinueSave(Handle& handle, const Mutation& write, const WriteOrigi
     return false;
   }
   node.cache_is_stale = true;
-  node.attr.size = draft->bytes->size = handle.written_to = write.End();
+  draft->holes.Note(write, draft->bytes->size, &handle, true);
+  node.attr.size = draft->bytes->size = write.SizeAfter(draft->bytes->size);
+  handle.written_to = write.End();
   draft->stored += write.bytes.size();
   NoteWritten(*lock, node, write.bytes.size());
   lock->CountWritten(node, write.bytes.size());

@@ -66,7 +66,7 @@ std::span<const Extent> RamBytes::ExtentsIn(uint64_t begin, uint64_t end) const 
 
 std::optional<Slot> RamBytes::PrepareAppend(SlotPool& pool, uint64_t offset,
                                             uint64_t length) const {
-  if (extents_.empty() || offset != size_) return std::nullopt;
+  if (extents_.empty()) return std::nullopt;
   const Extent& last = extents_.back();
   if (last.offset() + last.length != offset || last.slot.used() != last.length) return std::nullopt;
   const uint32_t room = last.slot.capacity() - last.length;
@@ -77,7 +77,7 @@ std::optional<Slot> RamBytes::PrepareAppend(SlotPool& pool, uint64_t offset,
 }
 
 void RamBytes::Append(std::string_view bytes, Slot further) {
-  size_ += bytes.size();
+  size_ = std::max(size_, extents_.back().offset() + extents_.back().length + bytes.size());
   stored_ += bytes.size();
   const auto fill_last = [&] {
     Extent& last = extents_.back();

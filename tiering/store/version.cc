@@ -1,10 +1,10 @@
 #include "tiering/store/version.h"
 
 #include <fcntl.h>
-#include <libdeflate.h>
 
 #include <algorithm>
 
+#include "tiering/base/crc.h"
 #include "tiering/base/text.h"
 #include "tiering/disk/disk_util.h"
 
@@ -97,11 +97,15 @@ Result<Finding> CheckDiskFile(DiskFile& file, Format promised) {
   return FileSource(file, stat.st_size, false).Check(promised);
 }
 
-uint32_t Crc32Of(const RamBytes& bytes) {
+uint32_t Crc32Of(const RamBytes& bytes, int most_threads) {
+  const std::vector<std::string_view> views = bytes.Gather(0, bytes.size());
+  std::vector<uint32_t> sums(views.size());
+  std::atomic<size_t> next = 0;
+  OnSeveralCores(bytes.size(), most_threads, [&] {
+    for (size_t index = 0; (index = next++) < views.size();) sums[index] = Crc32(0, views[index]);
+  });
   uint32_t crc = 0;
-  for (const std::string_view view : bytes.Gather(0, bytes.size())) {
-    crc = libdeflate_crc32(crc, view.data(), view.size());
-  }
+  for (size_t i = 0; i < views.size(); ++i) crc = JoinCrcs(crc, sums[i], views[i].size());
   return crc;
 }
 

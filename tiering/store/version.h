@@ -68,7 +68,7 @@ struct Version {
 Finding CheckVersion(const Version& version, Format promised);
 Result<Finding> CheckDiskFile(DiskFile& file, Format promised);
 
-uint32_t Crc32Of(const RamBytes& bytes);
+uint32_t Crc32Of(const RamBytes& bytes, int most_threads);
 // False also if the file cannot be read. Where they differ, it mostly reads very little.
 bool HasSameBytes(DiskFile& file, const RamBytes& bytes);
 

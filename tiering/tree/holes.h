@@ -14,7 +14,7 @@ class Holes {
   explicit Holes(const Version& edited);
 
   // Notes a change that `writer` has made to a file of `size` bytes. `continues` says that it began
-  // where the same writer's last write ended. It need not be told of an append that continues.
+  // where the same writer's last write ended.
   void Note(const Mutation& change, uint64_t size, const void* writer, bool continues);
 
   // Bytes that were written are gone, since another program truncated the file under their writer.

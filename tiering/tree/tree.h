@@ -32,6 +32,9 @@ class Tree {
 
   Node* Find(NodeId id) const;
   std::vector<const Node*> All() const;
+  size_t size() const { return nodes_.size(); }
+  size_t remembered() const { return remembered_.size() + outlived_.size(); }  // Of evicted nodes.
+  NodeId last_id() const { return last_id_; }
   // For an id that the kernel or a handle refers to.
   Node& Get(NodeId id) const { return *nodes_.at(id); }
 

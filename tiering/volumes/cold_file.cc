@@ -11,6 +11,7 @@ class ColdFile final : public DiskFile {
   Result<size_t> Read(uint64_t offset, std::span<char> out) override {
     return file_->Read(offset, out);
   }
+  void DropCache(uint64_t offset, uint64_t length) override { file_->DropCache(offset, length); }
   Status Write(uint64_t offset, std::string_view bytes) override {
     return Changed(file_->Write(offset, bytes));
   }

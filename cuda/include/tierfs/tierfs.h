@@ -97,6 +97,10 @@ void tierfs_saving_free(tierfs_saving* saving);
 /* 1 if the folder that `path` names a file in is on a tierfs mount, else 0. */
 int tierfs_is_on_mount(const char* path);
 
+/* Says that files of about these sizes, at most 64, will soon be saved on that mount. A thread then
+ * gets slots ready for them, if RAM is plentiful. After a save, it does so unasked. */
+int tierfs_expect(const char* path, size_t count, const uint64_t* sizes);
+
 /* Reads one version of a file: straight from the RAM tier if it is there, else as any file. */
 typedef struct tierfs_load tierfs_load;
 

@@ -79,6 +79,7 @@ _saving_warning = _declare(_QUICK, "saving_warning", c_char_p, c_void_p)
 _saving_finish = _declare(_SLOW, "saving_finish", c_int, c_void_p)
 _saving_free = _declare(_SLOW, "saving_free", None, c_void_p)
 _is_on_mount = _declare(_SLOW, "is_on_mount", c_int, c_char_p)
+_expect = _declare(_SLOW, "expect", c_int, c_char_p, c_size_t, c_void_p)
 _open = _declare(_SLOW, "load_open", c_int, c_char_p, POINTER(c_void_p))
 _size = _declare(_QUICK, "load_size", c_uint64, c_void_p)
 _is_direct = _declare(_QUICK, "load_is_direct", c_int, c_void_p)
@@ -235,6 +236,10 @@ def saving_part() -> Iterator[None]:
 
 def is_on_mount(path: FilePath) -> bool:
     return bool(_is_on_mount(_c_string(os.fsencode(path))))
+
+
+def expect(path: FilePath, sizes: Sequence[int]) -> None:
+    _check(_expect(_c_string(os.fsencode(path)), len(sizes), (c_uint64 * len(sizes))(*sizes)))
 
 
 def flush(path: FilePath) -> None:

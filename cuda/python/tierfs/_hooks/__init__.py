@@ -26,7 +26,7 @@ _SEAMS = {
     "safetensors.torch": ("safetensors", "hook_safetensors"),
     "torch.distributed.checkpoint.filesystem": ("dcp", "hook_writer"),
     "torch.distributed.checkpoint.state_dict_saver": ("marks", "mark_dcp"),
-    "transformers.trainer": ("marks", "mark_transformers"),
+    "transformers.trainer": ("transformers", "hook_trainer"),
     "accelerate.accelerator": ("marks", "mark_accelerate"),
     "lightning.fabric.plugins.io.torch_io": ("lightning", "hook_io"),
     "lightning_fabric.plugins.io.torch_io": ("lightning", "hook_io"),

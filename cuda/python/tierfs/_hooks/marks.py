@@ -29,7 +29,7 @@ def _in_scope() -> Iterator[_Scope]:
         yield scope
 
 
-def _saves(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+def saves(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     with _in_scope() as scope:
         if not scope.is_marked:
             scope.is_marked = True
@@ -44,23 +44,19 @@ def _may_save(original: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def mark_dcp(module: ModuleType) -> None:
-    wrap(module, "_save_state_dict", _saves)
-
-
-def mark_transformers(module: ModuleType) -> None:
-    wrap(module.Trainer, "_save_checkpoint", _saves)
+    wrap(module, "_save_state_dict", saves)
 
 
 def mark_accelerate(module: ModuleType) -> None:
-    wrap(module.Accelerator, "save_state", _saves)
+    wrap(module.Accelerator, "save_state", saves)
 
 
 def mark_fabric(module: ModuleType) -> None:
-    wrap(module.Fabric, "save", _saves)
+    wrap(module.Fabric, "save", saves)
 
 
 def mark_lightning(module: ModuleType) -> None:
-    wrap(module.Trainer, "save_checkpoint", _saves)
+    wrap(module.Trainer, "save_checkpoint", saves)
 
 
 def mark_model_checkpoint(module: ModuleType) -> None:
