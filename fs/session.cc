@@ -3,11 +3,21 @@
 #include <poll.h>
 
 #include <algorithm>
+#include <fstream>
 
 #include "fs/handshake.h"
 #include "fs/kernel_options.h"
 
 namespace tierfs {
+namespace {
+
+// A program that maps a checkpoint waits for a round trip at each window, which is 128 KiB unless
+// root widens it.
+void WidenReadahead(const Mount& mount) {
+  std::ofstream("/sys/class/bdi/" + mount.device + "/read_ahead_kb") << 4096;
+}
+
+}  // namespace
 
 Result<std::unique_ptr<Session>> Session::Mount(Engine& engine, const MountPaths& paths,
                                                 const MountOptions& options) {
@@ -39,6 +49,7 @@ Result<std::unique_ptr<Session>> Session::Mount(Engine& engine, const MountPaths
   session->mount_ = *mount;
   TRY_VALUE(maps_direct_handles, ShakeHands(created));
   session->served_.maps_direct_handles = maps_direct_handles;
+  WidenReadahead(*mount);
   TRY(AdjustMount(paths.point, options));
   return session;
 }

@@ -21,7 +21,7 @@ appear as \\xNN. commands.md lists the keys of *--json*.
 
 # COMMANDS
 
-*run* _DIR_ [*-o* _OPTIONS_] -- _COMMAND_...
+*run* _DIR_ [*-o* _OPTIONS_] [*--no-hooks*] -- _COMMAND_...
 	Mounts _DIR_ in place, runs _COMMAND_, flushes, and unmounts. It creates _DIR_ if it is missing,
 	with its parents. See *RUNNING A JOB*.
 
@@ -92,6 +92,11 @@ TMPDIR
 	afterwards. A file renamed out of it is an ordinary save. If its path is longer than 60 bytes,
 	TMPDIR names it through /proc, so that Unix sockets fit; that name ends with *tierfs run*. On a
 	read-only mount, TMPDIR stays as it is.
+
+Hooks
+	In each Python process of _COMMAND_, the saves of PyTorch and its frameworks go straight into the
+	RAM tier. For that, PYTHONPATH and TIERFS_HOOKS are set. At its end, *tierfs run* says how many
+	saves went that way, and why any did not. *--no-hooks* turns this off. See hooks.md.
 
 Signals
 	HUP, INT, QUIT, TERM, USR1, USR2 and ALRM are passed on, unless the terminal has sent them to

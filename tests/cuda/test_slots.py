@@ -17,6 +17,7 @@ from tests.cuda.children import FORK, exit_code, forked, in_child
 from tests.cuda.raw_client import RawClient
 from tests.cuda.states import LARGE, MIB, SMALL, step_in, step_of, version
 from tests.support.mounts import TIMEOUT, wait_until
+from tierfs._library import expect
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
 
@@ -233,3 +234,12 @@ def test_a_slot_is_made_ahead_for_a_large_save_unless_ram_is_scarce(workspace, m
         client.commit(client.fill(contents), contents, workspace.path / "model")
         assert ("slot" in client.ask("prepare")) == is_made
         assert client.ask("prepare") == {}
+
+
+def test_slots_for_an_expected_save_are_ready_before_the_first(model):
+    expect(model, [64 * MIB, 1, 2**64 - 1])
+    wait_until(lambda: tierfs.counters().mapped_bytes >= 64 * MIB, "the slot is ready")
+    tierfs.save(version(1, 64 * MIB), model)
+    assert step_in(model) == 1
+    with pytest.raises(OSError, match="at most 64"):
+        expect(model, [MIB] * 65)

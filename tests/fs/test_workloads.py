@@ -303,3 +303,22 @@ def test_sqlite_transaction_under_way_can_be_rolled_back_from_disk(mount, tmp_pa
         assert rows_on_disk(mount, tmp_path / "copy") == 1
         database.execute("commit")
         assert rows_on_disk(mount, tmp_path / "copy") == 21
+
+
+def test_a_file_that_is_sized_first_is_whole_only_once_it_is_filled(mount):
+    contents, path = os.urandom((5 << 20) + 123), mount.path / "array.bin"
+
+    def save(length):
+        with path.open("w+b", buffering=0) as file:
+            file.truncate(len(contents))
+            for at in range(0, length, 300_000):
+                file.write(contents[at : min(at + 300_000, length)])
+            assert os.pread(file.fileno(), 2 * len(contents), 0) == contents[:length].ljust(
+                len(contents), b"\0"
+            )
+
+    save(len(contents))
+    mount.flush()
+    save(3 << 20)
+    mount.flush(check=False)
+    assert (mount.disk / "array.bin").read_bytes() == contents

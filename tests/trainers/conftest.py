@@ -22,10 +22,10 @@ def pytest_terminal_summary(terminalreporter):
 
     if cuts := recorded("cut"):
         terminalreporter.section("power cuts")
-        print(f"{'':14}{'cuts':>12}{'in a flush':>12}{'in renames':>12}")
+        print(f"{'':24}{'cuts':>12}{'in a flush':>12}{'in renames':>12}")
         for trainer in dict.fromkeys(name for name, *_ in cuts):
             own = [(1, *where) for name, *where in cuts if name == trainer]
-            print(f"{trainer:14}", *(f"{sum(n):12}" for n in zip(*own, strict=True)), sep="")
+            print(f"{trainer:24}", *(f"{sum(n):12}" for n in zip(*own, strict=True)), sep="")
     if sizes := recorded("bytes"):
         terminalreporter.section("megabytes")
         print(f"{'':40}{'written':>12}{'work disk':>12}{'system disk':>12}")

@@ -16,6 +16,8 @@ from tests.trainers.progress import Progress
 
 PACKAGE = "tests.trainers.programs"
 TRAINERS = ["pytorch", "keras_fit", "hugging_face", "lightning_fit", "distributed"]
+# Those whose saves go through PyTorch, and one that is too large for the tests of bytes.
+HOOKED = [name for name in TRAINERS if name != "keras_fit"] + ["pretrained"]
 RANKS = {"distributed": 2}
 ENVIRONMENT = {
     "CUDA_VISIBLE_DEVICES": "",
@@ -39,8 +41,8 @@ def command(name):
     return [sys.executable, *launcher, "-m", PACKAGE, name]
 
 
-def tierfs_run(folder, options):
-    return [BIN / "tierfs", "run", folder, "-o", options, "--"]
+def tierfs_run(folder, options, hooks=True):
+    return [BIN / "tierfs", "run", folder, "-o", options, *([] if hooks else ["--no-hooks"]), "--"]
 
 
 @contextlib.contextmanager
@@ -62,28 +64,44 @@ def open_run(folder, ramdir, options):
             run.kill()
 
 
+def fetch_pretrained():
+    """Into the usual cache of models. Returns its folder."""
+    from huggingface_hub import snapshot_download
+
+    return snapshot_download(
+        "distilbert/distilgpt2", allow_patterns=["config.json", "model.safetensors"]
+    )
+
+
 def start_server(home):
+    with contextlib.suppress(OSError):
+        os.environ["PRETRAINED"] = fetch_pretrained()
     os.environ.update(ENVIRONMENT, HF_HOME=str(home), KERAS_HOME=str(home))
-    programs = [f"{PACKAGE}.{name}" for name in (*TRAINERS, "study", "board")]
+    programs = [f"{PACKAGE}.{name}" for name in (*TRAINERS, "pretrained", "study", "board")]
     FORKS.set_forkserver_preload([__name__, *programs])
     first = FORKS.Process()
     first.start()
     first.join()
 
 
-def _enter(name, output, environment, *arguments):
+def _enter(name, output, environment, hooks, *arguments):
     with open(output, "a") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
     os.environ.update(environment)
     tempfile.tempdir = None  # It remembers the server's.
+    if hooks:
+        sys.path.insert(0, str(BIN.parent / "lib/tierfs/hooks.zip"))
+        importlib.import_module("_tierfs").patch()
     importlib.import_module(f"{PACKAGE}.{name}").main(*arguments)
 
 
 class Job:
     """A forked program that works in `folder`, and reports to a new folder in `notes`."""
 
-    def __init__(self, name, folder, tmpdir, notes, steps=1_000_000, seconds_per_step=0):
+    def __init__(
+        self, name, folder, tmpdir, notes, steps=1_000_000, seconds_per_step=0, hooks=False
+    ):
         notes = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=notes))
         self._name, self._output = name, notes / "output"
         self._output.touch()
@@ -95,7 +113,7 @@ class Job:
             environment = {"TMPDIR": tmpdir}
             if ranks > 1:
                 environment.update(RANK=str(rank), WORLD_SIZE=str(ranks))
-            arguments = name, self._output, environment, folder, steps, progress
+            arguments = name, self._output, environment, hooks, folder, steps, progress
             self._processes.append(FORKS.Process(target=_enter, args=arguments))
             self._processes[-1].start()
 

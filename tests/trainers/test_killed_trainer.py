@@ -27,6 +27,10 @@ POINTS = {
     "before the last file": ("openat", 1, f"{NEW}/trainer_state.json"),
     "inside the last file": ("write", 1, f"{NEW}/trainer_state.json"),
     "inside the removal of the oldest": ("unlinkat", 3, f"checkpoint-{FIRST}"),
+    "hooked, before the weights": ("renameat,renameat2", 1, NEW),
+    "hooked, before the optimizer": ("renameat,renameat2", 2, NEW),
+    "hooked, before the last file": ("openat", 1, f"{NEW}/trainer_state.json"),
+    "hooked, inside the removal of the oldest": ("unlinkat", 3, f"checkpoint-{FIRST}"),
 }
 
 
@@ -41,10 +45,10 @@ def started(*words):
 
 
 @contextlib.contextmanager
-def training(mount, progress):
+def training(mount, progress, hooks):
     """Yields `tierfs run`, once the trainer in it has made a step."""
     command = [
-        *jobs.tierfs_run(mount.path, f"ramdir={mount.ramdir}"),
+        *jobs.tierfs_run(mount.path, f"ramdir={mount.ramdir}", hooks),
         *jobs.command("hugging_face"),
     ]
     command += [mount.path, STEPS, progress.log, "--seconds-per-step", SECONDS_PER_STEP]
@@ -72,7 +76,11 @@ def stopped_at(point, trainer, work, log):
 
 CASES = [(point, "trainer", "mounted by the run") for point in POINTS] + [
     (point, victim, mounted)
-    for point in ("between the weights and the optimizer", "inside the optimizer")
+    for point in (
+        "between the weights and the optimizer",
+        "inside the optimizer",
+        "hooked, before the optimizer",
+    )
     for victim, mounted in [
         ("trainer", "mounted before"),
         ("group", "mounted before"),
@@ -88,10 +96,11 @@ def test_the_same_command_resumes_a_trainer_that_was_killed_in_mid_save(
     """The trainer's process group has `tierfs run` in it."""
     work, progress = tmp_path / "work", Progress(tmp_path / "progress")
     work.mkdir()
+    hooks = point.startswith("hooked")
     with fresh_mount(work, ramdir) as mount:
         if mounted == "mounted before":
             mount.mount()
-        with training(mount, progress) as run:
+        with training(mount, progress, hooks) as run:
             trainer = only_child(run)
             with stopped_at(point, trainer, work, tmp_path / "strace"):
                 os.kill(trainer if victim == "trainer" else -run.pid, signal.SIGKILL)
@@ -102,7 +111,7 @@ def test_the_same_command_resumes_a_trainer_that_was_killed_in_mid_save(
         assert max(progress.reports("saved")) == LAST_WHOLE
         progress.log.unlink()
 
-        with training(mount, progress) as run:
+        with training(mount, progress, hooks) as run:
             assert run.wait(TIMEOUT) == 0
     losses = progress.reports("trained")
     # The new checkpoint is whole by the time that the oldest is removed.

@@ -18,8 +18,8 @@ from tests.safety.flush_watch import FlushWatch
 from tests.safety.flusher import Flusher
 from tests.safety.rounds import follow_until, wipe
 from tests.support.mounts import TIMEOUT, wait_until
-from tests.trainers.disks import TrainingDisk
-from tests.trainers.jobs import TRAINERS, Job, open_run
+from tests.trainers.disks import LargeTrainingDisk, TrainingDisk
+from tests.trainers.jobs import HOOKED, TRAINERS, Job, open_run
 from tests.trainers.progress import STEPS_PER_SAVE
 
 FIRST_SEED = int(os.environ.get("TIERFS_SEED", 0))
@@ -81,8 +81,9 @@ def check_study(folder, promised):
 class Run:
     """One training run, over all its restarts."""
 
-    def __init__(self, name, disk, ramdir, notes):
+    def __init__(self, name, disk, ramdir, notes, hooks):
         self._name, self._disk, self._ramdir, self._notes = name, disk, ramdir, notes
+        self._hooks = hooks
         self._promised = Promised()
         # For each start, the losses by step.
         self.losses = []
@@ -97,7 +98,14 @@ class Run:
             check_study(mount.path, self._promised)
 
         def start(name):
-            job = Job(name, mount.path, tmpdir, self._notes, seconds_per_step=SECONDS_PER_STEP)
+            job = Job(
+                name,
+                mount.path,
+                tmpdir,
+                self._notes,
+                seconds_per_step=SECONDS_PER_STEP,
+                hooks=self._hooks,
+            )
             return stack.enter_context(contextlib.closing(job))
 
         study, board = start("study"), start("board")
@@ -105,6 +113,7 @@ class Run:
         trainer = start(self._name)
         # The first loss depends on the weights and the step, and the next on the optimizer too.
         trainer.wait_for("saved")
+        assert (mount.status()["direct_saves"] > 0) == self._hooks
         board.wait_for("served")
         resumed = min(trainer.reports("trained")) - 1
         print(f"resumed from step {resumed}, with {self._promised.step} promised")
@@ -154,15 +163,22 @@ def uncut_losses(name, steps, notes):
     return job.reports("trained")
 
 
-@pytest.mark.parametrize("name", TRAINERS)
+@pytest.mark.parametrize(
+    ("name", "hooks"), [(name, False) for name in TRAINERS] + [(name, True) for name in HOOKED]
+)
 @pytest.mark.parametrize("kind", ["ext4", "xfs"])
 @pytest.mark.parametrize("seed", SEEDS)
-def test_training_resumes_as_if_never_cut(name, kind, seed, tmp_path, ramdir, record_property):
+def test_training_resumes_as_if_never_cut(
+    name, hooks, kind, seed, tmp_path, ramdir, record_property
+):
     chance = random.Random(f"{name} {kind} {seed}")
-    with TrainingDisk(tmp_path, kind) as disk:
-        run = Run(name, disk, ramdir, tmp_path)
+    label = f"{name}, hooked" if hooks else name
+    if name == "pretrained" and "PRETRAINED" not in os.environ:
+        pytest.skip("distilgpt2 could not be downloaded")
+    with (LargeTrainingDisk if name == "pretrained" else TrainingDisk)(tmp_path, kind) as disk:
+        run = Run(name, disk, ramdir, tmp_path, hooks)
         for aim in chance.sample(AIMS, len(AIMS)):
-            record_property("cut", (name, *run.train_until_cut(aim, chance)))
+            record_property("cut", (label, *run.train_until_cut(aim, chance)))
         run.train_a_little()
 
     uncut = uncut_losses(name, max(map(max, run.losses)), tmp_path)

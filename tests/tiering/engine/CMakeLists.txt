@@ -3,6 +3,7 @@ add_executable(engine_test
   cold_test.cc
   concurrency_test.cc
   corrupt_test.cc
+  crowding_test.cc
   cut_test.cc
   databases_test.cc
   direct_test.cc

@@ -37,6 +37,10 @@ def main(folder, steps, progress):
         bos_token_id=0,
         eos_token_id=0,
     )
+    train(GPT2LMHeadModel(config), folder, steps, progress)
+
+
+def train(model, folder, steps, progress):
     arguments = TrainingArguments(
         output_dir=str(folder),
         max_steps=steps,
@@ -49,9 +53,9 @@ def main(folder, steps, progress):
         disable_tqdm=True,
         use_cpu=True,
     )
-    texts = torch.randint(config.vocab_size, (2048, config.n_positions))
+    texts = torch.randint(model.config.vocab_size, (2048, 8))
     trainer = Trainer(
-        GPT2LMHeadModel(config),
+        model,
         arguments,
         train_dataset=[{"input_ids": text, "labels": text} for text in texts],
         callbacks=[Reporter(progress)],
