@@ -15,6 +15,7 @@ namespace direct = tierfs::direct;
 struct tierfs_save {
   const std::string path;
   direct::SavePlan plan;
+  std::unique_ptr<direct::Announced> announced;  // If it is a stand-in.
   std::string warning;
   std::shared_future<Status> outcome;  // Valid once it has started.
 };
@@ -88,7 +89,7 @@ Status Launch(tierfs_save& save, std::launch how) {
   TRY(save.plan.Arrange());
   TRY_VALUE(target, direct::Target::Find(save.path));
   auto run = std::make_unique<direct::SaveRun>(save.plan, std::move(target));
-  TRY(run->Start(save.warning));
+  TRY(run->Start(save.announced.get(), save.warning));
   // The run ends on that thread, and so lets the next one in, whether or not anyone waits.
   save.outcome = std::async(how, [how, run = std::move(run)]() mutable {
     const auto own = std::move(run);
@@ -201,10 +202,14 @@ int tierfs_save_offset(tierfs_save* save, size_t index, uint64_t* offset) {
   });
 }
 
-int tierfs_save_stand_in(tierfs_save* save) {
-  return BeforeStart(save, [&](direct::SavePlan& plan) {
-    plan.StandIn();
-    return Status();
+int tierfs_save_stand_in(tierfs_save* save, int in_place) {
+  return BeforeStart(save, [&](direct::SavePlan& plan) -> Status {
+    TRY_VALUE(target, direct::Target::Find(save->path));
+    TRY(target.Examine());
+    TRY_VALUE(announced, direct::Announced::For(target, in_place != 0));
+    save->announced = std::move(announced);
+    plan.LetBuffersChange();
+    return {};
   });
 }
 

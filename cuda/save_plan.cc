@@ -67,7 +67,7 @@ std::map<int, GpuOptions> SavePlan::GpusToUse() const {
     const auto said = options_.find(buffer.memory.device);
     gpus.try_emplace(buffer.memory.device, said != options_.end() ? said->second : GpuOptions{});
   }
-  for (auto& [device, options] : gpus) options.may_change = stands_in_;
+  for (auto& [device, options] : gpus) options.may_change = may_change_;
   return gpus;
 }
 

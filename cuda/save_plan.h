@@ -16,9 +16,7 @@ class SavePlan {
   Status Add(Buffer buffer);
   Status SetMetadata(const std::string& key, const std::string& value);
   GpuOptions& OptionsOf(int device) { return options_[device]; }
-  // As tierfs_save_stand_in().
-  void StandIn() { stands_in_ = true; }
-  bool stands_in() const { return stands_in_; }
+  void LetBuffersChange() { may_change_ = true; }
 
   // Finds where each buffer is, and lays out the file. Calling it again does nothing. The rest
   // comes after it.
@@ -42,7 +40,7 @@ class SavePlan {
   uint64_t size_ = 0;
   uint64_t added_bytes_ = 0;
   bool arranged_ = false;
-  bool stands_in_ = false;
+  bool may_change_ = false;
 };
 
 }  // namespace tierfs::direct

@@ -9,15 +9,14 @@ constexpr uint64_t kBounceSize = 2 << 20;
 
 }  // namespace
 
-Status SaveRun::Start(std::string& warning) {
+Status SaveRun::Start(Announced* announced, std::string& warning) {
   TRY(target_.Examine());
-  Result<std::unique_ptr<Reserved>> reserved =
-      Reserved::For(target_, plan_.size(), plan_.stands_in());
+  Result<std::unique_ptr<Reserved>> reserved = Reserved::For(target_, plan_.size(), announced);
   if (reserved) {
     reserved_ = std::move(*reserved);
     return FillSlot(warning);
   }
-  if (plan_.stands_in()) return Fail(reserved.error());
+  if (announced != nullptr) return Fail(reserved.error());
   warning = reserved.error().Message() +
             ", so the save is written as an ordinary file, and blocks meanwhile";
   return WritePlainly();

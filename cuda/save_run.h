@@ -18,7 +18,8 @@ class SaveRun {
       : plan_(plan), target_(std::move(target)), turn_(target_) {}
 
   // Does all that needs the caller's thread or host buffers. Sets `warning` if the way is slow.
-  Status Start(std::string& warning);
+  // `announced` is null unless the save is a stand-in.
+  Status Start(Announced* announced, std::string& warning);
   // Does the rest, on any thread.
   Status Finish();
   const Turn& turn() const { return turn_; }

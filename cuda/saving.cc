@@ -8,7 +8,7 @@
 namespace tierfs::direct {
 
 Saving::Saving(const std::optional<std::string>& path, bool is_part)
-    : process_(ThisProcess()), client_(std::make_unique<MarkClient>(path)) {
+    : process_(ThisProcess()), is_part_(is_part), client_(std::make_unique<MarkClient>(path)) {
   {
     // With the lock held, so that no child is forked with a socket that it does not know of.
     const std::lock_guard lock(process_.mutex);
@@ -27,7 +27,7 @@ Saving::~Saving() {
     return;
   }
   if (!ended_) {
-    AwaitSaves();
+    if (!is_part_) AwaitSaves();
     client_->Abandon();
   }
   const std::lock_guard lock(process_.mutex);
@@ -38,8 +38,10 @@ Saving::~Saving() {
 Status Saving::Finish() {
   if (&process_ != &ThisProcess()) return {};
   if (std::exchange(ended_, true)) return Invalid("the mark has already ended");
-  AwaitSaves();
-  Status saved = FindFailure(client_->folder().value_or(""), last_save_before_);
+  // The save goes on after a part, and the daemon knows of the files that are under way.
+  if (!is_part_) AwaitSaves();
+  Status saved =
+      is_part_ ? Status() : FindFailure(client_->folder().value_or(""), last_save_before_);
   client_->End(saved.has_value());
   return saved;
 }

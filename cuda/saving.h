@@ -20,6 +20,7 @@ class Saving {
 
  private:
   Process& process_;
+  const bool is_part_;
   std::unique_ptr<MarkClient> client_;
   uint64_t last_save_before_ = 0;
   bool ended_ = false;

@@ -14,6 +14,16 @@ constexpr int kFuseMagic = 0x65735546;  // As statfs(2) lists it.
 constexpr int kMillisecondsBetweenLooks = 125;
 constexpr int kLooksBetweenVisits = 16;
 
+template <typename Work>
+std::invoke_result_t<Work, SlotClient&> WithClient(const Target& target, Work work) {
+  // The first try may meet the connection to an earlier mount with the same device number.
+  for (int attempt = 0;; ++attempt) {
+    TRY_VALUE(client, SlotClient::Of(target.folder, target.device));
+    auto outcome = work(*client);
+    if (!FailedWith(outcome, ENOTCONN) || attempt > 0) return outcome;
+  }
+}
+
 }  // namespace
 
 // The mount table is slow to read, so it comes last.
@@ -28,14 +38,20 @@ bool IsOnMount(const Fd& folder, dev_t device) {
          FindMountOf(folder).value_or(std::nullopt);
 }
 
+Result<std::unique_ptr<Announced>> Announced::For(const Target& target, bool in_place) {
+  return WithClient(target, [&](SlotClient& client) { return client.Announce(target, in_place); });
+}
+
+Announced::~Announced() {
+  const std::lock_guard lock(client_->mutex_);
+  --client_->reserved_;
+  if (number_ != 0) client_->Withdraw(number_);
+}
+
 Result<std::unique_ptr<Reserved>> Reserved::For(const Target& target, uint64_t size,
-                                                bool stands_in) {
-  // The first try may meet the connection to an earlier mount with the same device number.
-  for (int attempt = 0;; ++attempt) {
-    TRY_VALUE(client, SlotClient::Of(target.folder, target.device));
-    auto reserved = client->Reserve(size, target, stands_in);
-    if (!FailedWith(reserved, ENOTCONN) || attempt > 0) return reserved;
-  }
+                                                Announced* announced) {
+  const auto reserve = [&](SlotClient& client) { return client.Reserve(size, target, announced); };
+  return announced != nullptr ? reserve(*announced->client_) : WithClient(target, reserve);
 }
 
 Reserved::~Reserved() {
@@ -87,7 +103,7 @@ void SlotClient::Expect(std::vector<uint64_t> sizes) {
   is_prepared_ = false;
 }
 
-// The caller of this and the next five holds the mutex.
+// The caller of this and the next six holds the mutex.
 Result<Json> SlotClient::Ask(const Json& request) {
   Result<Json> reply = Call(connection_, request);
   if (FailedWith(reply, ENOTCONN)) HangUp();
@@ -107,6 +123,10 @@ Status SlotClient::Receive(uint32_t number) {
   TRY_VALUE(slot, MappedSlot::ForSaving(files.front()));
   slots_[number] = std::move(slot);
   return {};
+}
+
+void SlotClient::Withdraw(uint32_t announcement) {
+  std::ignore = Ask({{"command", "withdraw"}, {"announcement", announcement}});
 }
 
 void SlotClient::GiveBackUnwanted() {
@@ -147,11 +167,24 @@ std::optional<std::string> SlotClient::Locate(const Fd& folder) const {
   return found ? std::optional(found->path) : std::nullopt;
 }
 
+Result<std::unique_ptr<Announced>> SlotClient::Announce(const Target& target, bool in_place) {
+  const std::optional<std::string> folder = Locate(target.folder);
+  if (!folder) return Refuse(kOffMount);
+  const std::lock_guard lock(mutex_);
+  TRY_VALUE(reply, Ask({{"command", "announce"},
+                        {"folder", PathToJson(*folder)},
+                        {"name", PathToJson(target.name)},
+                        {"in_place", in_place}}));
+  std::unique_ptr<Announced> announced(new Announced(shared_from_this(), reply.at("announcement")));
+  ++reserved_;
+  return announced;
+}
+
 Result<std::unique_ptr<Reserved>> SlotClient::Reserve(uint64_t size, const Target& target,
-                                                      bool stands_in) {
+                                                      Announced* announced) {
   Json request = {{"command", "reserve"}, {"size", size}, {"replaces", target.replaces}};
   if (const auto folder = Locate(target.folder)) request["folder"] = PathToJson(*folder);
-  if (stands_in && target.replaces != 0) request["unless_open"] = PathToJson(target.name);
+  if (announced != nullptr) request["announcement"] = announced->number_;
   std::unique_ptr<Reserved> reserved;  // Its destructor needs the mutex.
   const std::lock_guard lock(mutex_);
   for (;;) {
@@ -163,11 +196,12 @@ Result<std::unique_ptr<Reserved>> SlotClient::Reserve(uint64_t size, const Targe
     const uint32_t number = reply.at("slot");
     reserved.reset(new Reserved(shared_from_this(), number));
     ++reserved_;
+    if (announced != nullptr) announced->number_ = 0;
     TRY(Receive(number));
     reserved->slot_ = slots_[number];
     if (reserved->slot_->bytes().size() < size)
       return Refuse("the daemon gave a slot that is too small");
-    reserved->goes_on_ = stands_in;
+    reserved->goes_on_ = announced != nullptr;
     return reserved;
   }
 }

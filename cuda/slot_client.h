@@ -9,11 +9,30 @@ namespace tierfs::direct {
 
 class SlotClient;
 
+// The daemon's word that a save is open, until a reservation takes that over.
+class Announced {
+ public:
+  static Result<std::unique_ptr<Announced>> For(const Target& target, bool in_place);
+  ~Announced();
+  Announced(const Announced&) = delete;
+  Announced& operator=(const Announced&) = delete;
+
+ private:
+  friend class Reserved;
+  friend class SlotClient;
+  Announced(std::shared_ptr<SlotClient> client, uint32_t number)
+      : client_(std::move(client)), number_(number) {}
+
+  const std::shared_ptr<SlotClient> client_;
+  uint32_t number_;  // 0 once it has been taken over.
+};
+
 // A slot to fill. Unless it is committed, it leaves nothing.
 class Reserved {
  public:
   // A failure says why the save has to be written as an ordinary file.
-  static Result<std::unique_ptr<Reserved>> For(const Target& target, uint64_t size, bool stands_in);
+  static Result<std::unique_ptr<Reserved>> For(const Target& target, uint64_t size,
+                                               Announced* announced);
   ~Reserved();
   Reserved(const Reserved&) = delete;
   Reserved& operator=(const Reserved&) = delete;
@@ -52,12 +71,16 @@ class SlotClient : public std::enable_shared_from_this<SlotClient> {
   int socket() const { return connection_.fd(); }
 
  private:
+  friend class Announced;
   friend class Reserved;
 
-  Result<std::unique_ptr<Reserved>> Reserve(uint64_t size, const Target& target, bool stands_in);
+  Result<std::unique_ptr<Announced>> Announce(const Target& target, bool in_place);
+  Result<std::unique_ptr<Reserved>> Reserve(uint64_t size, const Target& target,
+                                            Announced* announced);
   std::optional<std::string> Locate(const Fd& folder) const;
   Result<Json> Ask(const Json& request);
   Status Receive(uint32_t number);
+  void Withdraw(uint32_t announcement);
   void Finish(uint32_t number, bool goes_on);
   Result<Json> Release(const Json& numbers);
   void Watch();
@@ -69,7 +92,7 @@ class SlotClient : public std::enable_shared_from_this<SlotClient> {
   std::mutex mutex_;  // Guards all below.
   Connection connection_;
   std::map<uint32_t, std::shared_ptr<MappedSlot>> slots_;
-  int reserved_ = 0;
+  int reserved_ = 0;               // Or announced.
   bool has_saved_lately_ = false;  // Since the thread last looked.
   bool is_prepared_ = true;        // The daemon has no further slot to add for the next save.
   std::vector<uint64_t> expected_;

@@ -4,8 +4,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "tiering/base/text.h"
-
 namespace tierfs {
 namespace {
 
@@ -32,6 +30,8 @@ class DirectClient {
 
   Result<DirectReply> Answer(const Json& request) try {
     const std::string command = request.at("command");
+    if (command == "announce") return Announce(request);
+    if (command == "withdraw") return Withdraw(request);
     if (command == "reserve") return Reserve(request);
     if (command == "offer") return MakeOffer(request);
     if (command == "finish") return Finish(request);
@@ -44,6 +44,19 @@ class DirectClient {
   }
 
  private:
+  Result<DirectReply> Announce(const Json& request) {
+    TRY_VALUE(folder, PathFromJson(request.at("folder")));
+    TRY_VALUE(name, PathFromJson(request.at("name")));
+    TRY_VALUE(number, saver_->Announce(folder, name, request.at("in_place")));
+    return DirectReply{{{"announcement", number}}};
+  }
+
+  Result<DirectReply> Withdraw(const Json& request) {
+    TRY_VALUE(number, Unsigned<uint32_t>(request.at("announcement")));
+    saver_->Withdraw(number);
+    return DirectReply{};
+  }
+
   Result<DirectReply> Reserve(const Json& request) {
     TRY_VALUE(size, Unsigned<uint64_t>(request.at("size")));
     TRY_VALUE(replaces, Unsigned<uint64_t>(request.value("replaces", Json(0U))));
@@ -52,12 +65,8 @@ class DirectClient {
       TRY_VALUE(named, PathFromJson(request.at("folder")));
       folder = named;
     }
-    if (request.contains("unless_open")) {
-      TRY_VALUE(name, PathFromJson(request.at("unless_open")));
-      if (!folder || saver_->IsOpen(JoinPath(*folder, name)))
-        return DirectReply{{{"refused", "the file that it replaces is open"}}};
-    }
-    Result<Reservation> reserved = saver_->Reserve(size, replaces, folder);
+    TRY_VALUE(announcement, Unsigned<uint32_t>(request.value("announcement", Json(0U))));
+    Result<Reservation> reserved = saver_->Reserve(size, replaces, folder, announcement);
     if (FailedWith(reserved, ENOSPC)) {
       return DirectReply{{{"refused", fmt::format("the RAM tier (ram={}) has no room for this save",
                                                   FormatSize(engine_.GetSettings().ram))}}};
@@ -130,7 +139,8 @@ Status SendReply(Connection& connection, const Result<DirectReply>& reply) {
 
 bool IsDirectRequest(const Json& request) {
   const std::string command = request.value("command", "");
-  return command == "reserve" || command == "prepare" || command == "borrow";
+  return command == "announce" || command == "reserve" || command == "prepare" ||
+         command == "borrow";
 }
 
 void ServeDirectRequests(Engine& engine, Connection& connection, const Json& first) {

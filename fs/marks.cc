@@ -13,10 +13,10 @@ namespace {
 constexpr std::chrono::seconds kLineageLife(1);
 
 // The client may have stopped waiting for the answer, and still finish its save.
-bool AwaitFinish(Connection& connection) {
+Json AwaitLastWord(Connection& connection) {
   std::ignore = connection.Send(Json::object());
   const Result<Json> request = connection.Receive(kLongestRequest);
-  return request && request->value("command", Json()) == "finish";
+  return request ? request->value("command", Json()) : Json();
 }
 
 }  // namespace
@@ -46,7 +46,9 @@ void Marks::Serve(Connection& connection, const Json& request) {
   if (process != 0) ++with_process_;
   lock.unlock();
 
-  const bool finished = AwaitFinish(connection);
+  const Json word = AwaitLastWord(connection);
+  const bool finished = word == "finish";
+  if (word == "fail") (*mark)->Fail();
   Json reply = finished ? Json::object() : Failure("the save is abandoned");
   if (finished && !(*mark)->Finish()) reply["held_back"] = true;
   mark->reset();

@@ -65,12 +65,8 @@ void Session::Invalidate(uint64_t node) const {
   fuse_lowlevel_notify_inval_inode(get(), node, 0, 0);
 }
 
-void Session::Forget(uint64_t folder, const std::string& name) const {
-  fuse_lowlevel_notify_inval_entry(get(), folder, name.c_str(), name.size());
-}
-
 void Session::InvalidateEntry(uint64_t folder, const std::string& name) const {
-  Forget(folder, name);
+  fuse_lowlevel_notify_inval_entry(get(), folder, name.c_str(), name.size());
   Invalidate(folder);
 }
 

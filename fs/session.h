@@ -20,9 +20,7 @@ class Session {
   bool IsAttached() const;
   // Drops what the kernel has cached of a file. Never call it from a FUSE handler.
   void Invalidate(uint64_t node) const;
-  // The same for a name, which the kernel may remember to be missing.
-  void Forget(uint64_t folder, const std::string& name) const;
-  // That, and its folder's listing.
+  // The same for a name, which the kernel may remember to be missing, and its folder's listing.
   void InvalidateEntry(uint64_t folder, const std::string& name) const;
   // This one waits for no request. The kernel drops the pages when it learns of a new size or time.
   void InvalidateAttributes(uint64_t node) const;

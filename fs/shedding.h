@@ -8,7 +8,7 @@
 
 namespace tierfs {
 
-// End the thread while requests are still served, since a notification may wait for one.
+// It also keeps the count of their memory. End it before the session.
 std::jthread StartShedding(Engine& engine, const Session& session);
 
 }  // namespace tierfs

@@ -72,7 +72,7 @@ void MarkClient::Begin(bool is_part) {
 
 bool MarkClient::End(bool finished) {
   for (Link& link : links_) {
-    if (finished) std::ignore = link.connection.Send({{"command", "finish"}});
+    std::ignore = link.connection.Send({{"command", finished ? "finish" : "fail"}});
     shutdown(link.connection.fd(), SHUT_WR);
   }
   // A daemon answers when it has ended the mark.

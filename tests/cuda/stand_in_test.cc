@@ -10,7 +10,7 @@ namespace {
 void StandIn(const TestGpu& gpu, const std::string& path, const std::string& bytes) {
   Save save(path, TIERFS_RAW);
   gpu.AddTo(save, bytes);
-  save.StandIn();
+  save.StandIn(true);
   save.Wait();
 }
 
@@ -35,7 +35,7 @@ TEST_F(OnMount, AStandInThatFailsHoldsNoEarlierFileBack) {
   Save save(file_, TIERFS_RAW);
   save.Add("", fake::Allocate(capturing.device, kLarge), kLarge);
   save.SetStream(capturing.device, capturing.stream);
-  save.StandIn();
+  save.StandIn(true);
   EXPECT_TRUE(FailsWith([&] { save.Wait(); }, EIO, "CUDA graph"));
   std::ofstream(file_) << "written another way";
 
@@ -55,7 +55,7 @@ TEST_F(OnMount, AStandInWhoseBufferChangesMeanwhileLeavesAFileThatOpens) {
   Save save(file_, TIERFS_RAW);
   char* data = gpu_.AddTo(save, Noise(kLarge, 1));
   fake::WriteBeforeNextCopy(data, Noise(kLarge, 2));
-  save.StandIn();
+  save.StandIn(true);
   save.Wait();
 
   EXPECT_TRUE(SameBytes(ReadFile(file_), Noise(kLarge, 2)));

@@ -112,3 +112,20 @@ def test_a_save_that_fails_after_its_shards_never_displaces_the_one_before(mount
     assert reports_of(work) == [DIRECT] * 2
     mount.flush(check=False)
     assert_same_values(loaded(mount.disk, version(1)), version(1))
+
+
+def test_a_failure_that_is_caught_holds_back_no_earlier_save(mount):
+    class Failing(dcp.FileSystemWriter):
+        def finish(self, metadata, results):
+            raise KeyError
+
+    def work():
+        dcp.save(version(1), checkpoint_id=mount.path / "run/last")
+        torch.save(version(1), mount.path / "run/final.pt")
+        with pytest.raises(dcp.CheckpointException):
+            dcp.save(version(2), storage_writer=Failing(mount.path / "run/best"))
+
+    assert reports_of(work) == [DIRECT] * 3
+    mount.flush(check=False)
+    assert sorted(os.listdir(mount.disk / "run")) == ["final.pt", "last"]
+    assert_same_values(loaded(mount.disk / "run/last", version(1)), version(1))

@@ -1,9 +1,11 @@
 """A hooked torch.save or save_file goes direct, or leaves the save to the original."""
 
+import inspect
 import io
 import os
 import pickle
 import resource
+import signal
 import tempfile
 import zipfile
 from pathlib import Path
@@ -16,8 +18,17 @@ from safetensors.torch import save_file as bound_at_import
 from torch.utils.serialization import config
 
 import tierfs
+from tests.cuda.children import in_child
 from tests.cuda.hooked import DIRECT, reports_of
-from tests.cuda.states import MIB, assert_same, assert_same_values, step_in, through_torch, version
+from tests.cuda.states import (
+    MIB,
+    assert_same,
+    assert_same_values,
+    step_in,
+    step_of,
+    through_torch,
+    version,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
 
@@ -70,6 +81,14 @@ def linked(path):
     assert step_in(path.with_name("other")) == 1
 
 
+def symlinked(path):
+    torch.serialization.save.__wrapped__(version(0), path.with_name("earlier"))
+    path.with_name("latest").symlink_to("earlier")
+    torch.save(version(1), path)
+    safetensors.torch.save_file(version(1), path.with_name("latest"))
+    assert step_in(path.with_name("earlier")) == 0
+
+
 def labelled(path):
     path.touch()
     os.setxattr(path, "user.label", b"kept")
@@ -108,6 +127,7 @@ def with_little_address_space(path):
 
 UNUSUAL = {
     "other names": linked,
+    "symlink": symlinked,
     "extended attributes": labelled,
     "is open": held_open,
     "an open file": opened,
@@ -250,3 +270,60 @@ def test_a_file_that_a_rule_writes_through_is_on_disk_when_the_save_returns(work
     workspace.mount(f"config={tmp_path}/rules.toml")
     reports_of(lambda: torch.save(version(1), workspace.path / "model.pt"))
     assert step_in(workspace.disk / "model.pt") == 1
+
+
+def scripted(tensor: torch.Tensor, path: str):
+    torch.save(tensor, path)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_code_that_looks_into_the_functions_sees_what_it_did(model):
+    def work():
+        assert "weights_only" in torch.load.__code__.co_varnames
+        assert "pickle_protocol" in inspect.getfullargspec(torch.save).args
+        torch.jit.script(scripted)(torch.ones(3), str(model))
+        assert torch.equal(torch.load(f=model, weights_only=False), torch.ones(3))
+
+    reports_of(work)
+
+
+class Pickled:
+    """Does something while it is pickled."""
+
+    def __init__(self, deed):
+        self._deed = deed
+
+    def __reduce__(self):
+        self._deed()
+        return int, ()
+
+
+def save_pair(folder, step, while_pickling=lambda: None):
+    (folder / "plain.bin").write_bytes(bytes([step]) * MIB)
+    torch.save(version(step) | {"slow": Pickled(while_pickling)}, folder / "model.pt")
+
+
+def pair_in(folder):
+    return (folder / "plain.bin").read_bytes()[0], step_of(
+        torch.load(folder / "model.pt", weights_only=False)
+    )
+
+
+def test_a_save_is_open_while_it_is_pickled(mount):
+    def look():
+        [job] = mount.status()["jobs"]
+        assert job["waits"] == "a save is open"
+
+    assert reports_of(save_pair, mount.path, 1, look) == [DIRECT]
+
+
+def test_a_kill_in_a_hooked_save_holds_back_the_files_that_were_written_the_usual_way(mount):
+    def killed():
+        tierfs.patch()
+        save_pair(mount.path, 2, lambda: os.kill(os.getpid(), signal.SIGKILL))
+
+    reports_of(save_pair, mount.path, 1)
+    mount.flush()
+    assert in_child(killed) == -signal.SIGKILL
+    mount.flush(check=False)
+    assert pair_in(mount.disk) == (1, 1)

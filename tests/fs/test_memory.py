@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import os
+import re
 
 import pytest
 
@@ -34,6 +35,8 @@ def test_what_is_read_from_the_disk_is_cached_once(workspace):
 
 
 def test_known_files_count_against_ram_and_the_oldest_are_forgotten(workspace):
+    if tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < (6, 18):
+        pytest.skip("the kernel can be asked to forget files only from Linux 6.18 on")
     count = 60_000
     (workspace.path / "0").touch()
     for number in range(1, count):

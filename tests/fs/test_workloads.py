@@ -306,7 +306,8 @@ def test_sqlite_transaction_under_way_can_be_rolled_back_from_disk(mount, tmp_pa
 
 
 def test_a_file_that_is_sized_first_is_whole_only_once_it_is_filled(mount):
-    contents, path = os.urandom((5 << 20) + 123), mount.path / "array.bin"
+    contents = safetensors.numpy.save({"a": np.random.default_rng(0).random(700_001)})
+    path = mount.path / "model.safetensors"
 
     def save(length):
         with path.open("w+b", buffering=0) as file:
@@ -321,4 +322,4 @@ def test_a_file_that_is_sized_first_is_whole_only_once_it_is_filled(mount):
     mount.flush()
     save(3 << 20)
     mount.flush(check=False)
-    assert (mount.disk / "array.bin").read_bytes() == contents
+    assert (mount.disk / path.name).read_bytes() == contents

@@ -228,4 +228,4 @@ def test_the_package_has_all_parts_and_needs_no_cuda(staged, tmp_path):
         "share/systemd/user/tierfs@.service",
     ):
         assert f" ./usr/{part}" in listing
-    assert "/libtierfs.so.0 " in listing
+    assert "/libtierfs.so.0 " in listing and "/tierfs/hooks.zip\n" in listing

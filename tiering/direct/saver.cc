@@ -72,6 +72,7 @@ DirectSaver::~DirectSaver() {
   {
     const ModelLock lock(core_);
     for (auto& [number, lent] : lent_) End(*lock, lent, false);
+    for (const auto& [number, save] : announced_) Close(*lock, save, true);
   }
   lent_.clear();
   core_.direct_slots.Sweep();
@@ -175,11 +176,60 @@ Result<Reservation> DirectSaver::Choose(ModelLock& lock, uint64_t size, uint64_t
   return Reservation{};
 }
 
-bool DirectSaver::IsOpen(const std::string& path) {
+Status DirectSaver::CheckNotTooMany() const {
+  const size_t reserved = std::ranges::count_if(
+      lent_, [](const auto& numbered) { return numbered.second.reservation.has_value(); });
+  if (reserved + announced_.size() < kMostReserved) return {};
+  return Refuse(fmt::format("a client may have at most {} saves under way", kMostReserved));
+}
+
+DirectSaver::OpenSave DirectSaver::Open(Model& model, Node* folder, uint64_t replaces,
+                                        std::string_view name) {
+  BeforeDirectSave(model, folder, replaces, name);
+  const OpenSave save{model.open_saves().reservations.emplace(core_.clock.Now(),
+                                                              folder != nullptr ? folder->id : 0)};
+  JournalReservations(model);
+  return save;
+}
+
+void DirectSaver::Close(Model& model, const OpenSave& save, bool is_lost) {
+  const NodeId id = model.open_saves().reservations.extract(save.entry).mapped();
+  const Node* folder = model.tree().Find(id);
+  // A program that knows nothing of direct saves writes the rest of its files in any way.
+  const auto is_its_own = [&](const Node& file) {
+    return save.stands_in || file.version->saver == id_;
+  };
+  for (Job& job : model.jobs().all()) {
+    if (is_lost && job.burst &&
+        (id == 0 || (folder != nullptr && model.jobs().Find(*folder) == &job)))
+      AbandonSave(model, job, is_its_own);
+  }
+  JournalReservations(model);
+  model.NoteSave();
+}
+
+Result<uint32_t> DirectSaver::Announce(const std::string& folder, const std::string& name,
+                                       bool in_place) {
+  TRY(CheckNotTooMany());
   ModelLock lock(core_);
   const Tree::Hold hold(lock->tree());
-  const Node* file = LoadPath(lock, path).value_or(nullptr);
-  return file != nullptr && file->open;
+  TRY_VALUE(in, LoadPath(lock, folder));
+  if (!in->IsFolder()) return Fail(ENOTDIR);
+  const Node* file = LoadPath(lock, JoinPath(folder, name)).value_or(nullptr);
+  if (file != nullptr && file->open) return Refuse("the file that it replaces is open");
+  TRY(lock->CheckWritable(*in));
+  OpenSave save = Open(*lock, in, file != nullptr ? file->number : 0,
+                       file != nullptr ? "" : std::string_view(name));
+  save.stands_in = true;
+  save.in_place = in_place;
+  last_announcement_ = last_announcement_ % UINT32_MAX + 1;
+  announced_[last_announcement_] = save;
+  return last_announcement_;
+}
+
+void DirectSaver::Withdraw(uint32_t announcement) {
+  if (const auto found = announced_.extract(announcement))
+    Close(*ModelLock(core_), found.mapped(), false);
 }
 
 Result<Reservation> DirectSaver::HandOver(const DirectSlot& slot) {
@@ -188,7 +238,8 @@ Result<Reservation> DirectSaver::HandOver(const DirectSlot& slot) {
 }
 
 Result<Reservation> DirectSaver::Reserve(uint64_t size, uint64_t replaces,
-                                         const std::optional<std::string>& path) {
+                                         const std::optional<std::string>& path,
+                                         uint32_t announcement) {
   ModelLock lock(core_);
   const Tree::Hold hold(lock->tree());
   Node* folder = path ? LoadPath(lock, *path).value_or(nullptr) : nullptr;
@@ -196,18 +247,11 @@ Result<Reservation> DirectSaver::Reserve(uint64_t size, uint64_t replaces,
   TRY(lock->CheckWritable(lock->tree().Get(kRootId)));
   if (size > core_.disk.traits().max_file_size) return Fail(EFBIG);
   if (size > core_.mounted_with.ram - core_.mounted_with.JournalShare()) return Fail(ENOSPC);
-  const auto is_reserved = [](const auto& numbered) {
-    return numbered.second.reservation.has_value();
-  };
-  if (std::cmp_greater_equal(std::ranges::count_if(lent_, is_reserved), kMostReserved)) {
-    return Refuse(fmt::format("a client may have at most {} saves under way", kMostReserved));
-  }
+  const bool is_announced = announced_.contains(announcement);
+  if (!is_announced) TRY(CheckNotTooMany());
 
   // The save is open from now on: allocating its slot may take seconds.
-  BeforeDirectSave(*lock, folder, replaces);
-  const auto began = lock->open_saves().reservations.emplace(core_.clock.Now(),
-                                                             folder != nullptr ? folder->id : 0);
-  JournalReservations(*lock);
+  const OpenSave save = is_announced ? announced_[announcement] : Open(*lock, folder, replaces);
   Lent* chosen = nullptr;
   Result<Reservation> reservation = Choose(lock, size, replaces, chosen);
   if (chosen != nullptr) {
@@ -217,11 +261,11 @@ Result<Reservation> DirectSaver::Reserve(uint64_t size, uint64_t replaces,
     if (IsMissing(reservation)) reservation = Reservation{.to_release = {slot.number()}};
   }
   if (!reservation || reservation->number == 0) {
-    lock->open_saves().reservations.erase(began);
-    JournalReservations(*lock);
+    if (!is_announced) Close(*lock, save, false);
     return reservation;
   }
-  chosen->reservation = began;
+  announced_.erase(announcement);
+  chosen->reservation = save;
   chosen->size = size;
   chosen->may_recur = size >= kSmallestPrepared;
   return reservation;
@@ -288,25 +332,16 @@ Result<std::string> DirectSaver::MakeOffer(uint32_t number, uint32_t crc, uint32
   }
   lent->offered_as = NewOfferName();
   const ModelLock lock(core_);
-  lock->open_saves().offers[lent->offered_as] = {std::move(version), mode & ACCESSPERMS};
+  lock->open_saves().offers[lent->offered_as] = {std::move(version), mode & ACCESSPERMS,
+                                                 lent->reservation->in_place};
   return lent->offered_as;
 }
 
 void DirectSaver::End(Model& model, Lent& lent, bool goes_on) {
   if (!lent.reservation) return;
   const std::string offered_as = std::exchange(lent.offered_as, "");
-  const NodeId id = model.open_saves()
-                        .reservations.extract(*std::exchange(lent.reservation, std::nullopt))
-                        .mapped();
-  const Node* folder = model.tree().Find(id);
   const bool is_lost = offered_as.empty() || model.open_saves().offers.erase(offered_as) > 0;
-  for (Job& job : model.jobs().all()) {
-    if (is_lost && !goes_on && job.burst &&
-        (id == 0 || (folder != nullptr && model.jobs().Find(*folder) == &job)))
-      AbandonSave(model, job, [&](const Node& file) { return file.version->saver == id_; });
-  }
-  JournalReservations(model);
-  model.NoteSave();
+  Close(model, *std::exchange(lent.reservation, std::nullopt), is_lost && !goes_on);
   lent.last_use = core_.clock.Now();
 }
 

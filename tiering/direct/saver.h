@@ -25,13 +25,19 @@ class DirectSaver {
   // What was not renamed leaves nothing.
   ~DirectSaver();
 
+  // Opens a save that stands in for a program's own writing of a file, before its size is known. If
+  // the client goes away, that counts as the death of a writer. `in_place` says that the program
+  // would have truncated the file. It is refused if the file is open, since whoever has it would
+  // not see one that is renamed over it. Returns a number for Reserve(), or else for Withdraw().
+  Result<uint32_t> Announce(const std::string& folder, const std::string& name, bool in_place);
+  void Withdraw(uint32_t announcement);
+
   // `replaces` is the st_ino of the file that the save is to replace, or 0. `path` is the
   // folder that it is for; without it, no job is sealed meanwhile. Fails with ENOSPC if RAM has no
   // room.
   Result<Reservation> Reserve(uint64_t size, uint64_t replaces,
-                              const std::optional<std::string>& path = {});
-  // Whether a program has the file open, and so would not see one that is renamed over it.
-  bool IsOpen(const std::string& path);
+                              const std::optional<std::string>& path = {},
+                              uint32_t announcement = 0);
   // Returns the name to rename.
   Result<std::string> MakeOffer(uint32_t number, uint32_t crc, uint32_t mode);
   // Ends a reservation. One that was not renamed is a failed save, unless the client says that it
@@ -48,10 +54,16 @@ class DirectSaver {
   std::vector<uint32_t> Unwanted();
 
  private:
+  struct OpenSave {
+    std::multimap<Instant, NodeId>::iterator entry;  // Among the model's reservations.
+    bool stands_in = false;
+    bool in_place = false;
+  };
+
   struct Lent {
     std::shared_ptr<DirectSlot> slot;
     Instant last_use;
-    std::optional<std::multimap<Instant, NodeId>::iterator> reservation;
+    std::optional<OpenSave> reservation;
     uint64_t size = 0;
     std::string offered_as;
     bool may_recur = false;  // It has taken a large save since Prepare() last had nothing to do.
@@ -69,6 +81,9 @@ class DirectSaver {
   std::vector<uint32_t> Spares(Model& model, const std::function<bool(const Lent&)>& among);
   std::optional<uint64_t> NextUnmetSize(Model& model, std::multiset<uint64_t> sizes);
   Result<Reservation> HandOver(const DirectSlot& slot);
+  Status CheckNotTooMany() const;
+  OpenSave Open(Model& model, Node* folder, uint64_t replaces, std::string_view name = {});
+  void Close(Model& model, const OpenSave& save, bool is_lost);
   void End(Model& model, Lent& lent, bool goes_on);
 
   static inline std::atomic<uint32_t> last_id_ = 0;
@@ -76,6 +91,8 @@ class DirectSaver {
   Core& core_;
   const uint32_t id_ = ++last_id_;
   std::map<uint32_t, Lent> lent_;
+  std::map<uint32_t, OpenSave> announced_;
+  uint32_t last_announcement_ = 0;
 };
 
 }  // namespace tierfs

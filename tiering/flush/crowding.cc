@@ -18,7 +18,8 @@ bool IsInCheckpoint(const Node& node) {
 }
 
 bool IsAddition(const Node& node) {
-  if (node.IsFolder() && node.HasName()) return true;
+  const bool stays = node.id == kRootId || (node.HasName() && node.names.front().sealed == &node);
+  if (node.IsFolder() && stays) return true;
   return node.seals.empty() && !node.held &&
          (!node.HasName() || (node.names.front().sealed == nullptr && !IsInCheckpoint(node)));
 }

@@ -40,8 +40,12 @@ void PassAsIs(Model& model, Node& node) {
 // What is still open when the mount ends will never be finished.
 void AbandonUnfinished(Model& model, Job& job) {
   if (!job.marks.empty()) return AbandonSave(model, job);
-  if (!ReservedIn(model, job).empty())
-    AbandonSave(model, job, [](const Node& file) { return file.version->AwaitsCrcCheck(); });
+  // A reservation that names no folder may be another job's.
+  if (const std::vector<NodeId> folders = ReservedIn(model, job); !folders.empty()) {
+    const bool is_its_own = std::ranges::max(folders) != 0;
+    AbandonSave(model, job,
+                [&](const Node& file) { return is_its_own || file.version->AwaitsCrcCheck(); });
+  }
   for (const NodeId id : job.open) {
     Node* node = model.tree().Find(id);
     if (node == nullptr || node->draft() == nullptr || !IsOpenSave(model, *node)) continue;

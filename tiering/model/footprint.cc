@@ -9,36 +9,34 @@ constexpr uint64_t kBytesPerPendingNode = 550;  // Further: its version, and a f
 constexpr uint64_t kBytesPerRemembered = 64;
 
 constexpr uint64_t kSmallestShare = 16 * kMiB;
-constexpr size_t kMostNames = 4096;
+constexpr size_t kMostFiles = 4096;
 constexpr NodeId kMostLooks = 1 << 17;
 
 }  // namespace
 
-std::vector<records::Name> Footprint::ChooseNames(Model& model) {
-  std::vector<records::Name> names;
-  const Tree& tree = model.tree();
-  for (NodeId looks = std::min(kMostLooks, tree.last_id()); looks > 0 && names.size() < kMostNames;
+std::vector<NodeId> Footprint::ChooseExcess() {
+  const ModelLock lock(core_);
+  const Tree& tree = lock->tree();
+  if (tree.size() * kBytesPerNode <= std::max(core_.mounted_with.ram / 4, kSmallestShare))
+    return {};
+  std::vector<NodeId> files;
+  for (NodeId looks = std::min(kMostLooks, tree.last_id()); looks > 0 && files.size() < kMostFiles;
        --looks) {
     cursor_ = cursor_ % tree.last_id() + 1;
     const Node* node = tree.Find(cursor_);
-    // A folder may be some program's working directory, or have a mount on it.
-    if (node == nullptr || node->IsFolder() || node->lookups == 0 || node->open || node->tracked)
-      continue;
-    for (const Entry& entry : node->names) names.push_back({entry.folder->id, *entry.name});
+    if (node != nullptr && !node->IsFolder() && node->lookups > 0 && !node->open && !node->tracked)
+      files.push_back(cursor_);
   }
-  return names;
+  if (!files.empty()) lock->spares().sheds_files = true;
+  return files;
 }
 
-std::vector<records::Name> Footprint::Tend() {
+void Footprint::Count() {
   ModelLock lock(core_);
-  const uint64_t for_nodes = lock->tree().size() * kBytesPerNode;
-  const uint64_t bytes = for_nodes + lock->journal().count() * kBytesPerPendingNode +
+  const uint64_t bytes = lock->tree().size() * kBytesPerNode +
+                         lock->journal().count() * kBytesPerPendingNode +
                          lock->tree().remembered() * kBytesPerRemembered;
-  std::vector<records::Name> names;
-  if (for_nodes > std::max(core_.mounted_with.ram / 4, kSmallestShare)) names = ChooseNames(*lock);
-  if (!names.empty()) lock->spares().sheds_files = true;
   lock.unlock();
-
   // Saves must find room whatever the daemon has to remember.
   const auto chunks =
       static_cast<uint32_t>(std::min(bytes, core_.mounted_with.ram / 2) / SlotPool::kChunkSize);
@@ -48,7 +46,6 @@ std::vector<records::Name> Footprint::Tend() {
   } else {
     core_.pool->Refund(before - chunks);
   }
-  return names;
 }
 
 }  // namespace tierfs

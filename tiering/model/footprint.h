@@ -11,13 +11,12 @@ class Footprint {
  public:
   explicit Footprint(Core& core) : core_(core) {}
 
-  // Brings the count up to date. Returns some names that the kernel should forget; call it again
-  // soon if there are any.
-  std::vector<records::Name> Tend();
+  // Brings the count up to date.
+  void Count();
+  // Some files that the kernel should forget. Call it again soon if there are any.
+  std::vector<NodeId> ChooseExcess();
 
  private:
-  std::vector<records::Name> ChooseNames(Model& model);
-
   Core& core_;
   uint32_t charged_chunks_ = 0;
   NodeId cursor_ = 0;  // The last node that was looked at. The oldest go first.

@@ -5,13 +5,27 @@
 #include "tiering/model/saves.h"
 
 namespace tierfs {
+namespace {
+
+// Makes another save of what the job changed before it was marked.
+void SetApartUnmarked(Model& model, const Job& job) {
+  const uint32_t save = model.jobs().NextSave();
+  for (const NodeId id : job.nodes) {
+    Node* node = model.tree().Find(id);
+    if (node == nullptr || node->marked || node->save != 0 || node->draft() != nullptr) continue;
+    node->save = save;
+    model.journal().RecordSeal(*node);
+  }
+}
+
+}  // namespace
 
 Result<std::unique_ptr<Mark>> Mark::Begin(Core& core, const std::optional<std::string>& path,
                                           Marked extent) {
   ModelLock lock(core);
   const Tree::Hold hold(lock->tree());
   TRY_VALUE(folder, path ? LoadPath(lock, *path) : nullptr);
-  if (folder != nullptr && !folder->IsFolder()) return Fail(ENOTDIR, "mark", *path);
+  if (folder != nullptr && !folder->IsFolder()) return tierfs::Fail(ENOTDIR, "mark", *path);
   if (folder != nullptr) ++folder->lookups;  // So that it keeps its id.
   const uint64_t id = lock->NextSerial();
   lock->open_saves().marks[id] = {folder != nullptr ? folder->id : 0, extent};
@@ -19,7 +33,7 @@ Result<std::unique_ptr<Mark>> Mark::Begin(Core& core, const std::optional<std::s
 }
 
 bool Mark::Finish() {
-  finished_ = true;
+  finished_ = lives_on_ = true;
   const ModelLock lock(core_);
   return std::ranges::none_of(lock->jobs().all(), [&](const Job& job) {
     return job.has_failed_mark && job.marks.contains(id_);
@@ -38,13 +52,14 @@ Mark::~Mark() {
   }
   for (Job& job : lock->jobs().all()) {
     if (job.marks.erase(id_) == 0 || !job.burst) continue;
+    const bool has_failed = !finished_ || job.has_failed_mark;
+    if (has_failed && lives_on_ && mark.extent == Marked::kPart) SetApartUnmarked(*lock, job);
     for (const NodeId id : job.marks.empty() ? std::span(job.nodes) : std::span<NodeId>()) {
       Node* node = lock->tree().Find(id);
       if (node == nullptr || !node->marked) continue;
       node->marked = false;
       lock->journal().RecordSeal(*node);
     }
-    const bool has_failed = !finished_ || job.has_failed_mark;
     if (has_failed) AbandonSave(*lock, job);
     job.has_failed_mark = has_failed && !job.marks.empty();
     if (has_failed || mark.extent == Marked::kWholeSave) {

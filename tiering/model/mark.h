@@ -21,6 +21,9 @@ class Mark {
   uint64_t id() const { return id_; }
   // False if the save has failed all the same, with another mark over one of its jobs.
   bool Finish();
+  // The save has failed, and its program lives on. If it is a part, then what the job saved before
+  // the mark is not held back with it.
+  void Fail() { lives_on_ = true; }
 
  private:
   Mark(Core& core, uint64_t id) : core_(core), id_(id) {}
@@ -28,6 +31,7 @@ class Mark {
   Core& core_;
   const uint64_t id_;
   bool finished_ = false;
+  bool lives_on_ = false;
 };
 
 }  // namespace tierfs

@@ -43,7 +43,8 @@ struct Credentials {
 struct Offer {
   std::shared_ptr<Version> version;
   uint32_t mode = 0;
-  NodeId node = 0;  // Once it has been looked up.
+  bool in_place = false;  // It stands in for truncating the file and writing it anew.
+  NodeId node = 0;        // Once it has been looked up.
 };
 
 // What a mark is put around.

@@ -212,7 +212,7 @@ void Count(Model& model, Job& job, const Deed& deed) {
 
 }  // namespace
 
-void BeforeDirectSave(Model& model, Node* folder, uint64_t replaces) {
+void BeforeDirectSave(Model& model, Node* folder, uint64_t replaces, std::string_view name) {
   model.NoteSave();
   const Tree::Hold hold(model.tree());
   for (const NodeId id : folder != nullptr ? std::vector{folder->id} : model.jobs().Folders()) {
@@ -221,7 +221,8 @@ void BeforeDirectSave(Model& model, Node* folder, uint64_t replaces) {
     if (job == nullptr || in == nullptr) continue;
     Node* first = model.tree().Find(job->first_file);
     const bool replaces_it = first != nullptr && first->number == replaces;
-    SealBefore(model, *in, {.kind = Deed::kSave, .replaced = replaces_it ? first : nullptr});
+    SealBefore(model, *in,
+               {.kind = Deed::kSave, .name = name, .replaced = replaces_it ? first : nullptr});
   }
 }
 
@@ -268,7 +269,8 @@ void NoteChanged(Model& model, Node& node) {
     return;
   const bool is_known = node.job != nullptr;
   Job& job = *model.jobs().File(node);
-  node.marked = !job.marks.empty();
+  // A folder that was made before the mark does not become part of it by getting a file.
+  node.marked = !job.marks.empty() && (node.marked || !is_known || !node.IsFolder());
   const bool is_log = node.draft() == nullptr && node.version_dirty && node.version->IsLog();
   if (is_known && node.save != 0) return;
   Burst& burst = BurstOf(model, job, model.clock().Now());

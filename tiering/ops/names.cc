@@ -337,6 +337,7 @@ Status Names::CommitOffer(ModelLock& lock, std::string_view offered_as, Node& to
   TRY(CheckNewName(to, to_name));
   TRY(lock->CheckWritable(to));
   std::shared_ptr<Version> version = std::move(offer->second.version);
+  const bool in_place = offer->second.in_place;
   lock->open_saves().offers.erase(offer);
   BeforeChange(*lock, &to, {Deed::kRename, node, to_name, target});
   {
@@ -353,6 +354,12 @@ Status Names::CommitOffer(ModelLock& lock, std::string_view offered_as, Node& to
     // The kernel forgets the target a moment later, but the next save may want its slot at once.
     if (target != nullptr && !target->HasName() && target->unseen_links == 0 && !target->open)
       change.Supersede(*target);
+  }
+  // On a full disk it makes way as a truncated file would, which is gone before its successor
+  // comes.
+  if (in_place && target != nullptr && !target->HasName()) {
+    target->gone_first = true;
+    target->attr.ctime = node->attr.ctime - 1;
   }
   NoteFinished(*lock, *node, core_.clock.Now());
   ExaminePredecessors(lock, *node);

@@ -57,10 +57,13 @@ int tierfs_save_snapshot_size(tierfs_save* save, int device, size_t* size);
 int tierfs_save_offset(tierfs_save* save, size_t index, uint64_t* offset);
 
 /* For a blocking save that stands in for another library's, to which the caller turns after any
- * failure. It fails, having written nothing, where it would be written as an ordinary file, or if
- * the file that it replaces is open. Its failure holds no other file back. Device buffers must be
+ * failure. Call it first: the save counts as open from now on. `in_place` is 1 if that library
+ * would truncate the file, and 0 if it would rename another over it.
+ *
+ * The save fails, having written nothing, where it would be written as an ordinary file, or if the
+ * file that it replaces is open. Its failure holds no other file back. Device buffers must be
  * valid, but may change meanwhile: the file then has some old bytes and some new, and opens. */
-int tierfs_save_stand_in(tierfs_save* save);
+int tierfs_save_stand_in(tierfs_save* save, int in_place);
 
 /* Returns once host buffers may be changed or freed, and device buffers may be in their stream.
  * A thread of the library then puts the file in place, after those that the calling thread started
@@ -84,7 +87,8 @@ typedef struct tierfs_saving tierfs_saving;
  * descendants change, on all of the user's mounts. Off a mount, it succeeds and does nothing. */
 int tierfs_saving_begin(const char* path, tierfs_saving** saving);
 /* The same, for a library whose caller may save more files just before or after it. No flush cuts
- * through the mark, but the save begins and ends at a pause, as one without a mark does. */
+ * through the mark, but the save begins and ends at a pause, as one without a mark does. Its
+ * end waits for no other save, and freeing it unfinished holds back only what changed inside it. */
 int tierfs_saving_begin_part(const char* path, tierfs_saving** saving);
 /* Why a mount could not be marked, as when its daemon is older than this library; or NULL. */
 const char* tierfs_saving_warning(const tierfs_saving* saving);

@@ -60,7 +60,9 @@ class Save {
     Exception::Check(tierfs_save_offset(save_.get(), index, &offset));
     return offset;
   }
-  void StandIn() { Exception::Check(tierfs_save_stand_in(save_.get())); }
+  void StandIn(bool in_place) {
+    Exception::Check(tierfs_save_stand_in(save_.get(), in_place ? 1 : 0));
+  }
 
   void Start() { Exception::Check(tierfs_save_start(save_.get())); }
   void Wait() { Exception::Check(tierfs_save_wait(save_.get())); }

@@ -41,7 +41,7 @@ class DirectCheckpoints:
         if local is not None:
             local = os.path.abspath(local)
             os.makedirs(os.path.dirname(local), exist_ok=True)
-        is_direct = local is not None and is_on_mount(local)
+        is_direct = local is not None and is_on_mount(local) and not os.path.islink(local)
         self._collect(everything=not is_direct or local in self._removals)
         if local is None or not is_direct:
             self._plain().save_checkpoint(checkpoint, path, storage_options)

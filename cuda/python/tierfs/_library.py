@@ -68,7 +68,7 @@ _set_snapshot = _declare(
 )
 _snapshot_size = _declare(_SLOW, "save_snapshot_size", c_int, c_void_p, c_int, POINTER(c_size_t))
 _offset = _declare(_QUICK, "save_offset", c_int, c_void_p, c_size_t, POINTER(c_uint64))
-_stand_in = _declare(_QUICK, "save_stand_in", c_int, c_void_p)
+_stand_in = _declare(_SLOW, "save_stand_in", c_int, c_void_p, c_int)
 _start = _declare(_SLOW, "save_start", c_int, c_void_p)
 _wait = _declare(_SLOW, "save_wait", c_int, c_void_p)
 _warning = _declare(_QUICK, "save_warning", c_char_p, c_void_p)
@@ -160,8 +160,8 @@ class Save:
         _check(_offset(self._handle, index, byref(offset)))
         return offset.value
 
-    def stand_in(self) -> None:
-        _check(_stand_in(self._handle))
+    def stand_in(self, in_place: bool) -> None:
+        _check(_stand_in(self._handle, in_place))
 
     def start(self) -> None:
         _check(_start(self._handle))

@@ -1,10 +1,9 @@
 """Runs a save among PyTorch's streams and memory, blocking or not."""
 
 import contextlib
-import enum
 import logging
 import threading
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
 
 import torch
@@ -17,28 +16,6 @@ _LEAST_MARGIN = 1 << 30
 _MOST_SIDE_STREAMS = 2  # Each keeps a snapshot's memory in PyTorch's cache.
 
 _side_streams: dict[int, list[torch.cuda.Stream]] = {}
-
-
-class Way(enum.Enum):
-    BLOCKING = enum.auto()
-    NON_BLOCKING = enum.auto()
-    # Blocking, in place of another library's function, which the caller uses if this raises.
-    STAND_IN = enum.auto()
-
-    @classmethod
-    def of(cls, non_blocking: bool) -> "Way":
-        return cls.NON_BLOCKING if non_blocking else cls.BLOCKING
-
-
-class Unusual(Exception):
-    """A stand-in leaves this save to the other library. The message says why, and names no file."""
-
-
-def check_readable(devices: Iterable[torch.device]) -> None:
-    for device in devices:
-        if not is_readable(device):
-            kind = "ROCm" if device.type == "cuda" else device.type
-            raise Unusual(f"it has tensors on the {kind} device")
 
 
 def is_readable(device: torch.device) -> bool:
@@ -93,7 +70,7 @@ def _lend_snapshot(save: Save, gpu: int) -> torch.Tensor | None:
     return memory
 
 
-def _set_streams(save: Save, gpus: Collection[int]) -> None:
+def set_streams(save: Save, gpus: Collection[int]) -> None:
     # A copy into a pinned tensor may still be under way in the current stream.
     in_use = {torch.cuda.current_device()} if torch.cuda.is_initialized() else set()
     for gpu in gpus or in_use:
@@ -128,7 +105,7 @@ def run(
     file_format: Format,
     fill: Callable[[Save], None],
     on_gpus: Mapping[int, list[torch.Tensor]],
-    way: Way,
+    non_blocking: bool,
 ) -> Future[None] | None:
     """Saves what `fill` adds, of which `on_gpus` has the tensors on each GPU."""
     save = Save(path, file_format)
@@ -136,17 +113,14 @@ def run(
         cleanup.callback(save.close)
         fill(save)
         on_gpus = on_gpus if torch.version.hip is None else {}
-        _set_streams(save, on_gpus)
-        if way is Way.STAND_IN:
-            save.stand_in()
+        set_streams(save, on_gpus)
+        if non_blocking:
+            _start(save, on_gpus)
+        else:
             save.wait()
-            return None
-        if way is Way.BLOCKING:
-            save.wait()
-            save.warn_if_slow()
-            return None
-        _start(save, on_gpus)
         save.warn_if_slow()
+        if not non_blocking:
+            return None
         cleanup.pop_all()
 
     future: Future[None] = Future()

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple, overload
 import torch
 
 from ._library import FilePath, Format, Load, Save
-from ._running import Way, is_readable, run
+from ._running import is_readable, run
 
 _LENGTH_SIZE = 8
 _LONGEST_HEADER = 100_000_000  # The format's own limit.
@@ -54,7 +54,7 @@ def _has_memory(tensor: torch.Tensor) -> bool:
     return tensor.data_ptr() != 0 and end <= tensor.untyped_storage().nbytes()
 
 
-def _packed(name: str, tensor: torch.Tensor) -> torch.Tensor:
+def packed_form(name: str, tensor: torch.Tensor) -> torch.Tensor:
     """The tensor, or a copy of it, with its values in order in memory that libtierfs can read."""
     if not isinstance(name, str) or not isinstance(tensor, torch.Tensor):
         raise ValueError(f"tierfs: expected names and tensors, not {name!r} and {type(tensor)}")
@@ -76,7 +76,21 @@ def _packed(name: str, tensor: torch.Tensor) -> torch.Tensor:
             tensor.untyped_storage().cpu(), tensor.storage_offset(), tensor.shape, tensor.stride()
         )
         moved = moved.conj() if tensor.is_conj() else moved
-        return _packed(name, -moved if tensor.is_neg() else moved)
+        return packed_form(name, -moved if tensor.is_neg() else moved)
+
+
+def add_tensors(
+    file: Save, packed: Mapping[str, torch.Tensor], metadata: Mapping[str, str] | None
+) -> None:
+    for key, value in (metadata or {}).items():
+        if not isinstance(key, str) or not isinstance(value, str):
+            raise TypeError(f"tierfs: metadata must be text, not {key!r}: {value!r}")
+        file.set_metadata(key, value)
+    for name, tensor in packed.items():
+        dtype, shape = _NAMES[tensor.dtype], list(tensor.shape)
+        if dtype == "F4":
+            shape[-1:] = [2 * math.prod(shape[-1:])]
+        file.add_tensor(name, tensor.data_ptr(), tensor.nbytes, dtype, shape)
 
 
 @overload
@@ -114,35 +128,21 @@ def save_file(
 
     It also takes tensors that are not contiguous, and tied ones, which it stores for each name.
     """
-    return save_tensors(tensors, filename, metadata, Way.of(non_blocking))
-
-
-def save_tensors(
-    tensors: Mapping[str, torch.Tensor],
-    filename: FilePath,
-    metadata: Mapping[str, str] | None,
-    way: Way,
-) -> Future[None] | None:
     if not isinstance(tensors, Mapping):
         raise ValueError(f"tierfs: expected a dict of tensors, not {type(tensors)}")
-    packed = {name: _packed(name, tensor) for name, tensor in tensors.items()}
-
-    def fill(file: Save) -> None:
-        for key, value in (metadata or {}).items():
-            if not isinstance(key, str) or not isinstance(value, str):
-                raise TypeError(f"tierfs: metadata must be text, not {key!r}: {value!r}")
-            file.set_metadata(key, value)
-        for name, tensor in packed.items():
-            dtype, shape = _NAMES[tensor.dtype], list(tensor.shape)
-            if dtype == "F4":
-                shape[-1:] = [2 * math.prod(shape[-1:])]
-            file.add_tensor(name, tensor.data_ptr(), tensor.nbytes, dtype, shape)
+    packed = {name: packed_form(name, tensor) for name, tensor in tensors.items()}
 
     on_gpus: dict[int, list[torch.Tensor]] = {}
     for tensor in packed.values():
         if tensor.is_cuda:
             on_gpus.setdefault(tensor.get_device(), []).append(tensor)
-    return run(filename, Format.SAFETENSORS, fill, on_gpus, way)
+    return run(
+        filename,
+        Format.SAFETENSORS,
+        lambda file: add_tensors(file, packed, metadata),
+        on_gpus,
+        non_blocking,
+    )
 
 
 class _Entry(NamedTuple):

@@ -15,9 +15,20 @@ from torch.serialization import save as pytorch_save
 
 from ._library import FilePath, Format, Save, warn_once
 from ._pickling import pickle_state
-from ._running import Way, check_readable, is_readable, run
+from ._running import is_readable, run
 
+# `.format_version` is left out: it would promise the very layout of PyTorch's own writer.
 _FIXED_MEMBERS = {b"archive/byteorder": sys.byteorder.encode(), b"archive/version": b"3\n"}
+
+
+def add_archive(save: Save, pickled: bytes, storages: Sequence[torch.UntypedStorage]) -> int:
+    """Returns how many members that makes. The caller keeps the arguments alive."""
+    save.add(b"archive/data.pkl", pickled)
+    for name, contents in _FIXED_MEMBERS.items():
+        save.add(name, contents)
+    kind = torch.UntypedStorage
+    save.add_numbered(b"archive/data/", map(kind.data_ptr, storages), map(kind.nbytes, storages))
+    return 1 + len(_FIXED_MEMBERS) + len(storages)
 
 
 @overload
@@ -77,33 +88,12 @@ def save(
         done.set_result(None)
         return done if non_blocking else None
 
-    return save_archive(
-        obj, cast(FilePath, f), Way.of(non_blocking), pickle_module, pickle_protocol
-    )
-
-
-def add_archive(save: Save, pickled: bytes, storages: Sequence[torch.UntypedStorage]) -> int:
-    """Returns how many members that makes. The caller keeps the arguments alive."""
-    # `.format_version` is left out: it would promise the very layout of PyTorch's own writer.
-    save.add(b"archive/data.pkl", pickled)
-    for name, contents in _FIXED_MEMBERS.items():
-        save.add(name, contents)
-    kind = torch.UntypedStorage
-    save.add_numbered(b"archive/data/", map(kind.data_ptr, storages), map(kind.nbytes, storages))
-    return 1 + len(_FIXED_MEMBERS) + len(storages)
-
-
-def save_archive(
-    obj: object, path: FilePath, way: Way, module: ModuleType = pickle, protocol: int = 2
-) -> Future[None] | None:
-    pickled, named = pickle_state(obj, module, protocol)
+    pickled, named = pickle_state(obj, pickle_module, pickle_protocol)
     storages = named.found
-    if way is Way.STAND_IN:
-        check_readable(named.devices)
     if not all(map(is_readable, named.devices)):
         storages = [each if is_readable(each.device) else each.cpu() for each in storages]
 
     def fill(archive: Save) -> None:
         add_archive(archive, pickled, storages)
 
-    return run(path, Format.ZIP, fill, named.on_gpus, way)
+    return run(cast(FilePath, f), Format.ZIP, fill, named.on_gpus, non_blocking)

@@ -27,8 +27,17 @@ TEST_F(Crowding, ACheckpointsFolderIsNotCut) {
   Must(mount_->MakeFolder("checkpoint-1"));
   AddMany("checkpoint-1");
   EXPECT_FALSE(AnyIsOnDisk("checkpoint-1"));
-  Pass(5s);
+  Pass(3min);
   EXPECT_TRUE(AnyIsOnDisk("checkpoint-1"));
+}
+
+TEST_F(Crowding, ASaveThatHasMovedTheLastOneAsideIsNotCut) {
+  Must(mount_->MakeFolder("model"));
+  SaveAndFlush("model/index", "old");
+  Must(mount_->Rename("model", "model.old"));
+  Must(mount_->MakeFolder("model"));
+  AddMany("model");
+  EXPECT_EQ(OnDisk("model/index"), "old");
 }
 
 TEST_F(Crowding, ASaveThatReplacesOrRemovesAFileIsNotCut) {

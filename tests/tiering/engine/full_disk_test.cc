@@ -36,6 +36,23 @@ TEST_F(FullDisk, AFileThatIsTruncatedOrRemovedFirstMakesWayForItsSuccessor) {
   EXPECT_TRUE(OnDiskAt("step-") == Strings{Large(3)});
 }
 
+TEST_F(FullDisk, AStandInMakesWayOnlyWhereTheProgramWouldHaveTruncated) {
+  const auto stand_in = [&](int step, bool in_place) {
+    const std::string bytes = Large(step);
+    const uint32_t announcement = Must(mount_->saver().Announce("", "model.pt", in_place));
+    const Reservation slot = Must(mount_->saver().Reserve(bytes.size(), 0, "", announcement));
+    Must(WriteAt(slot.file.get(), 0, bytes));
+    Must(mount_->Commit(slot.number, "model.pt", bytes));
+  };
+  SaveAndFlush("model.pt", Large(1));
+  stand_in(2, true);
+  FlushNow();
+  EXPECT_TRUE(OnDisk("model.pt") == Large(2));
+  stand_in(3, false);
+  EXPECT_TRUE(IsDiskFull(mount_->FlushNow()));
+  EXPECT_TRUE(OnDisk("model.pt") == Large(2));
+}
+
 TEST_F(FullDisk, TheLastCheckpointStaysThoughItsFolderIsNotRemoved) {
   Must(mount_->MakeFolder("step-1"));
   SaveAndFlush("step-1/model.pt", Large(1));

@@ -135,7 +135,7 @@ TEST_F(Savepoints, AMarkedPartIsSealedWithWhatIsSavedJustBeforeAndAfterIt) {
   Save("a/model.pt", Checkpoint(1));
   std::unique_ptr<Mark> mark = Must(engine().BeginMark("a", Marked::kPart));
   Save("a/shard", Checkpoint(1));
-  Pass(1h, 1min);
+  Pass(12s);
   EXPECT_TRUE(is_whole());
   mark->Finish();
   mark.reset();

@@ -44,9 +44,13 @@ def _hook(name: str, module: ModuleType) -> None:
     try:
         getattr(__import__(file, globals(), None, [function], 1), function)(module)
     except Exception as error:
-        from . import report
+        import contextlib
 
-        report.not_hooked(name, error)
+        # An upgrade may have replaced the archive that this package is loaded from.
+        with contextlib.suppress(Exception):
+            from . import report
+
+            report.not_hooked(name, error)
 
 
 class _Finder:

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 import torch
 
 from .._library import Load, is_on_mount
-from .._running import Unusual
 from . import report
+from .stand_ins import Unusual
 
 
 def path_in(target: object) -> str | None:
@@ -27,11 +27,12 @@ def _check_replaceable(path: str) -> None:
     if not is_on_mount(path):
         raise Unusual("the path is not on a tierfs mount")
     try:
-        old = os.stat(path)
+        old = os.lstat(path)
     except FileNotFoundError:
         return
+    # Some libraries write through a symlink, and others replace it.
     if not stat.S_ISREG(old.st_mode) or old.st_nlink > 1:
-        raise Unusual("the file that it replaces has other names, or is not a regular one")
+        raise Unusual("the file that it replaces has other names, or is a symlink or a device")
     folder = os.stat(os.path.dirname(os.path.realpath(path)))
     group = folder.st_gid if folder.st_mode & stat.S_ISGID else os.getegid()
     if (old.st_uid, old.st_gid) != (os.geteuid(), group):

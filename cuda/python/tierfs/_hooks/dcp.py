@@ -6,10 +6,9 @@ import queue
 from types import ModuleType
 from typing import Any
 
-from .._running import Unusual
-from .._shards import save_shard
 from .attempt import path_in, try_save
 from .pytorch import check_settings
+from .stand_ins import Unusual, save_shard
 from .wrapping import Function, unknown_release, wrap
 
 
@@ -39,7 +38,7 @@ def write_files(original: Function, writer: Any, planner: Any, files: queue.Queu
             and writer.serialization_format.value != "torch_save"
         ):
             raise Unusual("the DCP writer has another format")
-        places = save_shard(path, [planner.resolve_data(item) for item in items])
+        places = save_shard(map(planner.resolve_data, items), path)
         if writer.sync_files:
             _sync_folder(path)
         for item, place in zip(items, places, strict=True):

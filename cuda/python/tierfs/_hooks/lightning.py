@@ -5,10 +5,9 @@ import os
 from types import ModuleType
 from typing import Any
 
-from .._running import Unusual, Way
-from .._torch_save import save_archive
 from .attempt import path_in, try_save
 from .pytorch import check_settings, quick_source
+from .stand_ins import Unusual, save_archive
 from .wrapping import Function, unknown_release, wrap
 
 
@@ -29,7 +28,7 @@ def hook_io(module: ModuleType) -> None:
         check_settings()
         if reason := unknown_release(package):
             raise Unusual(reason)
-        save_archive(checkpoint, path, Way.STAND_IN)
+        save_archive(checkpoint, path, protocol=2, in_place=False)
 
     def atomic_save(original: Function, /, *args: Any, **kwargs: Any) -> Any:
         path = local_path(args[1]) if len(args) == 2 and not kwargs else None

@@ -12,11 +12,10 @@ from typing import Any
 import torch
 
 from .._library import Load, is_on_mount
-from .._running import Unusual, Way
-from .._torch_save import save_archive
 from . import report
 from .attempt import borrowed, is_compiling, path_in, try_save
-from .wrapping import Function, unknown_release, wrap
+from .stand_ins import Unusual, save_archive
+from .wrapping import Function, replace, unknown_release, wrap
 
 _USUAL = {
     "pickle_module": pickle,
@@ -53,7 +52,7 @@ def _save(original: Function, /, *args: Any, **kwargs: Any) -> Any:
         check_settings()
         if any(given.get(name, usual) is not usual for name, usual in _USUAL.items()):
             raise Unusual("torch.save was given another pickle module or format")
-        save_archive(given["obj"], path, Way.STAND_IN, pickle, given.get("pickle_protocol", 2))
+        save_archive(given["obj"], path, given.get("pickle_protocol", 2), in_place=True)
 
     if is_valid and (path := path_in(given["f"])) is not None:
         if try_save(path, save):
@@ -100,16 +99,37 @@ def quick_source(target: object) -> Iterator[object]:
         yield _BorrowedFile(file) if file is not None and is_archive else target
 
 
-def _load(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    if is_compiling() or not args or kwargs.get("mmap"):
-        return original(*args, **kwargs)
-    with quick_source(args[0]) as source:
-        return original(source, *args[1:], **kwargs)
+def _hook_load(owner: ModuleType) -> Function:
+    original, unsaid = owner.load, object()
+
+    # Programs look for `weights_only` among these names, and load unsafely without it.
+    def load(
+        f: object,
+        map_location: object = None,
+        pickle_module: object = None,
+        *,
+        weights_only: object = unsaid,
+        mmap: object = None,
+        **more: Any,
+    ) -> Any:
+        if weights_only is not unsaid:
+            more["weights_only"] = weights_only
+        if is_compiling() or mmap:
+            return original(f, map_location, pickle_module, mmap=mmap, **more)
+        with quick_source(f) as source:
+            return original(source, map_location, pickle_module, mmap=mmap, **more)
+
+    return replace(owner, "load", load)
 
 
 def hook_torch(module: ModuleType) -> None:
-    for name, around in ("save", _save), ("load", _load):
-        is_plain = getattr(module, name) is getattr(module.serialization, name)
-        wrapper = wrap(module.serialization, name, around)
-        if is_plain:
-            setattr(module, name, wrapper)
+    wrappers = [wrap(module.serialization, "save", _save)]
+    if not unknown_release("torch"):
+        wrappers.append(_hook_load(module.serialization))
+    for wrapper in wrappers:
+        original = wrapper.__wrapped__  # type: ignore[attr-defined]
+        if getattr(module, wrapper.__name__) is original:
+            setattr(module, wrapper.__name__, wrapper)
+        # TorchScript knows its own operations by their functions.
+        if operation := module.jit._builtins._find_builtin(original):
+            module.jit._builtins._register_builtin(wrapper, operation)

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-from .._running import Unusual, Way, check_readable
-from .._safetensors import read_header, read_tensors, save_tensors
+from .._safetensors import read_header, read_tensors
 from .attempt import borrowed, is_compiling, path_in, try_save
-from .wrapping import Function, unknown_release, wrap
+from .stand_ins import Unusual, save_tensors
+from .wrapping import Function, release_of, unknown_release, wrap
 
 
 def _check_accepted(module: ModuleType, tensors: Any, metadata: Any) -> None:
@@ -27,16 +27,17 @@ def _check_accepted(module: ModuleType, tensors: Any, metadata: Any) -> None:
             raise Unusual("save_file was given a tensor that is not packed")
         if tensor.dtype not in module._SIZE:
             raise Unusual(f"safetensors does not know {tensor.dtype}")
-    check_readable({tensor.device for tensor in tensors.values()})
     if any(len(names) > 1 for names in module._find_shared_tensors(tensors)):
         raise Unusual("save_file was given tensors that share memory")
 
 
 def hook_safetensors(module: ModuleType) -> None:
+    in_place = release_of("safetensors") < (0, 8)  # From then on, it renames a temporary file.
+
     def try_save_file(tensors: Any, filename: object, metadata: Any = None) -> bool:
         def save(path: str) -> None:
             _check_accepted(module, tensors, metadata)
-            save_tensors(tensors, path, metadata, Way.STAND_IN)
+            save_tensors(tensors, path, metadata, in_place)
 
         return (path := path_in(filename)) is not None and try_save(path, save)
 

@@ -1,6 +1,7 @@
 """Puts a function in the place of another library's."""
 
 import functools
+import inspect
 import re
 import sys
 from collections.abc import Callable
@@ -20,33 +21,43 @@ _KNOWN = {
 _wrappers: dict[int, Function] = {}  # By the id of the original, which each keeps alive.
 
 
+def release_of(package: str) -> tuple[int, ...]:
+    """Of one that has been imported."""
+    return tuple(map(int, re.findall(r"\d+", sys.modules[package].__version__)[:2]))
+
+
 def unknown_release(package: str) -> str | None:
-    """Why the hooks must leave the saves of an imported package alone, if they must."""
-    version = str(sys.modules[package].__version__)
+    """Why the hooks must leave the saves of a package alone, if they must."""
     first, last = _KNOWN[package]
-    release = tuple(map(int, re.findall(r"\d+", version)[:2]))
-    return None if first <= release <= last else f"the hooks do not know {package} {version}"
+    if first <= release_of(package) <= last:
+        return None
+    return f"the hooks do not know {package} {sys.modules[package].__version__}"
+
+
+def replace(owner: object, name: str, wrapper: Function) -> Function:
+    original = getattr(owner, name)
+    functools.update_wrapper(wrapper, original)
+    wrapper.__signature__ = inspect.signature(original)  # type: ignore[attr-defined]
+    if isinstance(owner, ModuleType):
+        # A direct save would leave out whatever the program's own function does.
+        home = getattr(original, "__globals__", {}).get("__name__", "")
+        if home.partition(".")[0] != owner.__name__.partition(".")[0]:
+            raise LookupError(f"the program has replaced {name}")
+        # Pickle finds a function by its module, and refuses one that is not there.
+        wrapper.__module__ = owner.__name__
+    setattr(owner, name, wrapper)
+    _wrappers[id(original)] = wrapper
+    return wrapper
 
 
 def wrap(owner: object, name: str, around: Function) -> Function:
     """From now on, a call goes to `around`, with the original before the caller's arguments."""
     original = getattr(owner, name)
-    if isinstance(owner, ModuleType):
-        # A direct save would leave out whatever the replacement does.
-        home = getattr(original, "__globals__", {}).get("__name__", "")
-        if home.partition(".")[0] != owner.__name__.partition(".")[0]:
-            raise LookupError(f"the program has replaced {name}")
 
-    @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         return around(original, *args, **kwargs)
 
-    setattr(owner, name, wrapper)
-    # Pickle finds a function by its module, and refuses one that is not there.
-    if isinstance(owner, ModuleType):
-        wrapper.__module__ = owner.__name__
-    _wrappers[id(original)] = wrapper
-    return wrapper
+    return replace(owner, name, wrapper)
 
 
 def rebind() -> None:
