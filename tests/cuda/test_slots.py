@@ -243,3 +243,22 @@ def test_slots_for_an_expected_save_are_ready_before_the_first(model):
     assert step_in(model) == 1
     with pytest.raises(OSError, match="at most 64"):
         expect(model, [MIB] * 65)
+
+
+def test_once_ram_has_run_short_a_flush_makes_room_before_the_next_save(workspace):
+    workspace.mount("ram=128M")
+    contents = bytes(48 * MIB)
+    with RawClient(workspace) as client:
+
+        def save_two(*names):
+            for name in names:
+                client.commit(client.fill(contents), contents, workspace.path / name)
+            assert client.ask("prepare") == {}
+
+        save_two("step-1", "step-2")
+        assert workspace.status()["next_flush_seconds"] is None
+        assert "no room" in client.ask("reserve", size=len(contents))["refused"]
+        wait_until((workspace.disk / "step-2").exists, "the shortage has caused a flush")
+        workspace.flush()
+        save_two("step-3", "step-4")
+        wait_until((workspace.disk / "step-4").exists, "the coming shortage has caused one")

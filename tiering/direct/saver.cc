@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 
+#include <numeric>
+
 #include "tiering/base/random.h"
 #include "tiering/model/change.h"
 #include "tiering/model/failed_saves.h"
@@ -170,6 +172,7 @@ Result<Reservation> DirectSaver::Choose(ModelLock& lock, uint64_t size, uint64_t
   }
   if (!fresh) {
     lock->NoteShortage();
+    has_run_short_ = true;
     return Fail(ENOSPC);
   }
   chosen = *fresh;
@@ -197,7 +200,7 @@ void DirectSaver::Close(Model& model, const OpenSave& save, bool is_lost) {
   const Node* folder = model.tree().Find(id);
   // A program that knows nothing of direct saves writes the rest of its files in any way.
   const auto is_its_own = [&](const Node& file) {
-    return save.stands_in || file.version->saver == id_;
+    return file.version->saver == id_ || (save.stands_in && file.version->saver == 0);
   };
   for (Job& job : model.jobs().all()) {
     if (is_lost && job.burst &&
@@ -273,11 +276,11 @@ Result<Reservation> DirectSaver::Reserve(uint64_t size, uint64_t replaces,
 
 // A slot counts as free unless it holds the latest bytes of a file. What has been replaced or
 // removed is let go once its job is sealed, and any flush of it has ended.
-std::optional<uint64_t> DirectSaver::NextUnmetSize(Model& model, std::multiset<uint64_t> sizes) {
+std::vector<uint64_t> DirectSaver::UnmetSizes(Model& model, std::multiset<uint64_t> sizes) {
   const bool repeats = sizes.empty();
   if (repeats &&
       std::ranges::none_of(lent_, [](const auto& numbered) { return numbered.second.may_recur; }))
-    return std::nullopt;
+    return {};
   std::set<uint32_t> taken;
   for (const Node* node : model.journal().Tracked()) {
     if (node->HasName() && node->version_dirty) taken.insert(SlotOf(node->version));
@@ -288,13 +291,17 @@ std::optional<uint64_t> DirectSaver::NextUnmetSize(Model& model, std::multiset<u
     if (!taken.contains(number) && !lent.reservation)
       by_capacity.emplace(lent.slot->capacity(), &lent);
   }
+  std::vector<uint64_t> unmet;
   for (const uint64_t size : sizes) {
     const auto fit = by_capacity.lower_bound(size);
     // A much larger one is left for the file that it was made for.
-    if (fit == by_capacity.end() || fit->first > CapacityFor(size + size / 4)) return size;
-    by_capacity.extract(fit).mapped()->last_use = core_.clock.Now();  // So that it is kept.
+    if (fit == by_capacity.end() || fit->first > CapacityFor(size + size / 4)) {
+      unmet.push_back(size);
+    } else {
+      by_capacity.extract(fit).mapped()->last_use = core_.clock.Now();  // So that it is kept.
+    }
   }
-  return std::nullopt;
+  return unmet;
 }
 
 Result<Reservation> DirectSaver::Prepare(std::multiset<uint64_t> expected) {
@@ -303,13 +310,17 @@ Result<Reservation> DirectSaver::Prepare(std::multiset<uint64_t> expected) {
   });
   ModelLock lock(core_);
   TRY(lock->CheckWritable(lock->tree().Get(kRootId)));
-  const std::optional<uint64_t> size = NextUnmetSize(*lock, std::move(expected));
-  if (!size || core_.clock.Now() < lock->spares().short_of_ram_until ||
-      core_.pool->free_bytes() < CapacityFor(*size) + core_.mounted_with.ram / 4) {
+  const std::vector<uint64_t> unmet = UnmetSizes(*lock, std::move(expected));
+  const uint64_t room = core_.pool->free_bytes();
+  // A flush frees slots in time. Until it has run short, a trainer may be one that deletes first.
+  if (has_run_short_ && room < std::accumulate(unmet.begin(), unmet.end(), uint64_t{0}))
+    lock->NotePressure();
+  if (unmet.empty() || core_.clock.Now() < lock->spares().short_of_ram_until ||
+      room < CapacityFor(unmet.front()) + core_.mounted_with.ram / 4) {
     for (auto& [number, lent] : lent_) lent.may_recur = false;
     return Reservation{};
   }
-  TRY_VALUE(lent, Allocate(lock, *size));
+  TRY_VALUE(lent, Allocate(lock, unmet.front()));
   lent->last_use = core_.clock.Now();
   return HandOver(*lent->slot);
 }

@@ -79,7 +79,7 @@ class DirectSaver {
   Result<Lent*> Allocate(ModelLock& lock, uint64_t size);
   Result<Reservation> Choose(ModelLock& lock, uint64_t size, uint64_t replaces, Lent*& chosen);
   std::vector<uint32_t> Spares(Model& model, const std::function<bool(const Lent&)>& among);
-  std::optional<uint64_t> NextUnmetSize(Model& model, std::multiset<uint64_t> sizes);
+  std::vector<uint64_t> UnmetSizes(Model& model, std::multiset<uint64_t> sizes);
   Result<Reservation> HandOver(const DirectSlot& slot);
   Status CheckNotTooMany() const;
   OpenSave Open(Model& model, Node* folder, uint64_t replaces, std::string_view name = {});
@@ -93,6 +93,7 @@ class DirectSaver {
   std::map<uint32_t, Lent> lent_;
   std::map<uint32_t, OpenSave> announced_;
   uint32_t last_announcement_ = 0;
+  bool has_run_short_ = false;
 };
 
 }  // namespace tierfs
