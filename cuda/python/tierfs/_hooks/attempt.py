@@ -17,9 +17,9 @@ def path_in(target: object) -> str | None:
     return path if isinstance(path, str) else None
 
 
-def is_compiling() -> bool:
-    """If so, torch.compile is reading the hook, and is to see only a call of the original."""
-    return hasattr(torch.compiler, "is_compiling") and torch.compiler.is_compiling()
+# If so, torch.compile is reading the hook, and is to see only a call of the original. It knows
+# these two functions by themselves, and PyTorch before 2.3 has only the second.
+is_compiling = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
 
 
 def _check_replaceable(path: str) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from .attempt import path_in, try_save
 from .pytorch import check_settings
 from .stand_ins import Unusual, save_shard
-from .wrapping import Function, unknown_release, wrap
+from .wrapping import Function, release_of, unknown_release, wrap
 
 
 def _sync_folder(path: str) -> None:
@@ -63,4 +63,5 @@ def write_files(original: Function, writer: Any, planner: Any, files: queue.Queu
 def hook_writer(module: ModuleType) -> None:
     if reason := unknown_release("torch"):
         raise Unusual(reason)
-    wrap(module._FileSystemWriter, "_write_data", write_files)
+    if release_of("torch") >= (2, 7):
+        wrap(module._FileSystemWriter, "_write_data", write_files)

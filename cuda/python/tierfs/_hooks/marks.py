@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from .._library import saving_part
-from .wrapping import Function, wrap
+from .wrapping import Function, release_of, wrap
 
 
 class _Scope(contextlib.ExitStack):
@@ -44,7 +44,7 @@ def _may_save(original: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def mark_dcp(module: ModuleType) -> None:
-    wrap(module, "_save_state_dict", saves)
+    wrap(module, "_save_state_dict" if release_of("torch") >= (2, 2) else "save_state_dict", saves)
 
 
 def mark_accelerate(module: ModuleType) -> None:
