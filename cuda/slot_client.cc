@@ -1,5 +1,7 @@
 #include "cuda/slot_client.h"
 
+#include <cstring>
+
 #include <sys/statfs.h>
 
 #include <nlohmann/json.hpp>
@@ -13,14 +15,15 @@ namespace {
 constexpr int kFuseMagic = 0x65735546;  // As statfs(2) lists it.
 constexpr int kMillisecondsBetweenLooks = 125;
 constexpr int kLooksBetweenVisits = 16;
+constexpr int kMostDaemons = 8;  // That one step of a save is tried with.
 
 template <typename Work>
 std::invoke_result_t<Work, SlotClient&> WithClient(const Target& target, Work work) {
-  // The first try may meet the connection to an earlier mount with the same device number.
-  for (int attempt = 0;; ++attempt) {
+  // A try may meet the connection to an earlier daemon.
+  for (int attempt = 1;; ++attempt) {
     TRY_VALUE(client, SlotClient::Of(target.folder, target.device));
     auto outcome = work(*client);
-    if (!FailedWith(outcome, ENOTCONN) || attempt > 0) return outcome;
+    if (!FailedWith(outcome, ENOTCONN) || attempt == kMostDaemons) return outcome;
   }
 }
 
@@ -45,7 +48,9 @@ Result<std::unique_ptr<Announced>> Announced::For(const Target& target, bool in_
 Announced::~Announced() {
   const std::lock_guard lock(client_->mutex_);
   --client_->reserved_;
-  if (number_ != 0) client_->Withdraw(number_);
+  if (number_ != 0)
+    std::ignore =
+        client_->AskAboutSave({{"command", "withdraw"}, {"announcement", number_}}, folder_);
 }
 
 Result<std::unique_ptr<Reserved>> Reserved::For(const Target& target, uint64_t size,
@@ -56,16 +61,34 @@ Result<std::unique_ptr<Reserved>> Reserved::For(const Target& target, uint64_t s
 
 Reserved::~Reserved() {
   slot_.reset();
-  client_->Finish(number_, goes_on_);
+  client_->Finish(number_, goes_on_, folder_);
 }
 
-Status Reserved::Commit(const Target& target, uint32_t crc) {
+// Fails with ENOTCONN if the daemon that gave the slot is gone.
+Status Reserved::Offer(const Target& target, uint32_t crc) {
   std::unique_lock lock(client_->mutex_);
   TRY_VALUE(offer,
             client_->Ask(
                 {{"command", "offer"}, {"slot", number_}, {"crc32", crc}, {"mode", target.mode}}));
   lock.unlock();
-  return target.ReplaceWith(offer.at("name"));
+  Status renamed = target.ReplaceWith(offer.at("name"));
+  if (!FailedWith(renamed, ENOENT)) return renamed;
+  lock.lock();
+  TRY(client_->Release(Json::array()));  // Its successor knows of no offer.
+  return renamed;
+}
+
+Status Reserved::Commit(const Target& target, uint32_t crc) {
+  Status committed = Offer(target, crc);
+  for (int attempt = 1; FailedWith(committed, ENOTCONN) && attempt < kMostDaemons; ++attempt) {
+    TRY_VALUE(again, For(target, size_, nullptr));
+    again->goes_on_ = true;  // This reservation still speaks for the save.
+    again->slot().Populate();
+    std::memcpy(again->slot().bytes().data(), slot_->bytes().data(), size_);
+    committed = again->Offer(target, crc);
+  }
+  goes_on_ = goes_on_ || committed;
+  return committed;
 }
 
 Result<std::shared_ptr<SlotClient>> SlotClient::Of(const Fd& folder, dev_t device) {
@@ -125,8 +148,15 @@ Status SlotClient::Receive(uint32_t number) {
   return {};
 }
 
-void SlotClient::Withdraw(uint32_t announcement) {
-  std::ignore = Ask({{"command", "withdraw"}, {"announcement", announcement}});
+// For a request after which the save is not lost even if the daemon is. Its successor holds the
+// save open, and then takes it for failed unless it is told.
+Result<Json> SlotClient::AskAboutSave(const Json& request, const Json& folder) {
+  Result<Json> reply = Ask(request);
+  if (!FailedWith(reply, ENOTCONN)) return reply;
+  Json settle = {{"command", "settle"}};
+  if (!folder.is_null()) settle["folder"] = folder;
+  if (Result<Connection> successor = Connect(mount_)) std::ignore = Call(*successor, settle);
+  return reply;
 }
 
 void SlotClient::GiveBackUnwanted() {
@@ -171,11 +201,13 @@ Result<std::unique_ptr<Announced>> SlotClient::Announce(const Target& target, bo
   const std::optional<std::string> folder = Locate(target.folder);
   if (!folder) return Refuse(kOffMount);
   const std::lock_guard lock(mutex_);
-  TRY_VALUE(reply, Ask({{"command", "announce"},
+  const Json request = {{"command", "announce"},
                         {"folder", PathToJson(*folder)},
                         {"name", PathToJson(target.name)},
-                        {"in_place", in_place}}));
-  std::unique_ptr<Announced> announced(new Announced(shared_from_this(), reply.at("announcement")));
+                        {"in_place", in_place}};
+  TRY_VALUE(reply, AskAboutSave(request, request.at("folder")));
+  std::unique_ptr<Announced> announced(
+      new Announced(shared_from_this(), reply.at("announcement"), request.at("folder")));
   ++reserved_;
   return announced;
 }
@@ -183,18 +215,19 @@ Result<std::unique_ptr<Announced>> SlotClient::Announce(const Target& target, bo
 Result<std::unique_ptr<Reserved>> SlotClient::Reserve(uint64_t size, const Target& target,
                                                       Announced* announced) {
   Json request = {{"command", "reserve"}, {"size", size}, {"replaces", target.replaces}};
-  if (const auto folder = Locate(target.folder)) request["folder"] = PathToJson(*folder);
+  if (const auto path = Locate(target.folder)) request["folder"] = PathToJson(*path);
   if (announced != nullptr) request["announcement"] = announced->number_;
+  const Json folder = request.value("folder", Json());
   std::unique_ptr<Reserved> reserved;  // Its destructor needs the mutex.
   const std::lock_guard lock(mutex_);
   for (;;) {
-    TRY_VALUE(reply, Ask(request));
+    TRY_VALUE(reply, announced != nullptr ? Ask(request) : AskAboutSave(request, folder));
     if (reply.contains("release")) {
       TRY(Release(reply.at("release")));
       continue;
     }
     const uint32_t number = reply.at("slot");
-    reserved.reset(new Reserved(shared_from_this(), number));
+    reserved.reset(new Reserved(shared_from_this(), number, size, folder));
     ++reserved_;
     if (announced != nullptr) announced->number_ = 0;
     TRY(Receive(number));
@@ -206,13 +239,13 @@ Result<std::unique_ptr<Reserved>> SlotClient::Reserve(uint64_t size, const Targe
   }
 }
 
-// If this fails, the daemon is gone, and so is the reservation.
-void SlotClient::Finish(uint32_t number, bool goes_on) {
+void SlotClient::Finish(uint32_t number, bool goes_on, const Json& folder) {
   const std::lock_guard lock(mutex_);
   --reserved_;
   has_saved_lately_ = true;
   is_prepared_ = false;
-  std::ignore = Ask({{"command", "finish"}, {"slot", number}, {"goes_on", goes_on}});
+  const Json request = {{"command", "finish"}, {"slot", number}, {"goes_on", goes_on}};
+  std::ignore = goes_on ? AskAboutSave(request, folder) : Ask(request);
 }
 
 // Pinned memory is freed only when this process lets go of it, even after an unmount.

@@ -20,11 +20,12 @@ class Announced {
  private:
   friend class Reserved;
   friend class SlotClient;
-  Announced(std::shared_ptr<SlotClient> client, uint32_t number)
-      : client_(std::move(client)), number_(number) {}
+  Announced(std::shared_ptr<SlotClient> client, uint32_t number, Json folder)
+      : client_(std::move(client)), number_(number), folder_(std::move(folder)) {}
 
   const std::shared_ptr<SlotClient> client_;
   uint32_t number_;  // 0 once it has been taken over.
+  const Json folder_;
 };
 
 // A slot to fill. Unless it is committed, it leaves nothing.
@@ -38,17 +39,22 @@ class Reserved {
   Reserved& operator=(const Reserved&) = delete;
 
   MappedSlot& slot() const { return *slot_; }
+  // If the daemon has been restarted meanwhile, it copies the bytes to a slot of the new one.
   Status Commit(const Target& target, uint32_t crc);
 
  private:
   friend class SlotClient;
-  Reserved(std::shared_ptr<SlotClient> client, uint32_t number)
-      : client_(std::move(client)), number_(number) {}
+  Reserved(std::shared_ptr<SlotClient> client, uint32_t number, uint64_t size, Json folder)
+      : client_(std::move(client)), number_(number), size_(size), folder_(std::move(folder)) {}
+
+  Status Offer(const Target& target, uint32_t crc);
 
   const std::shared_ptr<SlotClient> client_;
   const uint32_t number_;
+  const uint64_t size_;
+  const Json folder_;  // As the daemon was told it, or null.
   std::shared_ptr<MappedSlot> slot_;
-  bool goes_on_ = true;  // If it is not committed, the file is written another way.
+  bool goes_on_ = true;  // Unless this is set, the save has failed if it is not committed.
 };
 
 bool IsOnMount(const Fd& folder, dev_t device);
@@ -79,9 +85,9 @@ class SlotClient : public std::enable_shared_from_this<SlotClient> {
                                             Announced* announced);
   std::optional<std::string> Locate(const Fd& folder) const;
   Result<Json> Ask(const Json& request);
+  Result<Json> AskAboutSave(const Json& request, const Json& folder);
   Status Receive(uint32_t number);
-  void Withdraw(uint32_t announcement);
-  void Finish(uint32_t number, bool goes_on);
+  void Finish(uint32_t number, bool goes_on, const Json& folder);
   Result<Json> Release(const Json& numbers);
   void Watch();
   void GiveBackUnwanted();

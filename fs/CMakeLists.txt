@@ -3,6 +3,7 @@ add_library(tierfs_common STATIC
   config_file.cc
   config_options.cc
   handover.cc
+  headroom.cc
   history_requests.cc
   holders.cc
   mount_namespace.cc
@@ -16,6 +17,7 @@ add_library(tierfs_common STATIC
   ram_limit.cc
   signals.cc
   subprocess.cc
+  threads.cc
   units.cc
   unmount.cc)
 target_link_libraries(tierfs_common
@@ -32,17 +34,29 @@ add_library(tierfs_daemon STATIC
   file_operations.cc
   growing_files.cc
   handshake.cc
+  keeper/charter.cc
+  keeper/custody.cc
+  keeper/items.cc
+  keeper/keeper.cc
+  keeper/keeper_link.cc
   kernel_options.cc
+  lanes.cc
   marks.cc
+  memory_watch.cc
   name_operations.cc
+  notices.cc
   operations.cc
+  policy_requests.cc
+  ram_place.cc
+  remount.cc
   replies.cc
   runs.cc
+  serving.cc
   session.cc
   shedding.cc
-  threads.cc
   tier_requests.cc
   umount_hooks.cc
+  upgrades.cc
   workers.cc)
-target_compile_definitions(tierfs_daemon PRIVATE FUSE_USE_VERSION=35)
+target_compile_definitions(tierfs_daemon PRIVATE FUSE_USE_VERSION=35 TIERFS_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tierfs_daemon PUBLIC tierfs_common PRIVATE PkgConfig::fuse3 PkgConfig::mount)

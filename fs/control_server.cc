@@ -1,13 +1,14 @@
 #include "fs/control_server.h"
 
+#include <csignal>
+
 #include <nlohmann/json.hpp>
 
 #include "fs/direct_requests.h"
 #include "fs/history_requests.h"
-#include "fs/options.h"
+#include "fs/policy_requests.h"
 #include "fs/replies.h"
 #include "fs/tier_requests.h"
-#include "tiering/base/log.h"
 
 namespace tierfs {
 namespace {
@@ -20,29 +21,35 @@ constexpr timeval kPatience{.tv_sec = 5};
 
 }  // namespace
 
-ControlServer::ControlServer(Engine& engine, const Session& session, Runs& runs, Marks& marks,
-                             Fd listener)
-    : engine_(engine),
-      runs_(runs),
-      marks_(marks),
+ControlServer::ControlServer(const Parts& parts, const Session& session, Fd listener, Items clients)
+    : parts_(parts),
+      engine_(parts.engine),
       mount_(session.mount()),
       listener_(std::move(listener)),
-      session_(&session),
-      acceptor_([this] { Accept(); }) {}
+      session_(&session) {
+  for (auto& [key, item] : clients)
+    Start(std::make_unique<Client>(parts.link, key, std::move(item)));
+  if (!listener_) return;
+  listen(listener_.get(), SOMAXCONN);  // Again, so that clients see this process as their peer.
+  acceptor_ = std::thread([this] { Accept(); });
+}
 
 ControlServer::~ControlServer() { LeaveSession(); }
 
 void ControlServer::LeaveSession() {
-  if (!listener_) return;
-  shutdown(listener_.get(), SHUT_RDWR);
-  acceptor_.join();
-  listener_ = Fd();
+  if (listener_) {
+    parts_.link.Drop(kListenerItem);
+    shutdown(listener_.get(), SHUT_RDWR);
+    acceptor_.join();
+    listener_ = Fd();
+  }
   {
     const std::lock_guard lock(lasting_mutex_);
+    if (!lasting_) return;
     for (const int socket : *lasting_) shutdown(socket, SHUT_RDWR);
     lasting_.reset();
   }
-  marks_.CatchUp();
+  parts_.marks.CatchUp();
   const std::lock_guard lock(session_mutex_);
   session_ = nullptr;
 }
@@ -51,16 +58,15 @@ void ControlServer::AnnounceEnd(const Result<FlushReport>& outcome) { end_.set_v
 
 void ControlServer::Accept() {
   for (;;) {
-    Fd socket(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
-    if (!socket && errno == EINVAL) return;  // It was shut down.
-    if (!socket) {
+    Connection connection(Fd(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)));
+    if (connection.fd() < 0 && errno == EINVAL) return;  // It was shut down.
+    if (connection.fd() < 0) {
       std::this_thread::sleep_for(50ms);  // Out of descriptors, most likely.
       continue;
     }
     for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
-      setsockopt(socket.get(), SOL_SOCKET, option, &kPatience, sizeof(kPatience));
+      setsockopt(connection.fd(), SOL_SOCKET, option, &kPatience, sizeof(kPatience));
     }
-    Connection connection(std::move(socket));
     connections_.remove_if(
         [](const auto& served) { return served.wait_for(0s) == std::future_status::ready; });
     const uid_t user = connection.Peer().uid;
@@ -70,38 +76,49 @@ void ControlServer::Accept() {
     } else if (connections_.size() >= kMostConnections) {
       std::ignore = connection.Send(Failure("the daemon has too many connections; try again"));
     } else {
-      connections_.push_back(std::async(
-          std::launch::async, [this](Connection own) { Serve(own); }, std::move(connection)));
+      Start(std::make_unique<Client>(parts_.link, connection.Release()));
     }
   }
 }
 
-void ControlServer::Serve(Connection& connection) {
-  const Result<Json> request = connection.Receive(kLongestRequest);
-  try {
-    if (request && IsDirectRequest(*request))
-      return ServeLasting(connection, [&] { ServeDirectRequests(engine_, connection, *request); });
-    if (request && request->value("command", "") == "run")
-      return ServeLasting(connection, [&] { runs_.Serve(connection, Invalidating()); });
-    if (request && request->value("command", "") == "mark")
-      return ServeLasting(connection, [&] { marks_.Serve(connection, *request); });
-    if (request && request->value("command", "") == "await_end") return ServeEnd(connection);
-    std::ignore = connection.Send(request ? Answer(connection, *request)
-                                          : Failure(request.error().Message()));
-  } catch (const Json::exception& wrong_type) {
-    std::ignore = connection.Send(Failure(wrong_type.what()));
+void ControlServer::Start(std::unique_ptr<Client> client) {
+  connections_.push_back(std::async(
+      std::launch::async, [this](std::unique_ptr<Client> own) { Serve(*own); }, std::move(client)));
+}
+
+void ControlServer::Serve(Client& client) try {
+  Connection& connection = client.connection();
+  const Result<Json> request = client.note().contains("kind")
+                                   ? Json{{"command", client.note().at("kind")}}
+                                   : client.AwaitRequest();
+  const std::string command = request ? request->value("command", "") : "";
+  if (request && IsDirectRequest(*request)) {
+    client.LetGo();  // Its slots and offers end with the daemon, and it must hear of that.
+    return ServeLasting(client, [&] { ServeDirectRequests(engine_, connection); });
   }
+  if (command == "run")
+    return ServeLasting(client, [&] { parts_.runs.Serve(client, Invalidating()); });
+  if (command == "mark") return ServeLasting(client, [&] { parts_.marks.Serve(client); });
+  if (command == "await_end") return ServeEnd(client);
+  if (command == "remount") return ServeRemount(client);
+  const Result<Json> reply = request ? Answer(client, *request) : request;
+  std::ignore = client.Answer(reply ? *reply : Failure(reply.error().Message()));
+} catch (const Json::exception& wrong_type) {
+  std::ignore = client.Answer(Failure(wrong_type.what()));
 }
 
 // These connections last, so they have no time limit, and leave room for `tierfs`.
-void ControlServer::ServeLasting(Connection& connection, const std::function<void()>& serve) {
+void ControlServer::ServeLasting(Client& client, const std::function<void()>& serve) {
+  Connection& connection = client.connection();
   Lock lock(lasting_mutex_);
-  if (!lasting_ || lasting_->size() >= kMostLasting) {
+  const bool has_begun = client.note().contains("kind");
+  if (!has_begun && (!lasting_ || lasting_->size() >= kMostLasting)) {
     lock.unlock();
-    std::ignore = connection.Send({{"refused", "the mount has too many clients, or is ending"}});
+    std::ignore = client.Answer({{"refused", "the mount has too many clients, or is ending"}});
     return;
   }
-  lasting_->insert(connection.fd());
+  if (lasting_) lasting_->insert(connection.fd());
+  if (!lasting_) shutdown(connection.fd(), SHUT_RDWR);
   WithoutLock(lock, [&] {
     const timeval for_ever{};
     setsockopt(connection.fd(), SOL_SOCKET, SO_RCVTIMEO, &for_ever, sizeof(for_ever));
@@ -112,42 +129,75 @@ void ControlServer::ServeLasting(Connection& connection, const std::function<voi
 
 // The client unmounts by path. While the daemon lives, it keeps the disk beneath busy, so a client
 // that comes second cannot unmount that.
-void ControlServer::ServeEnd(Connection& connection) {
-  if (connection.Send({{"waiting", true}}) && connection.Send(Follow(connection, ended_)))
-    std::ignore = connection.Receive(kLongestRequest);
+void ControlServer::ServeEnd(Client& client) {
+  Connection& connection = client.connection();
+  if (!client.note().contains("kind")) {
+    const Json waiting = {
+        {"waiting", true}, {"pid", getpid()}, {"keeper_pid", parts_.link.keeper_pid().value_or(0)}};
+    if (!connection.Send(waiting)) return;
+    client.Note({{"kind", "await_end"}});
+  }
+  if (!connection.Send(Follow(connection, ended_))) return;
+  while (connection.Receive(kLongestRequest)) continue;
 }
 
-Json ControlServer::Answer(Connection& connection, const Json& request) {
-  marks_.CatchUp();  // The client may know that a marking process has died.
+// A script that mounts again after a kill gets the restarted mount, or else a new one.
+void ControlServer::ServeRemount(Client& client) {
+  Connection& connection = client.connection();
+  client.LetGo();
+  const std::vector<Fd> files = client.Consume();
+  if (files.empty() || !parts_.link.TakeKilled()) return;
+  const Result<bool> taken = ReadCharter(files.front()).and_then([&](const Charter& wanted) {
+    return TakeOptions(engine_, parts_.charter, wanted.options);
+  });
+  if (!taken || (!*taken && parts_.runs.for_run())) return;
+  if (!connection.Send({{"goes_on", *taken}}) || *taken) return;
+  kill(getpid(), SIGTERM);
+  std::ignore = connection.Send(Follow(connection, ended_));
+}
+
+Json ControlServer::Report() {
+  Json status = StatusOf(engine_, mount_);
+  const std::optional<pid_t> keeper = parts_.link.keeper_pid();
+  const Json life = parts_.link.Get(kLifeItem).note;
+  status.update({{"keeper_pid", keeper ? Json(*keeper) : Json()},
+                 {"restarts", life.value("restarts", 0)},
+                 {"upgrades", life.value("upgrades", 0)}});
+  return status;
+}
+
+Result<Json> ControlServer::Answer(Client& client, const Json& request) {
+  parts_.marks.CatchUp();  // The client may know that a marking process has died.
   const std::string command = request.value("command", "");
-  if (command == "status") return StatusOf(engine_, mount_);
+  if (command == "status") return Report();
   if (command == "flush") {
     const bool force = request.value("force", false);
-    return Follow(connection, std::async(std::launch::async,
-                                         [this, force] { return engine_.FlushNow(force); }));
+    return Follow(client.connection(), std::async(std::launch::async, [this, force] {
+                    return engine_.FlushNow(force);
+                  }));
   }
-  if (command == "versions" || command == "restore") {
-    const Result<Json> reply = AnswerHistory(engine_.history(), request, Invalidating());
-    return reply ? *reply : Failure(reply.error().Message());
+  if (command == "versions") return AnswerHistory(engine_.history(), request, Invalidating());
+  if (command == "restore") {
+    // A second restore would undo the first.
+    if (client.note().contains("kind"))
+      return Refuse("the daemon died while restoring; see what the files are before you try again");
+    const auto no_upgrade = parts_.upgrades.PutOff();
+    client.Note({{"kind", command}});
+    return AnswerHistory(engine_.history(), request, Invalidating());
   }
-  if (command == "explain" || command == "demote" || command == "promote") {
-    const Result<Json> reply = AnswerAboutTiers(engine_, request);
-    return reply ? *reply : Failure(reply.error().Message());
-  }
+  if (command == "explain" || command == "demote" || command == "promote")
+    return AnswerAboutTiers(engine_, request);
   if (command == "set") {
-    const std::vector<std::string> options = request.at("options");
-    std::optional<ConfigText> config;
-    if (request.contains("config"))
-      config = {.name = request.at("config").at("name"), .text = request.at("config").at("text")};
-    const Status changed = engine_.ChangePolicy([&](Settings& settings) {
-      return KeepingTmpdirRule(settings,
-                               [&] { return ApplyPolicyOptions(options, config, settings); });
-    });
-    if (!changed) return Failure(changed.error().Message());
-    for (const std::string& option : options) LogInfo("set " + Printable(option));
-    return StatusOf(engine_, mount_);
+    const uint64_t ram = engine_.GetSettings().ram;
+    TRY_VALUE(note, AnswerSet(engine_, parts_.charter, request));
+    Json status = Report();
+    if (status.at("ram_limit_bytes") != ram) status["resized"] = true;
+    if (!note.empty()) status["note"] = note;
+    return status;
   }
-  return Failure("the daemon does not know this command; it may be older than this program");
+  if (command == "settle") return AnswerSettle(engine_, request);
+  if (command == "upgrade") return parts_.upgrades.Serve(client);
+  return Refuse("the daemon does not know this command; it may be older than this program");
 }
 
 History::OnChanged ControlServer::Invalidating() {

@@ -3,19 +3,30 @@
 
 #include <future>
 #include <list>
+#include <set>
 #include <thread>
 
-#include "fs/marks.h"
-#include "fs/protocol/control_socket.h"
 #include "fs/runs.h"
 #include "fs/session.h"
-#include "tiering/engine.h"
+#include "fs/upgrades.h"
 
 namespace tierfs {
 
+constexpr const char* kListenerItem = "listener";
+
 class ControlServer {
  public:
-  ControlServer(Engine& engine, const Session& session, Runs& runs, Marks& marks, Fd listener);
+  struct Parts {
+    Engine& engine;
+    KeeperLink& link;
+    KeptCharter& charter;
+    Runs& runs;
+    Marks& marks;
+    Upgrades& upgrades;
+  };
+
+  // `clients` are the last daemon's. There is no listener if that one had left the session.
+  ControlServer(const Parts& parts, const Session& session, Fd listener, Items clients);
   // Waits for the requests that are being served. Call AnnounceEnd() first.
   ~ControlServer();
 
@@ -29,18 +40,21 @@ class ControlServer {
   using Outcome = std::shared_future<Result<FlushReport>>;
 
   void Accept();
-  void Serve(Connection& connection);
-  void ServeLasting(Connection& connection, const std::function<void()>& serve);
-  void ServeEnd(Connection& connection);
-  Json Answer(Connection& connection, const Json& request);
+  void Start(std::unique_ptr<Client> client);
+  void Serve(Client& client);
+  void ServeLasting(Client& client, const std::function<void()>& serve);
+  void ServeEnd(Client& client);
+  void ServeRemount(Client& client);
+  Result<Json> Answer(Client& client, const Json& request);
+  Json Report();
   History::OnChanged Invalidating();
   Json Follow(Connection& connection, const Outcome& outcome);
 
+  const Parts parts_;
   Engine& engine_;
-  Runs& runs_;
-  Marks& marks_;
   const Mount mount_;
   Fd listener_;
+
   std::mutex session_mutex_;  // Guards session_.
   const Session* session_;
   std::mutex lasting_mutex_;                             // Guards lasting_.

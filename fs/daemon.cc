@@ -8,19 +8,24 @@
 
 #include "fs/control_server.h"
 #include "fs/ending.h"
-#include "fs/growing_files.h"
 #include "fs/holders.h"
+#include "fs/keeper/custody.h"
+#include "fs/keeper/keeper.h"
+#include "fs/memory_watch.h"
 #include "fs/private_tmpfs.h"
-#include "fs/ram_limit.h"
-#include "fs/session.h"
-#include "fs/shedding.h"
-#include "fs/umount_hooks.h"
-#include "fs/workers.h"
+#include "fs/ram_place.h"
+#include "fs/remount.h"
+#include "fs/serving.h"
 #include "tiering/base/log.h"
 #include "tiering/disk/posix_disk.h"
 
 namespace tierfs {
 namespace {
+
+constexpr const char* kDeviceItem = "device";
+constexpr const char* kDirectoryItem = "directory";  // With its lock. The mount may cover its path.
+constexpr const char* kBoardItem = "board";
+constexpr const char* kLanesItem = "lanes";
 
 void Tell(const std::string& message) { fmt::print(stderr, "mount.tierfs: {}\n", message); }
 
@@ -38,107 +43,15 @@ void OpenClosedStandardStreams() {
   }
 }
 
-// Lets the waiting parent exit, and lets go of its terminal or pipes.
-void Detach(Fd ready) {
+// Lets go of the caller's terminal or pipes.
+void CloseStandardStreams() {
   const Fd null(open("/dev/null", O_RDWR | O_CLOEXEC));
   for (const int standard : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO})
     dup2(null.get(), standard);
-  std::ignore = write(ready.get(), "", 1);
 }
 
-Result<FlushReport> Serve(Engine& engine, std::unique_ptr<Session> session, Fd listener,
-                          const MountOptions& options, const Fd& signals, Fd ready) {
-  std::optional<UtabEntry> utab;
-  if (options.in_utab) utab.emplace(session->mount());
-  Marks marks(engine);
-  Runs runs(engine, marks, options.for_run);
-  GrowingFiles growing(engine, *session);
-  session->CallBeforeOpen([&](NodeId node) { growing.CatchUp(node); });
-  auto workers = std::make_unique<Workers>(session->get(), marks);
-  std::jthread shedding = StartShedding(engine, *session);
-  ControlServer control(engine, *session, runs, marks, std::move(listener));
-  std::thread schedule([&] { engine.RunSchedule(); });
-  const std::jthread mover([&] { engine.tiers().RunMover(); });
-  const std::jthread mirror([&] { engine.tiers().RunMirror(); });
-  LogInfo("serving " + Printable(session->mount().point));
-  if (ready) Detach(std::move(ready));
-
-  const bool unmounted = AwaitEnd(engine, *session, *workers, runs, signals);
-  growing.Stop();
-  shedding = std::jthread();
-  if (unmounted) {
-    control.LeaveSession();
-    workers.reset();
-  } else {
-    // The mount stays until the flush is done. A program that wrote to the bare directory before
-    // that would be in conflict with it.
-    LogInfo("stopping on a signal");
-    engine.RefuseChanges();
-  }
-  engine.tiers().Stop();
-  engine.StopSchedule();
-  schedule.join();
-  Result<FlushReport> outcome = engine.End(unmounted);
-  control.LeaveSession();
-  workers.reset();
-  session.reset();
-  utab.reset();
-  control.AnnounceEnd(outcome);
-  return outcome;
-}
-
-Status LogEnd(const Engine& engine, const Result<FlushReport>& outcome) {
-  if (!outcome || outcome->main_failure) {
-    const std::string message = fmt::format(
-        "{}. The RAM tier is left in {}: mount the directory again, before a reboot, to recover "
-        "it.",
-        outcome ? *outcome->main_failure : outcome.error().Message(), Printable(engine.ram_path()));
-    LogError(message);
-    return Refuse(message);
-  }
-  for (const auto* files : {&outcome->left, &outcome->held_back}) {
-    for (const auto& [path, reason] : *files)
-      LogWarning(fmt::format("not flushed: {}: {}", Printable(path), reason));
-  }
-  if (outcome->mirror_failure) LogWarning(*outcome->mirror_failure);
-  LogInfo("unmounted");
-  return {};
-}
-
-// Sets `ramdir` and the limit of the RAM tier.
-Status PlaceRamTier(Disk& disk, RamRoom room, MountOptions& options) {
-  const std::string earlier = EarlierRamPath(disk);
-  const uint64_t left_in_ram = BytesLeftInRam(disk);
-  room.tmpfs_free += left_in_ram;
-  if (options.ramdir.empty() && !options.settings.read_only && PrefersPrivateTmpfs()) {
-    // In a container, root may have no right to mount one.
-    options.ramdir = ProvidePrivateTmpfs(earlier).value_or("");
-    // What is left somewhere else stays there.
-    if (!options.ramdir.empty() && (left_in_ram == 0 || IsWithin(earlier, options.ramdir)))
-      room.tmpfs_free = 2 * room.total;
-  }
-  if (options.ramdir.empty()) options.ramdir = Resolve(kSharedRamdir);
-  const RamLimit limit = ChooseRamLimit(options.ram, room);
-  if (!limit.note.empty()) Tell(limit.note);
-  options.settings.ram = limit.bytes;
-  // While the journal is rewritten, there are two.
-  const uint64_t size = limit.bytes + options.settings.JournalShare();
-  TRY(GrowPrivateTmpfs(options.ramdir, size));
-  return left_in_ram > 0 ? GrowPrivateTmpfs(std::string(FolderOf(earlier)), size) : Status();
-}
-
-Status MountAndServe(const MountPaths& paths, const MountOptions& options, Disk& disk,
-                     const std::string& holders, const Fd& signals, Fd ready) {
-  umask(0);  // The kernel has applied the caller's.
-  SystemClock clock;
-  TRY_VALUE(engine, Engine::Open(options.settings, disk, clock, options.ramdir));
-  auto session = Session::Mount(*engine, paths, options);
-  Result<Fd> listener = session ? Listen((*session)->mount()) : Fail(session.error());
-  if (!listener) {
-    std::ignore = engine->End(true);
-    return Fail(listener.error());
-  }
-
+void TellOfStart(Engine& engine, const MountPaths& paths, const std::string& holders,
+                 bool foreground) {
   if (!holders.empty()) {
     Tell(
         fmt::format("warning: these are already inside {0}, and will write beneath the mount, "
@@ -146,43 +59,166 @@ Status MountAndServe(const MountPaths& paths, const MountOptions& options, Disk&
                     "Restart them. In a shell, `cd \"$PWD\"` is enough.",
                     Printable(paths.source), holders));
   }
-  if (ready) {  // In the foreground, the log has shown these.
-    const EngineStatus status = engine->GetStatus();
-    for (const std::string& message : status.errors) Tell(message);
-    for (const std::string& message : status.warnings) Tell(message);
-    if (status.dirty_files > 0)
-      Tell(fmt::format("recovered {} from the RAM tier", FormatSize(status.dirty_bytes)));
-  }
-  return LogEnd(*engine, Serve(*engine, std::move(*session), std::move(*listener), options, signals,
-                               std::move(ready)));
+  if (foreground) return;  // The log has shown the rest.
+  const EngineStatus status = engine.GetStatus();
+  for (const std::string& message : status.errors) Tell(message);
+  for (const std::string& message : status.warnings) Tell(message);
+  if (status.dirty_files > 0)
+    Tell(fmt::format("recovered {} from the RAM tier", FormatSize(status.dirty_bytes)));
 }
 
-Status Run(const MountPaths& paths, MountOptions& options, Fd ready) {
+// The first daemon of a mount. Writing to `ready` lets the waiting caller exit.
+struct Founder {
+  const MountPaths& paths;
+  MountOptions& options;
+  const Fd& signals;
+  Fd ready;
+  std::string holders;
+
+  Status MountAndServe(Disk& disk, KeeperLink& link) {
+    SystemClock clock;
+    TRY_VALUE(lanes_file, CreateMemoryFile("tierfs-lanes"));
+    TRY_VALUE(lanes, Lanes::Open(lanes_file));
+    TRY_VALUE(board, link.is_kept() ? CreateMemoryFile("tierfs-board") : Fd());
+    Succession succession{std::move(board)};
+    ArrangeCustody(link, succession);
+    TRY_VALUE(engine, Engine::Open(options.settings, disk, clock, options.ramdir, OpenPosixDisk,
+                                   succession));
+    Charter charter{options};
+    auto session = Session::Mount(*engine, paths, charter);
+    Result<Fd> listener = session ? Listen((*session)->mount()) : Fail(session.error());
+    const Result<Fd> written = listener ? WriteCharter(charter) : Fail(listener.error());
+    if (!written) {
+      std::ignore = engine->End(true);
+      return Fail(written.error());
+    }
+    for (const auto& [key, file] : {std::pair(kDeviceItem, fuse_session_fd((*session)->get())),
+                                    {kBoardItem, succession.board.get()},
+                                    {kLanesItem, lanes_file.get()},
+                                    {kListenerItem, listener->get()},
+                                    {kCharterItem, written->get()}})
+      link.Keep(key, Json::object(), file);
+
+    TellOfStart(*engine, paths, holders, options.foreground);
+    return Serve({*engine, link, charter, lanes, std::move(*session), std::move(*listener)},
+                 signals, [&] {
+                   if (!ready) return;
+                   CloseStandardStreams();
+                   std::ignore = write(std::exchange(ready, Fd()).get(), "", 1);
+                 });
+  }
+
+  Status Run(Fd directory, const RamRoom& room, std::optional<Partner> keeper) {
+    KeeperLink link(std::move(keeper), {});
+    TRY_VALUE(program, link.is_kept() ? OpenAt(AT_FDCWD, "/proc/self/exe", O_PATH) : Fd());
+    link.Keep(kProgramItem, {{"point", Printable(paths.point).substr(0, 500)}}, program.get());
+    link.Keep(kDirectoryItem, Json::object(), directory.get());
+    TRY_VALUE(disk, PosixDisk::Create(std::move(directory)));
+    const std::string earlier_ramdir(FolderOf(EarlierRamPath(*disk)));
+    Status ran = PlaceRamTier(*disk, room, options, Tell);
+    if (ran) ran = MountAndServe(*disk, link);
+    ReleasePrivateTmpfs(options.ramdir);
+    ReleasePrivateTmpfs(earlier_ramdir);
+    return ran;
+  }
+};
+
+// Returns the exit status. Unless there is to be no keeper, this process becomes it.
+Result<int> Run(const MountPaths& paths, MountOptions& options, Fd ready) {
   TRY_VALUE(room, MeasureRamRoom(options.ramdir.empty() ? kSharedRamdir : options.ramdir));
   // The claim can wait long, and must not mount for a caller that has given up.
   if (ready) prctl(PR_SET_PDEATHSIG, SIGKILL);
-  TRY_VALUE(directory, ClaimDirectory(paths, options, Tell));
+  Result<Fd> directory = ClaimDirectory(paths, options, Tell);
+  if (!directory && directory.error().operation == kMountTwice && !options.for_run) {
+    const Remounted remounted = Remount(paths, options);
+    if (remounted == Remounted::kEnded) directory = ClaimDirectory(paths, options, Tell);
+    if (remounted == Remounted::kGoesOn) {
+      Tell("the mount has outlived the kill, and goes on with these options");
+      return kExitOk;
+    }
+  }
+  if (!directory) return Fail(directory.error());
   if (ready) prctl(PR_SET_PDEATHSIG, 0);
   const Fd signals = CatchStopSignals();
   if (ready) setsid();
   TRY(StartLog(options));
+  AvoidOomKiller();
   // The shell that waits for `tierfs run` writes nothing meanwhile, and a `tee` only the log.
   std::vector<pid_t> harmless = Ancestors(options.for_run ? SIZE_MAX : ready ? 1 : 0);
   if (options.for_run) std::ranges::copy(RestOfPipeline(), std::back_inserter(harmless));
-  const std::string holders =
-      options.settings.read_only ? "" : DescribeHolders(paths.source, harmless);
-  TRY_VALUE(disk, PosixDisk::Create(std::move(directory)));
-  const std::string earlier_ramdir(FolderOf(EarlierRamPath(*disk)));
-  Status ran = PlaceRamTier(*disk, room, options);
-  if (ran) ran = MountAndServe(paths, options, *disk, holders, signals, std::move(ready));
+  Founder founder{paths, options, signals, std::move(ready),
+                  options.settings.read_only ? "" : DescribeHolders(paths.source, harmless)};
+
+  std::optional<Partner> keeper;
+  if (options.has_keeper) {
+    TRY_VALUE(ends, CreateLink());
+    const pid_t own = getpid();
+    const pid_t daemon = fork();
+    if (daemon < 0) return FailErrno("start the daemon");
+    if (daemon > 0) {
+      if (founder.ready) CloseStandardStreams();
+      for (Fd* unneeded : {&ends.second, &*directory, &founder.ready}) *unneeded = Fd();
+      return RunKeeper({Connection(std::move(ends.first)), daemon}, {}, signals);
+    }
+    keeper = {Connection(std::move(ends.second)), own};
+  }
+  umask(0);  // The kernel has applied the caller's.
+  TRY(founder.Run(std::move(*directory), room, std::move(keeper)));
+  return kExitOk;
+}
+
+// Until it serves, a failure must leave all as it is for the next try, which no destructor would.
+template <typename T>
+T OrGiveWay(Result<T> result) {
+  if (result) return std::move(*result);
+  LogError("cannot take over the mount: " + result.error().Message());
+  _exit(kExitMountFailed);
+}
+
+Status TakeOver(KeeperLink& link, Charter charter, const Fd& signals) {
+  const MountOptions& options = charter.options;
+  umask(0);
+  SystemClock clock;
+  const auto disk = OrGiveWay(PosixDisk::Create(link.Get(kDirectoryItem).file));
+  Fd device = link.Get(kDeviceItem).file;
+  Lanes lanes = OrGiveWay(Lanes::Open(link.Get(kLanesItem).file));
+  Succession succession{link.Get(kBoardItem).file};
+  for (Lane* lane : lanes.Unfinished(device.get()))
+    succession.unanswered.insert(lane->header().unique);
+  ArrangeCustody(link, succession);
+  const auto engine = OrGiveWay(
+      Engine::Open(options.settings, *disk, clock, options.ramdir, OpenPosixDisk, succession));
+  succession = {};
+  auto session = OrGiveWay(Session::Adopt(*engine, std::move(device), charter));
+  Status served =
+      Serve({*engine, link, charter, lanes, std::move(session), link.Get(kListenerItem).file},
+            signals, [] {});
   ReleasePrivateTmpfs(options.ramdir);
-  ReleasePrivateTmpfs(earlier_ramdir);
-  return ran;
+  ReleasePrivateTmpfs(std::string(FolderOf(engine->ram_path())));
+  return served;
 }
 
 }  // namespace
 
-ExitCode RunDaemon(const std::string& source, const std::string& point, MountOptions options) {
+int RunInRole(const std::string& role, const std::string& argument) {
+  if (role == kTrialRole) return RunTrial(argument);
+  prctl(PR_SET_NAME, "mount.tierfs");
+  // The link is all that it is meant to inherit.
+  dup2(std::stoi(argument), STDERR_FILENO + 1);
+  closefrom(STDERR_FILENO + 2);
+  Partner partner{Connection(Fd(STDERR_FILENO + 1))};
+  fcntl(partner.link.fd(), F_SETFD, FD_CLOEXEC);
+  partner.pid = partner.link.Peer().pid;
+  const Fd signals = CatchStopSignals();
+  Items items = OrGiveWay(ReceiveItems(partner.link));
+  Charter charter = OrGiveWay(ReadCharter(items[kCharterItem].file));
+  std::ignore = StartLog(charter.options);  // The mount must go on without one.
+  if (role == kKeeperRole) return RunKeeper(std::move(partner), std::move(items), signals);
+  KeeperLink link(std::move(partner), std::move(items));
+  return TakeOver(link, std::move(charter), signals) ? kExitOk : kExitMountFailed;
+}
+
+int RunDaemon(const std::string& source, const std::string& point, MountOptions options) {
   OpenClosedStandardStreams();
   const MountPaths paths{Resolve(source), Resolve(point)};
   for (std::string* path :
@@ -214,11 +250,12 @@ ExitCode RunDaemon(const std::string& source, const std::string& point, MountOpt
       if (read(waiting.get(), &served, 1) == 1) return kExitOk;
       int status = 0;
       waitpid(child, &status, 0);  // It is printing the reason.
+      if (status == 0) return kExitOk;
       return WEXITSTATUS(status) == kExitMountedAlready ? kExitMountedAlready : kExitMountFailed;
     }
   }
-  const Status ran = Run(paths, options, std::move(ready));
-  if (ran) return kExitOk;
+  const Result<int> ran = Run(paths, options, std::move(ready));
+  if (ran) return *ran;
   // Of two runs that start together, the second joins the first one's mount.
   if (options.for_run && ran.error().operation == kMountTwice) return kExitMountedAlready;
   Tell(ran.error().Message());

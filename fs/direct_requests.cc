@@ -18,6 +18,11 @@ Result<T> Unsigned(const Json& value) {
   return Refuse("a number in the request is negative, too large or not whole");
 }
 
+Result<std::optional<std::string>> FolderIn(const Json& request) {
+  if (!request.contains("folder")) return std::nullopt;
+  return PathFromJson(request.at("folder"));
+}
+
 DirectReply WithSlot(Reservation reservation) {
   DirectReply reply{{{"slot", reservation.number}, {"capacity", reservation.capacity}}};
   reply.files.push_back(std::move(reservation.file));
@@ -60,11 +65,7 @@ class DirectClient {
   Result<DirectReply> Reserve(const Json& request) {
     TRY_VALUE(size, Unsigned<uint64_t>(request.at("size")));
     TRY_VALUE(replaces, Unsigned<uint64_t>(request.value("replaces", Json(0U))));
-    std::optional<std::string> folder;
-    if (request.contains("folder")) {
-      TRY_VALUE(named, PathFromJson(request.at("folder")));
-      folder = named;
-    }
+    TRY_VALUE(folder, FolderIn(request));
     TRY_VALUE(announcement, Unsigned<uint32_t>(request.value("announcement", Json(0U))));
     Result<Reservation> reserved = saver_->Reserve(size, replaces, folder, announcement);
     if (FailedWith(reserved, ENOSPC)) {
@@ -143,9 +144,15 @@ bool IsDirectRequest(const Json& request) {
          command == "borrow";
 }
 
-void ServeDirectRequests(Engine& engine, Connection& connection, const Json& first) {
+Result<Json> AnswerSettle(Engine& engine, const Json& request) {
+  TRY_VALUE(folder, FolderIn(request));
+  engine.SettleOrphan(folder);
+  return Json::object();
+}
+
+void ServeDirectRequests(Engine& engine, Connection& connection) {
   DirectClient client(engine);
-  for (Result<Json> request = first; request; request = connection.Receive(kLongestRequest)) {
+  while (const Result<Json> request = connection.Receive(kLongestRequest)) {
     if (!SendReply(connection, client.Answer(*request))) return;
   }
 }

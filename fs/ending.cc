@@ -83,6 +83,7 @@ Fd CatchStopSignals() {
 void IgnoreOtherSignals() {
   for (const int number : {SIGPIPE, SIGXFSZ}) signal(number, SIG_IGN);
   for (const int number : kSaveSignals) signal(number, SIG_IGN);
+  signal(SIGCHLD, SIG_DFL);  // If the caller ignores it, no child's exit status could be had.
 }
 
 bool AwaitEnd(Engine& engine, const Session& session, const Workers& workers, const Runs& runs,

@@ -19,7 +19,7 @@ void Describe(fuse_req_t request, const Opened& opened, fuse_file_info& info) {
   const int access = info.flags & O_ACCMODE;
   const bool direct = access == O_WRONLY ||
                       (access == O_RDWR && opened.is_save && ServedOf(request).maps_direct_handles);
-  info.fh = reinterpret_cast<uint64_t>(opened.handle);
+  info.fh = opened.handle->id;
   info.direct_io = direct && !opened.privileged ? 1 : 0;
   info.keep_cache = opened.cache_is_valid ? 1 : 0;
   // Closing such a handle finishes nothing.
@@ -68,23 +68,36 @@ void Create(fuse_req_t request, fuse_ino_t folder, const char* name, mode_t mode
 void Flush(fuse_req_t request, fuse_ino_t /*node*/, fuse_file_info* info) {
   const Closer closer{info->lock_owner, static_cast<uint32_t>(fuse_req_ctx(request)->pid),
                       LookForDescriptors};
-  Reply(request, EngineOf(request).files().Close(HandleOf(info), closer));
+  Reply(request, EngineOf(request).files().Close(HandleOf(request, info), closer));
 }
 
 void Release(fuse_req_t request, fuse_ino_t /*node*/, fuse_file_info* info) {
-  EngineOf(request).files().Release(&HandleOf(info));
+  Files& files = EngineOf(request).files();
+  // The last daemon may have got that far.
+  if (Handle* handle = files.Find(info->fh)) files.Release(handle);
   fuse_reply_err(request, 0);
+}
+
+// The kernel fails a read if it must fault in a page of the answer for a daemon that is being
+// killed.
+void FaultIn(std::string_view bytes) {
+  const volatile char* data = bytes.data();
+  for (size_t at = 0; at < bytes.size(); at += 4096) static_cast<void>(data[at]);
+  if (!bytes.empty()) static_cast<void>(data[bytes.size() - 1]);
 }
 
 void Read(fuse_req_t request, fuse_ino_t /*node*/, size_t size, off_t offset,
           fuse_file_info* info) {
-  const Status read = EngineOf(request).files().Read(HandleOf(info), offset, size, [&](auto views) {
-    std::vector<iovec> buffers;
-    for (const std::string_view view : views)
-      buffers.push_back({const_cast<char*>(view.data()), view.size()});
-    if (buffers.empty()) buffers.emplace_back();
-    fuse_reply_iov(request, buffers.data(), static_cast<int>(buffers.size()));
-  });
+  const Status read =
+      EngineOf(request).files().Read(HandleOf(request, info), offset, size, [&](auto views) {
+        std::vector<iovec> buffers;
+        for (const std::string_view view : views) {
+          FaultIn(view);
+          buffers.push_back({const_cast<char*>(view.data()), view.size()});
+        }
+        if (buffers.empty()) buffers.emplace_back();
+        fuse_reply_iov(request, buffers.data(), static_cast<int>(buffers.size()));
+      });
   if (!read) Reply(request, read);
 }
 
@@ -100,15 +113,16 @@ void Write(fuse_req_t request, fuse_ino_t /*node*/, const char* bytes, size_t si
   const auto acknowledge = [request, size] { fuse_reply_write(request, size); };
   // No FSYNC follows an O_SYNC write that bypasses the page cache.
   const bool syncs = (flags & O_DSYNC) != 0;
-  if (!syncs && files.ContinueSave(HandleOf(info), write, origin, acknowledge)) return;
-  Status written = files.Mutate(HandleOf(info), write, origin);
-  if (written && syncs) written = files.Sync(HandleOf(info), (flags & O_SYNC) != O_SYNC);
+  Handle& handle = HandleOf(request, info);
+  if (!syncs && files.ContinueSave(handle, write, origin, acknowledge)) return;
+  Status written = files.Mutate(handle, write, origin);
+  if (written && syncs) written = files.Sync(handle, (flags & O_SYNC) != O_SYNC);
   if (!written) return Reply(request, written);
   acknowledge();
 }
 
 void Sync(fuse_req_t request, fuse_ino_t /*node*/, int data_only, fuse_file_info* info) {
-  Reply(request, EngineOf(request).files().Sync(HandleOf(info), data_only != 0));
+  Reply(request, EngineOf(request).files().Sync(HandleOf(request, info), data_only != 0));
 }
 
 void Allocate(fuse_req_t request, fuse_ino_t /*node*/, int mode, off_t offset, off_t length,
@@ -117,20 +131,20 @@ void Allocate(fuse_req_t request, fuse_ino_t /*node*/, int mode, off_t offset, o
                             .offset = static_cast<uint64_t>(offset),
                             .length = static_cast<uint64_t>(length),
                             .mode = mode};
-  Reply(request, EngineOf(request).files().Mutate(HandleOf(info), allocation));
+  Reply(request, EngineOf(request).files().Mutate(HandleOf(request, info), allocation));
 }
 
 void CopyRange(fuse_req_t request, fuse_ino_t /*from_node*/, off_t from_offset,
                fuse_file_info* from, fuse_ino_t /*to_node*/, off_t to_offset, fuse_file_info* to,
                size_t length, int /*flags*/) {
-  Reply(
-      request,
-      EngineOf(request).files().Copy(HandleOf(from), from_offset, HandleOf(to), to_offset, length),
-      [&](uint64_t count) { fuse_reply_write(request, count); });
+  Reply(request,
+        EngineOf(request).files().Copy(HandleOf(request, from), from_offset, HandleOf(request, to),
+                                       to_offset, length),
+        [&](uint64_t count) { fuse_reply_write(request, count); });
 }
 
 void Seek(fuse_req_t request, fuse_ino_t /*node*/, off_t offset, int whence, fuse_file_info* info) {
-  Reply(request, EngineOf(request).files().Seek(HandleOf(info), offset, whence),
+  Reply(request, EngineOf(request).files().Seek(HandleOf(request, info), offset, whence),
         [&](uint64_t found) { fuse_reply_lseek(request, static_cast<off_t>(found)); });
 }
 

@@ -35,7 +35,7 @@ Result<InitReply> CatchReply(fuse_session* session, const fuse_buf& request) {
   if (pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) return FailErrno("create a pipe");
   const Fd out(ends[0]);
   const Fd in(ends[1]);
-  const Fd kept(fcntl(device, F_DUPFD_CLOEXEC, 0));
+  const Fd kept = Duplicate(device);
   if (!kept || dup3(in.get(), device, O_CLOEXEC) < 0) return FailErrno("copy a descriptor");
   fuse_session_process_buf(session, &request);
   if (dup3(kept.get(), device, O_CLOEXEC) < 0) return FailErrno("copy a descriptor");
@@ -48,15 +48,19 @@ Result<InitReply> CatchReply(fuse_session* session, const fuse_buf& request) {
 
 }  // namespace
 
-Result<bool> ShakeHands(fuse_session* session) {
-  fuse_buf buffer{};
-  int size = 0;
-  while ((size = fuse_session_receive_buf(session, &buffer)) == -EINTR) continue;
-  const std::unique_ptr<void, decltype(&free)> owner(buffer.mem, free);
-  if (size <= 0) return Fail(size < 0 ? -size : ENODEV, "hear from the kernel");
+Result<bool> ShakeHands(fuse_session* session, std::string& init) {
+  const bool is_first = init.empty();
+  if (is_first) {
+    fuse_buf buffer{};
+    int size = 0;
+    while ((size = fuse_session_receive_buf(session, &buffer)) == -EINTR) continue;
+    const std::unique_ptr<void, decltype(&free)> owner(buffer.mem, free);
+    if (size <= 0) return Fail(size < 0 ? -size : ENODEV, "hear from the kernel");
+    init.assign(static_cast<char*>(buffer.mem), size);
+  }
   InitRequest request{};
-  std::memcpy(&request, buffer.mem, std::min<size_t>(size, sizeof(request)));
-  TRY_VALUE(reply, CatchReply(session, buffer));
+  std::memcpy(&request, init.data(), std::min(init.size(), sizeof(request)));
+  TRY_VALUE(reply, CatchReply(session, {.size = init.size(), .mem = init.data()}));
   const bool maps = (request.flags & kHasMoreFlags) != 0 &&
                     (request.more_flags & kMapsDirectHandles) != 0 &&
                     reply.header.len == sizeof(reply);
@@ -64,7 +68,7 @@ Result<bool> ShakeHands(fuse_session* session) {
     reply.flags |= kHasMoreFlags;
     reply.more_flags |= kMapsDirectHandles;
   }
-  if (write(fuse_session_fd(session), &reply, reply.header.len) < 0)
+  if (is_first && write(fuse_session_fd(session), &reply, reply.header.len) < 0)
     return FailErrno("answer the kernel");
   return maps;
 }

@@ -12,14 +12,16 @@ namespace {
 // Short, since the id of a thread that has ended is given to another.
 constexpr std::chrono::seconds kLineageLife(1);
 
-// The client may have stopped waiting for the answer, and still finish its save.
-Json AwaitLastWord(Connection& connection) {
-  std::ignore = connection.Send(Json::object());
-  const Result<Json> request = connection.Receive(kLongestRequest);
-  return request ? request->value("command", Json()) : Json();
-}
-
 }  // namespace
+
+Marks::Marks(Engine& engine, const Items& clients) : engine_(engine) {
+  for (std::unique_ptr<Mark>& mark : engine.InheritMarks()) {
+    const auto client = std::ranges::find(clients, mark->id(), [](const auto& keyed) {
+      return keyed.second.note.value("mark", uint64_t{0});
+    });
+    if (client != clients.end()) Add(std::move(mark), client->second.note.at("process"));
+  }
+}
 
 Result<std::unique_ptr<Mark>> Marks::Begin(const Json& request, pid_t process) try {
   const Marked extent = request.value("part", false) ? Marked::kPart : Marked::kWholeSave;
@@ -34,31 +36,61 @@ Result<std::unique_ptr<Mark>> Marks::Begin(const Json& request, pid_t process) t
   return Refuse(wrong_type.what());
 }
 
-void Marks::Serve(Connection& connection, const Json& request) {
-  const pid_t process = request.contains("path") ? 0 : connection.Peer().pid;
-  Result<std::unique_ptr<Mark>> mark = Begin(request, process);
-  if (!mark) {
-    std::ignore = connection.Send(Failure(mark.error().Message()));
-    return;
-  }
-  Lock lock(mutex_);
-  const auto entry = open_.insert(open_.end(), {(*mark)->id(), process, connection.fd()});
+void Marks::Add(std::unique_ptr<Mark> mark, pid_t process) {
+  const std::lock_guard lock(mutex_);
+  const uint64_t id = mark->id();
+  open_.push_back({id, process, -1, std::move(mark)});
   if (process != 0) ++with_process_;
-  lock.unlock();
+}
 
-  const Json word = AwaitLastWord(connection);
-  const bool finished = word == "finish";
-  if (word == "fail") (*mark)->Fail();
-  Json reply = finished ? Json::object() : Failure("the save is abandoned");
-  if (finished && !(*mark)->Finish()) reply["held_back"] = true;
-  mark->reset();
+Status Marks::Start(Client& client) {
+  TRY_VALUE(request, client.AwaitRequest());
+  const pid_t process = request.contains("path") ? 0 : client.connection().Peer().pid;
+  TRY_VALUE(mark, Begin(request, process));
+  client.Note({{"kind", "mark"}, {"mark", mark->id()}, {"process", process}});
+  Add(std::move(mark), process);
+  return {};
+}
+
+Json Marks::End(uint64_t id, const Json& word) {
+  Json reply = word == "finish" ? Json::object() : Failure("the save is abandoned");
+  Lock lock(mutex_);
+  const auto entry = std::ranges::find(open_, id, &Open::id);
+  if (entry == open_.end()) return reply;  // The last daemon has ended it.
+  std::unique_ptr<Mark> mark = std::move(entry->mark);
+  lock.unlock();
+  if (word == "fail") mark->Fail();
+  if (word == "finish" && !mark->Finish()) reply["held_back"] = true;
+  mark.reset();
 
   lock.lock();
-  if (process != 0) --with_process_;
+  if (entry->process != 0) --with_process_;
   open_.erase(entry);
   ended_.notify_all();
-  lock.unlock();
-  std::ignore = connection.Send(reply);
+  return reply;
+}
+
+void Marks::Serve(Client& client) {
+  if (const Status started = client.note().contains("mark") ? Status() : Start(client); !started) {
+    std::ignore = client.Answer(Failure(started.error().Message()));
+    return;
+  }
+  const uint64_t id = client.note().at("mark");
+  {
+    const std::lock_guard lock(mutex_);
+    const auto entry = std::ranges::find(open_, id, &Open::id);
+    if (entry != open_.end()) entry->socket = client.connection().fd();
+  }
+  const auto await_word = [&] {
+    return client.AwaitRequest().value_or(Json::object()).value("command", Json());
+  };
+  Json word = await_word();
+  if (word == "mark") {
+    // The client may have stopped waiting for the answer, and still finish its save.
+    std::ignore = client.Answer(Json::object());
+    word = await_word();
+  }
+  std::ignore = client.Answer(End(id, word));
 }
 
 void Marks::CatchUp() {

@@ -7,7 +7,7 @@
 #include <list>
 #include <unordered_map>
 
-#include "fs/protocol/control_socket.h"
+#include "fs/client.h"
 #include "tiering/engine.h"
 
 namespace tierfs {
@@ -15,10 +15,11 @@ namespace tierfs {
 // Thread-safe.
 class Marks {
  public:
-  explicit Marks(Engine& engine) : engine_(engine) {}
+  // A mark of the last daemon goes on if its client is among these.
+  Marks(Engine& engine, const Items& clients);
 
-  // One mark's connection, from its first request until the mark has ended.
-  void Serve(Connection& connection, const Json& request);
+  // One mark's connection, until the mark has ended.
+  void Serve(Client& client);
   // Returns once the engine knows the end of each mark whose connection has ended.
   void CatchUp();
 
@@ -32,9 +33,13 @@ class Marks {
     uint64_t id = 0;
     pid_t process = 0;  // 0 if it covers a folder.
     int socket = -1;
+    std::unique_ptr<Mark> mark;
   };
 
   Result<std::unique_ptr<Mark>> Begin(const Json& request, pid_t process);
+  void Add(std::unique_ptr<Mark> mark, pid_t process);
+  Status Start(Client& client);
+  Json End(uint64_t id, const Json& word);
 
   Engine& engine_;
   std::atomic<int> with_process_ = 0;

@@ -1,5 +1,6 @@
 // The FUSE operations on names and folders.
 #include "fs/request.h"
+#include "tiering/base/attempt.h"
 
 namespace tierfs {
 namespace {
@@ -29,17 +30,6 @@ Outcome Changed(fuse_req_t request, fuse_ino_t folder, Outcome outcome) {
   if (outcome && ServedOf(request).syncs_names)
     std::ignore = EngineOf(request).files().SyncFolder(folder);
   return outcome;
-}
-
-void Forget(fuse_req_t request, fuse_ino_t node, uint64_t references) {
-  EngineOf(request).names().Forget(node, references);
-  fuse_reply_none(request);
-}
-
-void ForgetMany(fuse_req_t request, size_t count, fuse_forget_data* nodes) {
-  for (const fuse_forget_data& node : std::span(nodes, count))
-    EngineOf(request).names().Forget(node.ino, node.nlookup);
-  fuse_reply_none(request);
 }
 
 void ReadLink(fuse_req_t request, fuse_ino_t node) {
@@ -81,18 +71,13 @@ void Rename(fuse_req_t request, fuse_ino_t from, const char* from_name, fuse_ino
                          EngineOf(request).names().Rename(from, from_name, to, to_name, flags)));
 }
 
-// An open folder holds the listing from its last read at offset 0, so offsets stay valid while the
-// folder changes. The kernel reads one open folder from one thread at a time.
-using Listing = std::vector<DirEntry>;
-
 void OpenFolder(fuse_req_t request, fuse_ino_t /*folder*/, fuse_file_info* info) {
-  auto listing = std::make_unique<Listing>();
-  info->fh = reinterpret_cast<uint64_t>(listing.get());
-  if (fuse_reply_open(request, info) == 0) std::ignore = listing.release();
+  info->fh = CurrentRequest();
+  fuse_reply_open(request, info);
 }
 
 void ReleaseFolder(fuse_req_t request, fuse_ino_t /*folder*/, fuse_file_info* info) {
-  delete reinterpret_cast<Listing*>(info->fh);
+  EngineOf(request).listings().Close(info->fh);
   fuse_reply_err(request, 0);
 }
 
@@ -100,12 +85,9 @@ template <bool kWithAttributes>
 void ReadFolder(fuse_req_t request, fuse_ino_t folder, size_t size, off_t offset,
                 fuse_file_info* info) {
   Names& names = EngineOf(request).names();
-  Listing& listing = *reinterpret_cast<Listing*>(info->fh);
-  if (offset == 0 || listing.empty()) {
-    Result<Listing> fresh = names.List(folder);
-    if (!fresh) return Reply(request, fresh.error());
-    listing = std::move(*fresh);
-  }
+  const auto read = EngineOf(request).listings().Read(info->fh, folder, offset == 0);
+  if (!read) return Reply(request, read.error());
+  const std::span<const DirEntry> listing = *read;
 
   std::string buffer(size, '\0');
   size_t used = 0;
@@ -144,10 +126,21 @@ void SyncFolder(fuse_req_t request, fuse_ino_t folder, int /*data_only*/,
 
 }  // namespace
 
+bool ServeForget(Served& served, fuse_in_header& request) {
+  Names& names = served.engine.names();
+  static_assert(std::is_same_v<decltype(fuse_forget_one::nlookup), uint64_t>);
+  if (request.opcode == FUSE_FORGET) {
+    names.ForgetOnce(request.nodeid, reinterpret_cast<fuse_forget_in*>(&request + 1)->nlookup);
+  } else if (request.opcode == FUSE_BATCH_FORGET) {
+    auto* batch = reinterpret_cast<fuse_batch_forget_in*>(&request + 1);
+    for (auto& node : std::span(reinterpret_cast<fuse_forget_one*>(batch + 1), batch->count))
+      names.ForgetOnce(node.nodeid, node.nlookup);
+  }
+  return request.opcode == FUSE_FORGET || request.opcode == FUSE_BATCH_FORGET;
+}
+
 void AddNameOperations(fuse_lowlevel_ops& operations) {
   operations.lookup = Lookup;
-  operations.forget = Forget;
-  operations.forget_multi = ForgetMany;
   operations.readlink = ReadLink;
   operations.mknod = MakeNode;
   operations.mkdir = MakeFolder;

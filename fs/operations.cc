@@ -1,5 +1,6 @@
 #include "fs/operations.h"
 
+#include "fs/lanes.h"
 #include "fs/request.h"
 #include "fs/umount_hooks.h"
 
@@ -27,9 +28,7 @@ void Init(void* /*served*/, fuse_conn_info* connection) {
   // The kernel is to clear set-id bits, and requests are to arrive in memory.
   Decline(connection, FUSE_CAP_HANDLE_KILLPRIV);
   Decline(connection, FUSE_CAP_SPLICE_READ);
-  // A request then stays in a core's cache between its two copies. With the extra page, a MiB from
-  // an unaligned buffer still takes two requests.
-  connection->max_write = 516 * kKiB;
+  connection->max_write = Lane::kLargestWrite;
   connection->max_background = 64;  // RELEASE queues behind it.
   connection->congestion_threshold = 48;
 }
@@ -52,7 +51,7 @@ Result<Stat> SetAttributes(Engine& engine, NodeId node, const Stat& wanted, int 
   if (has(FUSE_SET_ATTR_SIZE)) {
     const auto size = static_cast<uint64_t>(wanted.st_size);
     TRY(info == nullptr ? engine.files().Truncate(node, size)
-                        : engine.files().Mutate(HandleOf(info),
+                        : engine.files().Mutate(HandleOf(engine, info),
                                                 {.kind = Mutation::Kind::kResize, .offset = size}));
   }
   const FileTime now = SystemClock().Wall();

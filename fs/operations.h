@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fuse_lowlevel.h>
+#include <linux/fuse.h>
 
 #include <functional>
 
@@ -20,5 +21,8 @@ struct Served {
 };
 
 fuse_lowlevel_ops MakeOperations();
+// Serves the request if it is one that forgets nodes. It crosses each off within the request, which
+// libfuse would not let it do, so that a successor forgets none twice.
+bool ServeForget(Served& served, fuse_in_header& request);
 
 }  // namespace tierfs

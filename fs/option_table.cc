@@ -54,6 +54,11 @@ Status SetFlag(OptionTarget& target, std::string_view value) {
   return {};
 }
 
+Status SetNoKeeper(OptionTarget& target, std::string_view value) {
+  target.options.has_keeper = value != "true";
+  return {};
+}
+
 template <bool kReadOnly>
 Status SetReadOnly(OptionTarget& target, std::string_view value) {
   target.options.settings.read_only = kReadOnly == (value == "true");
@@ -105,7 +110,8 @@ constexpr std::array kOptions = {
            SetDuration<&Settings::flush>, true},
     Option{"idle", "TIME", "flush when nothing was saved for this long (10m; or never)",
            SetDuration<&Settings::idle>, true},
-    Option{"ram", "SIZE", "limit of the RAM tier: 2G, 512MiB, 25% (a quarter of RAM)", SetRam},
+    Option{"ram", "SIZE", "limit of the RAM tier: 2G, 512MiB, 25% (a quarter of RAM)", SetRam,
+           true},
     Option{"ramdir", "DIR", "tmpfs folder in which to keep the RAM tier (in /dev/shm)",
            SetPath<&MountOptions::ramdir>},
     Option{"fsync", "ram|disk", "where fsync puts a saved file (ram)", SetFsync, true},
@@ -123,6 +129,8 @@ constexpr std::array kOptions = {
     Option{"log", "FILE", "log to this file, not to syslog", SetPath<&MountOptions::log>},
     Option{"foreground", "", "stay in the foreground, and log to stderr",
            SetFlag<&MountOptions::foreground>},
+    Option{"nokeeper", "", "do not restart a daemon that dies; no `tierfs upgrade` either",
+           SetNoKeeper},
     Option{"allow_other", "", "let other users in, as far as the modes allow",
            SetFlag<&MountOptions::allow_other>},
     Option{"ro", "", "mount read-only", SetReadOnly<true>},

@@ -6,6 +6,7 @@
 
 #include "fs/config_options.h"
 #include "fs/option_table.h"
+#include "fs/ram_limit.h"
 #include "fs/units.h"
 
 namespace tierfs {
@@ -145,11 +146,11 @@ std::vector<std::string> DropUnknownOptions(std::vector<std::string>& lists) {
 
 Result<PolicyChange> PreparePolicyChange(const std::vector<std::string>& lists) {
   TRY_VALUE(typed, ParseLists(lists, true));
-  TRY_VALUE(text, ReadNamedConfig(typed, 0));
+  TRY_VALUE(text, ReadNamedConfig(typed, TotalRam()));
   if (!text) return PolicyChange{};
   TRY_VALUE(config, ParseConfig(*text));
   MountOptions trial;
-  TRY_VALUE(passed_over, ApplyConfig(config, {trial}, true));
+  TRY_VALUE(passed_over, ApplyConfig(config, {trial, TotalRam()}, true));
   return PolicyChange{std::move(text), std::move(passed_over)};
 }
 
@@ -161,8 +162,9 @@ Status ApplyPolicyOptions(const std::vector<std::string>& lists,
     return Refuse("the request lacks the config file's text; is `tierfs` older than the daemon?");
   }
   MountOptions options{.settings = settings};
-  TRY(ApplyBoth({options}, config, typed, true));
+  TRY(ApplyBoth({options, TotalRam()}, config, typed, true));
   settings = options.settings;
+  settings.ram = options.ram.value_or(settings.ram);
   return {};
 }
 

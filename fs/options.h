@@ -19,6 +19,7 @@ struct MountOptions {
   std::string config;
   bool foreground = false;
   bool allow_other = false;
+  bool has_keeper = true;
   bool sync = false;
   bool dirsync = false;
   bool follows_symlinks = true;

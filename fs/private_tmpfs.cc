@@ -18,11 +18,6 @@ namespace {
 constexpr const char* kTmpfsSource = "tierfs-ram";
 constexpr unsigned long kTmpfsFlags = MS_NOSUID | MS_NODEV | MS_NOEXEC;
 
-bool IsPrivateTmpfs(const std::string& folder) {
-  const auto mount = MountOf(ReadMounts().value_or(std::vector<Mount>()), folder);
-  return mount && mount->point == folder && mount->type == "tmpfs" && mount->source == kTmpfsSource;
-}
-
 Status MountTmpfs(const std::string& folder) {
   if (mkdir(folder.c_str(), 0700) != 0) return FailErrno("create", folder);
   // noswap needs Linux 6.4, and the machine's real root. Huge pages, which a kernel may lack, make
@@ -40,6 +35,11 @@ Status MountTmpfs(const std::string& folder) {
 }
 
 }  // namespace
+
+bool IsPrivateTmpfs(const std::string& folder) {
+  const auto mount = MountOf(ReadMounts().value_or(std::vector<Mount>()), folder);
+  return mount && mount->point == folder && mount->type == "tmpfs" && mount->source == kTmpfsSource;
+}
 
 bool PrefersPrivateTmpfs() {
   using std::filesystem::equivalent;

@@ -15,6 +15,8 @@ constexpr const char* kSharedRamdir = "/dev/shm";
 // True for root, except in a mount namespace that shares /dev/shm with the first process, such as
 // a sandboxed service's. A tmpfs mounted there would go with the namespace, and /dev/shm does not.
 bool PrefersPrivateTmpfs();
+bool IsPrivateTmpfs(const std::string& folder);
+
 // Returns the folder of the one that holds `earlier_ram_path`, or else of a new one.
 Result<std::string> ProvidePrivateTmpfs(const std::string& earlier_ram_path);
 // The next two do nothing unless `folder` is such a tmpfs.

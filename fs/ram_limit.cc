@@ -5,45 +5,81 @@
 #include <linux/magic.h>
 #include <sys/statfs.h>
 
-#include <charconv>
 #include <sstream>
 
+#include "fs/threads.h"
 #include "tiering/base/fd.h"
 #include "tiering/policy/settings.h"
 
 namespace tierfs {
 namespace {
 
-void Tighten(std::optional<uint64_t>& limit, const std::string& file) {
-  const std::string text = ReadWholeFile(AT_FDCWD, file).value_or("");
-  uint64_t bytes = 0;
-  if (std::from_chars(text.data(), text.data() + text.size(), bytes).ec != std::errc())
-    return;  // "max"
-  limit = std::min(limit.value_or(bytes), bytes);
+struct Cgroup {
+  std::string folder;
+  bool is_version_2 = false;
+  uint64_t limit = 0;
+};
+
+// 0 for "max", and if there is no such file.
+uint64_t NumberInFile(const std::string& path) {
+  return NumberAfter(ReadWholeFile(AT_FDCWD, path).value_or(""), "", 10).value_or(0);
 }
 
-// Each line is "id:controllers:path"; version 2 has no controllers there.
-std::optional<uint64_t> CgroupLimit() {
-  std::optional<uint64_t> limit;
+// Those with a limit, from the daemon's own up. Each line is "id:controllers:path"; version 2 has
+// no controllers there.
+std::vector<Cgroup> LimitedCgroups() {
+  std::vector<Cgroup> groups;
   std::istringstream lines(ReadWholeFile(AT_FDCWD, "/proc/self/cgroup").value_or(""));
   for (std::string id, controllers, path; std::getline(lines, id, ':') &&
                                           std::getline(lines, controllers, ':') &&
                                           std::getline(lines, path);) {
     if (!controllers.empty() && controllers != "memory") continue;
+    const bool is_version_2 = controllers.empty();
     for (std::string_view group = path;; group = FolderOf(group)) {
-      Tighten(limit, controllers.empty()
-                         ? fmt::format("/sys/fs/cgroup{}/memory.max", group)
-                         : fmt::format("/sys/fs/cgroup/memory{}/memory.limit_in_bytes", group));
+      const std::string folder =
+          fmt::format("/sys/fs/cgroup{}{}/memory.", is_version_2 ? "" : "/memory", group);
+      const uint64_t limit = NumberInFile(folder + (is_version_2 ? "max" : "limit_in_bytes"));
+      if (limit != 0 && limit < TotalRam()) groups.push_back({folder, is_version_2, limit});
       if (group.empty()) break;
     }
   }
-  return limit;
+  return groups;
+}
+
+std::optional<uint64_t> CgroupLimit() {
+  const std::vector<Cgroup> groups = LimitedCgroups();
+  if (groups.empty()) return std::nullopt;
+  return std::ranges::min(groups, {}, &Cgroup::limit).limit;
+}
+
+MemoryLeft MemoryLeftIn(const Cgroup& group) {
+  uint64_t used = NumberInFile(group.folder + (group.is_version_2 ? "current" : "usage_in_bytes"));
+  const std::string stat = ReadWholeFile(AT_FDCWD, group.folder + "stat").value_or("");
+  for (const char* reclaimable : {"active_file", "inactive_file", "slab_reclaimable"}) {
+    const std::string key = fmt::format("\n{}{} ", group.is_version_2 ? "" : "total_", reclaimable);
+    used -= std::min(used, NumberAfter(stat, key, 10).value_or(0));
+  }
+  return {group.limit, group.limit - std::min(group.limit, used)};
 }
 
 }  // namespace
 
 uint64_t TotalRam() {
   return static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+}
+
+MemoryLeft MeasureMemoryLeft() {
+  std::istringstream lines(ReadWholeFile(AT_FDCWD, "/proc/meminfo").value_or(""));
+  MemoryLeft least{TotalRam(), TotalRam()};
+  for (std::string word; lines >> word;) {
+    if (uint64_t kibibytes = 0; word == "MemAvailable:" && lines >> kibibytes) {
+      least.available = kibibytes * kKiB;
+      break;
+    }
+  }
+  for (const Cgroup& group : LimitedCgroups())
+    least = std::ranges::min(least, MemoryLeftIn(group), {}, &MemoryLeft::available);
+  return least;
 }
 
 Result<RamRoom> MeasureRamRoom(const std::string& ramdir) {

@@ -14,7 +14,12 @@ inline Served& ServedOf(fuse_req_t request) {
 }
 inline Engine& EngineOf(fuse_req_t request) { return ServedOf(request).engine; }
 
-inline Handle& HandleOf(const fuse_file_info* info) { return *reinterpret_cast<Handle*>(info->fh); }
+inline Handle& HandleOf(Engine& engine, const fuse_file_info* info) {
+  return *engine.files().Find(info->fh);
+}
+inline Handle& HandleOf(fuse_req_t request, const fuse_file_info* info) {
+  return HandleOf(EngineOf(request), info);
+}
 
 inline Credentials CallerOf(fuse_req_t request) {
   const fuse_ctx* context = fuse_req_ctx(request);

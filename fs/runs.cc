@@ -40,64 +40,80 @@ Status AddTmpdirRule(Settings& settings) {
 
 }  // namespace
 
-Runs::Runs(Engine& engine, Marks& marks, bool for_run)
+Runs::Runs(Engine& engine, Marks& marks, KeptCharter& charter, const Items& clients)
     : engine_(engine),
       marks_(marks),
-      for_run_(for_run),
-      expected_until_(std::chrono::steady_clock::now() + kTimeToConnect) {
+      charter_(charter),
+      for_run_(charter.Get().options.for_run),
+      expected_until_(charter.Get().has_had_run
+                          ? Instant::min()
+                          : std::chrono::steady_clock::now() + kTimeToConnect) {
+  for (const auto& [key, client] : clients) {
+    if (client.note.value("kind", "") == "run") ++connected_;
+  }
+  working_ = connected_.load();
   // What was recovered from a killed daemon's TMPDIRs is still scratch.
   const Result<Explanation> recovered = engine.Explain(kTmpdirsFolder);
   if (recovered && recovered->type != 0) std::ignore = engine.ChangePolicy(AddTmpdirRule);
 }
 
-void Runs::Serve(Connection& connection, const History::OnChanged& on_changed) {
-  ++connected_;
-  ++working_;
-  expected_until_ = Instant::min();
-  std::ignore = engine_.ChangePolicy(AddTmpdirRule);
+void Runs::Serve(Client& client, const History::OnChanged& on_changed) {
+  Connection& connection = client.connection();
+  const bool is_new = !client.note().contains("kind");
+  if (is_new) {
+    ++connected_;
+    ++working_;
+    expected_until_ = Instant::min();
+    std::ignore = engine_.ChangePolicy(AddTmpdirRule);
+    charter_.Amend([&](Charter& charter) {
+      charter.has_had_run = true;
+      charter.options.settings = engine_.GetSettings();
+    });
+  }
   Lock lock(mutex_);
   // Its command must not resume from what a killed one left half done.
-  settled_.wait(lock, [&] { return std::ranges::none_of(sockets_, IsHungUp); });
+  if (is_new) settled_.wait(lock, [&] { return std::ranges::none_of(sockets_, IsHungUp); });
   sockets_.insert(connection.fd());
   lock.unlock();
-
-  Run run{std::chrono::steady_clock::now()};
-  const Result<Json> leaves = AwaitLeaving(connection, run, on_changed);
+  const Duration now = std::chrono::steady_clock::now().time_since_epoch();
+  if (is_new) client.Note({{"kind", "run"}, {"began", now.count()}, {"command", 0}, {"group", 0}});
+  const Json& note = client.note();
+  Run run{Instant(Duration(note.at("began").get<int64_t>())), note.at("command"), note.at("group")};
+  const Result<Json> leaves = AwaitLeaving(client, run, on_changed);
   if (run.command != 0) StandIn(run, on_changed);
   lock.lock();
   sockets_.erase(connection.fd());
   settled_.notify_all();
   lock.unlock();
-
   // After a failed flush, only a daemon that goes on can retry it.
-  if (leaves && leaves->value("flushed", Json()) != true) for_run_ = false;
+  if (leaves && leaves->value("flushed", Json()) != true) {
+    for_run_ = false;
+    charter_.Amend([](Charter& charter) { charter.options.for_run = false; });
+  }
   const bool is_last = --working_ == 0;
   // It stays connected while it unmounts, so that the daemon does not try the same.
-  if (leaves && connection.Send({{"unmount", for_run_ && is_last}}))
-    std::ignore = connection.Receive(kLongestRequest);
+  if (leaves && client.Answer({{"unmount", for_run_ && is_last}, {"to", "leave"}}))
+    std::ignore = client.AwaitRequest();
   --connected_;
 }
 
 // Answers the `run` request and those that follow it, and returns the last, which is `leave`.
-Result<Json> Runs::AwaitLeaving(Connection& connection, Run& run,
-                                const History::OnChanged& on_changed) {
-  Json reply = {{"read_only", engine_.GetSettings().read_only},
-                {"can_undo", true},
-                {"held_back", ToJson(engine_.GetStatus().held_back)}};
+Result<Json> Runs::AwaitLeaving(Client& client, Run& run, const History::OnChanged& on_changed) {
   for (;;) {
-    std::ignore = connection.Send(reply);
-    TRY_VALUE(request, connection.Receive(kLongestRequest));
+    TRY_VALUE(request, client.AwaitRequest());
     const Json command = request.value("command", Json());
-    reply = Json::object();
-    if (command == "started") {
+    Json reply = Json::object();
+    run.command = 0;
+    if (command == "run") {
+      reply = {{"read_only", engine_.GetSettings().read_only},
+               {"can_undo", true},
+               {"held_back", ToJson(engine_.GetStatus().held_back)}};
+    } else if (command == "started") {
       // The run may number processes otherwise than the daemon does.
-      const std::vector<pid_t> children = ChildrenOf(connection.Peer().pid);
+      const std::vector<pid_t> children = ChildrenOf(client.connection().Peer().pid);
       run.command = children.empty() ? 0 : children.back();
       run.group = getpgid(run.command);
-      continue;
-    }
-    run.command = 0;
-    if (command == "killed") {
+    } else if (command == "killed") {
       NoteKilled(run);
     } else if (command == "undo") {
       marks_.CatchUp();
@@ -105,6 +121,9 @@ Result<Json> Runs::AwaitLeaving(Connection& connection, Run& run,
     } else {
       return request;
     }
+    client.Note({{"command", run.command}, {"group", run.group}});
+    reply["to"] = command;
+    std::ignore = client.Answer(reply);
   }
 }
 

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <set>
 
+#include "fs/keeper/charter.h"
 #include "fs/marks.h"
 #include "fs/protocol/control_socket.h"
 #include "tiering/engine.h"
@@ -16,11 +17,12 @@ namespace tierfs {
 // Thread-safe.
 class Runs {
  public:
-  // `for_run` says that the mount is to end with its last run.
-  Runs(Engine& engine, Marks& marks, bool for_run);
+  // The charter's `for_run` says that the mount is to end with its last run. The runs among
+  // `clients` are the last daemon's, and will be served.
+  Runs(Engine& engine, Marks& marks, KeptCharter& charter, const Items& clients);
 
   // One run's connection, from its first request until it hangs up.
-  void Serve(Connection& connection, const History::OnChanged& on_changed);
+  void Serve(Client& client, const History::OnChanged& on_changed);
   bool for_run() const { return for_run_; }
   // Whether a run is connected, or the one that made the mount may yet come.
   bool Active() const;
@@ -32,12 +34,13 @@ class Runs {
     pid_t group = 0;    // The command's.
   };
 
-  Result<Json> AwaitLeaving(Connection& connection, Run& run, const History::OnChanged& on_changed);
+  Result<Json> AwaitLeaving(Client& client, Run& run, const History::OnChanged& on_changed);
   void NoteKilled(const Run& run);
   void StandIn(const Run& run, const History::OnChanged& on_changed);
 
   Engine& engine_;
   Marks& marks_;
+  KeptCharter& charter_;
   std::atomic<bool> for_run_;
   std::atomic<Instant> expected_until_;
   std::atomic<int> connected_ = 0;

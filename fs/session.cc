@@ -1,5 +1,6 @@
 #include "fs/session.h"
 
+#include <fmt/core.h>
 #include <poll.h>
 
 #include <algorithm>
@@ -7,6 +8,8 @@
 
 #include "fs/handshake.h"
 #include "fs/kernel_options.h"
+#include "fs/notices.h"
+#include "fs/unmount.h"
 
 namespace tierfs {
 namespace {
@@ -19,10 +22,10 @@ void WidenReadahead(const Mount& mount) {
 
 }  // namespace
 
-Result<std::unique_ptr<Session>> Session::Mount(Engine& engine, const MountPaths& paths,
-                                                const MountOptions& options) {
+Result<std::unique_ptr<Session>> Session::Create(Engine& engine, const std::string& source,
+                                                 const MountOptions& options) {
   char* list = nullptr;
-  for (const std::string& word : WordsForLibfuse(paths.source, options))
+  for (const std::string& word : WordsForLibfuse(source, options))
     fuse_opt_add_opt_escaped(&list, word.c_str());
   fuse_args arguments{};
   for (const char* argument : {"tierfs", "-o", static_cast<const char*>(list)})
@@ -36,9 +39,16 @@ Result<std::unique_ptr<Session>> Session::Mount(Engine& engine, const MountPaths
   fuse_opt_free_args(&arguments);
   free(list);
 
-  // libfuse has printed the cause of either failure.
+  // libfuse has printed the cause of this failure, and that of a failure to mount.
   if (created == nullptr) return Refuse("libfuse refused the options");
   session->served_.session = created;
+  return session;
+}
+
+Result<std::unique_ptr<Session>> Session::Mount(Engine& engine, const MountPaths& paths,
+                                                Charter& charter) {
+  TRY_VALUE(session, Create(engine, paths.source, charter.options));
+  fuse_session* created = session->get();
   if (fuse_session_mount(created, paths.point.c_str()) != 0)
     return Refuse(ExplainFailedMount(paths));
   const auto mount = MountOf(ReadMounts().value_or(std::vector<tierfs::Mount>()), paths.point);
@@ -46,27 +56,44 @@ Result<std::unique_ptr<Session>> Session::Mount(Engine& engine, const MountPaths
     fuse_session_unmount(created);
     return Refuse("the new mount is missing from the mount table");
   }
-  session->mount_ = *mount;
-  TRY_VALUE(maps_direct_handles, ShakeHands(created));
+  charter.mount = session->mount_ = *mount;
+  TRY_VALUE(maps_direct_handles, ShakeHands(created, charter.init));
   session->served_.maps_direct_handles = maps_direct_handles;
   WidenReadahead(*mount);
-  TRY(AdjustMount(paths.point, options));
-  return session;
+  TRY(AdjustMount(paths.point, charter.options));
+  return std::move(session);
 }
 
-// libfuse unmounts by path, and by now that path may be another filesystem's.
+Result<std::unique_ptr<Session>> Session::Adopt(Engine& engine, Fd device, Charter& charter) {
+  TRY_VALUE(session, Create(engine, charter.mount.source, charter.options));
+  if (fuse_session_mount(session->get(), fmt::format("/dev/fd/{}", device.get()).c_str()) != 0)
+    return Refuse("libfuse refused the mount's connection");
+  device.release();
+  TRY_VALUE(maps_direct_handles, ShakeHands(session->get(), charter.init));
+  session->served_.maps_direct_handles = maps_direct_handles;
+  session->mount_ = charter.mount;
+  session->is_adopted_ = true;
+  return std::move(session);
+}
+
+// Unmounting goes by path, and by now that path may be another filesystem's. libfuse does not know
+// the path of an adopted mount.
 Session::~Session() {
   if (get() == nullptr) return;
-  if (IsAttached()) fuse_session_unmount(get());
+  const bool is_attached = IsAttached();
+  if (is_attached && !is_adopted_) fuse_session_unmount(get());
   fuse_session_destroy(get());
+  if (is_attached && is_adopted_) std::ignore = Unmount(mount_.point, true);
 }
 
 void Session::Invalidate(uint64_t node) const {
-  fuse_lowlevel_notify_inval_inode(get(), node, 0, 0);
+  const fuse_notify_inval_inode_out whole{.ino = node};
+  NotifyApart(fuse_session_fd(get()), FUSE_NOTIFY_INVAL_INODE, BytesOfNotice(whole));
 }
 
 void Session::InvalidateEntry(uint64_t folder, const std::string& name) const {
-  fuse_lowlevel_notify_inval_entry(get(), folder, name.c_str(), name.size());
+  const fuse_notify_inval_entry_out entry{folder, static_cast<uint32_t>(name.size())};
+  NotifyApart(fuse_session_fd(get()), FUSE_NOTIFY_INVAL_ENTRY, BytesOfNotice(entry) + name + '\0');
   Invalidate(folder);
 }
 

@@ -1,20 +1,23 @@
 // One FUSE mount in the kernel.
 #pragma once
 
-#include "fs/claim.h"
+#include "fs/keeper/charter.h"
 #include "fs/operations.h"
-#include "fs/protocol/mount_table.h"
 
 namespace tierfs {
 
 class Session {
  public:
+  // Sets the charter's `mount` and `init`.
   static Result<std::unique_ptr<Session>> Mount(Engine& engine, const MountPaths& paths,
-                                                const MountOptions& options);
+                                                Charter& charter);
+  // Takes over the connection of an earlier daemon.
+  static Result<std::unique_ptr<Session>> Adopt(Engine& engine, Fd device, Charter& charter);
   // Unmounts, lazily, unless that has happened. No thread may be serving it.
   ~Session();
 
   fuse_session* get() const { return served_.session; }
+  Served& served() { return served_; }
   const tierfs::Mount& mount() const { return mount_; }
   // Whether the mount is still in the mount table.
   bool IsAttached() const;
@@ -32,8 +35,12 @@ class Session {
  private:
   explicit Session(Engine& engine) : served_{engine} {}
 
+  static Result<std::unique_ptr<Session>> Create(Engine& engine, const std::string& source,
+                                                 const MountOptions& options);
+
   Served served_;
   tierfs::Mount mount_;
+  bool is_adopted_ = false;
 };
 
 }  // namespace tierfs

@@ -16,7 +16,6 @@ namespace {
 using namespace std::chrono_literals;
 using Steady = std::chrono::steady_clock;
 
-constexpr size_t kMostThreads = 32;
 // Longer than a busy host takes to wake the caller's virtual core. Else both would sleep each time.
 constexpr auto kSpin = 250us;
 constexpr auto kSlowRequest = 1ms;
@@ -38,20 +37,23 @@ bool ChangesNothing(uint32_t opcode) {
 
 }  // namespace
 
-Workers::Workers(fuse_session* session, Marks& marks)
-    : session_(session),
+Workers::Workers(Served& served, Lanes& lanes, Marks& marks)
+    : served_(served),
+      session_(served.session),
+      lanes_(lanes),
       marks_(marks),
       ended_(eventfd(0, EFD_CLOEXEC)),
       may_spin_(HasSeveralCores()) {
-  fcntl(fuse_session_fd(session), F_SETFL, O_NONBLOCK);
+  fcntl(fuse_session_fd(session_), F_SETFL, O_NONBLOCK);
+  for (Lane* lane : lanes.Unfinished(fuse_session_fd(session_))) Process(*lane);
   AddListener();
   watcher_ = std::thread([this] { Watch(); });
 }
 
-Workers::~Workers() {
+void Workers::Stop() {
   {
     const std::lock_guard lock(mutex_);
-    stopping_ = true;
+    if (stopping_.exchange(true)) return;
   }
   called_.notify_all();
   wake_watcher_.notify_all();
@@ -60,35 +62,35 @@ Workers::~Workers() {
   for (std::thread& thread : threads_) thread.join();
 }
 
-void Workers::Serve() {
-  fuse_buf buffer{};
+void Workers::Serve(Lane& lane) {
   bool busy_times = false;
-  while (Receive(buffer, busy_times)) {
+  while (Receive(lane, busy_times)) {
     ++received_;
-    if (--listeners_ == 0 && IsSlowKind(buffer)) AddListener();
+    if (--listeners_ == 0 && IsSlowKind(lane.header())) AddListener();
     if (watcher_asleep_ && watcher_asleep_.exchange(false)) {
       const std::lock_guard lock(mutex_);
       wake_watcher_.notify_one();
     }
-    Process(buffer);
+    Process(lane);
     if (!ListenAgain()) break;
   }
-  free(buffer.mem);
   eventfd_write(ended_.get(), 1);
 }
 
-void Workers::Process(const fuse_buf& buffer) {
-  const auto& header = *static_cast<const fuse_in_header*>(buffer.mem);
+void Workers::Process(Lane& lane) {
+  const fuse_in_header& header = lane.header();
+  lane.Begin();
   std::vector<uint64_t> covering;
   if (marks_.HasProcesses() && !ChangesNothing(header.opcode))
     covering = marks_.Covering(static_cast<pid_t>(header.pid));
   acting_marks = covering;
-  fuse_session_process_buf(session_, &buffer);
+  const fuse_buf buffer{.size = header.len, .mem = lane.request.data()};
+  if (!ServeForget(served_, lane.header())) fuse_session_process_buf(session_, &buffer);
   acting_marks = {};
+  lane.End();
 }
 
-bool Workers::IsSlowKind(const fuse_buf& buffer) {
-  const auto& header = *static_cast<const fuse_in_header*>(buffer.mem);
+bool Workers::IsSlowKind(const fuse_in_header& header) {
   switch (header.opcode) {
     case FUSE_READ:
     case FUSE_FSYNC:
@@ -103,16 +105,18 @@ bool Workers::IsSlowKind(const fuse_buf& buffer) {
 }
 
 // `busy_times` says that the last request came soon after the one before.
-bool Workers::Receive(fuse_buf& buffer, bool& busy_times) {
+bool Workers::Receive(Lane& lane, bool& busy_times) {
   const Steady::time_point began = Steady::now();
   while (!stopping_) {
-    const int size = fuse_session_receive_buf(session_, &buffer);
+    const ssize_t size = read(fuse_session_fd(session_), lane.request.data(), lane.request.size());
+    const int failure = errno;
     const Steady::duration waited = Steady::now() - began;
     if (size > 0) {
       busy_times = waited < 2 * kSpin;
       return true;
     }
-    if (size != -EAGAIN && size != -EINTR) break;
+    // ENOENT is for a request that was interrupted as it was read.
+    if (size == 0 || (failure != EAGAIN && failure != EINTR && failure != ENOENT)) break;
     if (may_spin_ && busy_times && waited < kSpin) {
       sched_yield();  // To the trainer, if it wants this core.
       continue;
@@ -138,10 +142,10 @@ bool Workers::ListenAgain() {
 
 void Workers::AddListener() {
   const std::lock_guard lock(mutex_);
-  if (stopping_ || (standing_by_ == 0 && threads_.size() == kMostThreads)) return;
+  if (stopping_ || (standing_by_ == 0 && threads_.size() == Lanes::kCount)) return;
   if (int none = 0; !listeners_.compare_exchange_strong(none, 1)) return;
   if (standing_by_ == 0) {
-    threads_.emplace_back([this] { Serve(); });
+    threads_.emplace_back([this, index = threads_.size()] { Serve(lanes_.Prepare(index)); });
     return;
   }
   --standing_by_;

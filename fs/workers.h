@@ -5,8 +5,6 @@
 // them. Another takes over the listening only when a request is of a slow kind, or turns out slow.
 #pragma once
 
-#include <fuse_lowlevel.h>
-
 #include <atomic>
 #include <condition_variable>
 #include <mutex>
@@ -14,7 +12,8 @@
 #include <vector>
 
 #include "fs/handover.h"
-#include "tiering/base/fd.h"
+#include "fs/lanes.h"
+#include "fs/operations.h"
 
 namespace tierfs {
 
@@ -22,23 +21,28 @@ class Marks;
 
 class Workers {
  public:
-  Workers(fuse_session* session, Marks& marks);
-  // Waits for the requests that are being served.
-  ~Workers();
+  // It first finishes, on this thread, what the last daemon has left in the lanes.
+  Workers(Served& served, Lanes& lanes, Marks& marks);
+  ~Workers() { Stop(); }
+
+  // Waits for the requests that are being served, and takes no more.
+  void Stop();
 
   // Becomes readable when the kernel has ended the session.
   int ended_fd() const { return ended_.get(); }
 
  private:
-  void Serve();
-  void Process(const fuse_buf& buffer);
-  bool Receive(fuse_buf& buffer, bool& busy_times);
-  bool IsSlowKind(const fuse_buf& buffer);
+  void Serve(Lane& lane);
+  void Process(Lane& lane);
+  bool Receive(Lane& lane, bool& busy_times);
+  bool IsSlowKind(const fuse_in_header& header);
   bool ListenAgain();
   void AddListener();
   void Watch();
 
+  Served& served_;
   fuse_session* const session_;
+  Lanes& lanes_;
   Marks& marks_;
   const Fd ended_;
   const bool may_spin_;

@@ -1,6 +1,7 @@
 add_subdirectory(formats)
 
 add_library(tierfs_base STATIC
+  base/board.cc
   base/clock.cc
   base/crc.cc
   base/error.cc
@@ -16,6 +17,7 @@ add_library(tierfs_tiering STATIC
   cold/transfer.cc
   cold/usage.cc
   direct/loan.cc
+  direct/reservations.cc
   direct/saver.cc
   disk/disk_util.cc
   disk/file_cache.cc
@@ -43,6 +45,7 @@ add_library(tierfs_tiering STATIC
   flush/publication.cc
   flush/publisher.cc
   flush/readiness.cc
+  flush/relief.cc
   flush/rescue.cc
   flush/resting.cc
   flush/room.cc
@@ -69,6 +72,7 @@ add_library(tierfs_tiering STATIC
   model/drafts.cc
   model/failed_saves.cc
   model/footprint.cc
+  model/handles.cc
   model/invariants.cc
   model/jobs.cc
   model/ledger.cc
@@ -78,8 +82,10 @@ add_library(tierfs_tiering STATIC
   model/saves.cc
   model/sealing.cc
   model/selection.cc
+  model/slips.cc
   ops/attributes.cc
   ops/files.cc
+  ops/listings.cc
   ops/names.cc
   ops/on_disk.cc
   ops/side_files.cc
@@ -93,6 +99,7 @@ add_library(tierfs_tiering STATIC
   recovery/open_files.cc
   recovery/reconcile.cc
   recovery/recovery.cc
+  recovery/resumption.cc
   recovery/workspace.cc
   status.cc
   store/direct_slots.cc

@@ -34,12 +34,13 @@ Engine::Engine(const Settings& settings, Disk& disk, OtherDisks others, Clock& c
       names_(core_, flusher_, side_files_, through_),
       attributes_(core_, flusher_, through_),
       files_(core_, names_, side_files_, through_, flusher_, kept_),
+      listings_(core_, names_),
       history_(core_, names_, flusher_, kept_),
       tiers_(core_, flusher_) {}
 
 Result<std::unique_ptr<Engine>> Engine::Open(const Settings& settings, Disk& disk, Clock& clock,
-                                             const std::string& ram_parent,
-                                             const DiskOpener& open) {
+                                             const std::string& ram_parent, const DiskOpener& open,
+                                             const Succession& succession) {
   TRY_VALUE(workspace, settings.read_only ? OpenWorkspaceReadOnly(disk, ram_parent)
                                           : OpenWorkspace(disk, ram_parent));
   // Whoever may only read the directory may not be able to read .tierfs.
@@ -48,24 +49,28 @@ Result<std::unique_ptr<Engine>> Engine::Open(const Settings& settings, Disk& dis
   TRY_VALUE(others, OtherDisks::Open(disk, settings, open));
   TRY_VALUE(ram, RamFolder::Open(workspace.ram_path));
   TRY_VALUE(file, OpenAt(ram.fd(), SlotPool::kFileName, O_RDWR | O_CREAT | O_NOFOLLOW, 0600));
-  TRY_VALUE(pool, SlotPool::Create(std::move(file), settings.ram - settings.JournalShare()));
+  TRY_VALUE(pool, SlotPool::Create(std::move(file), settings.SlotShare()));
   std::unique_ptr<Engine> engine(
       new Engine(settings, disk, std::move(others), clock, std::move(ram), std::move(pool)));
   engine->tenancy_ = std::move(workspace.tenancy);
-  TRY(engine->Start(std::move(ledger), std::move(workspace.problems)));
+  TRY(engine->Start(std::move(ledger), std::move(workspace.problems), succession));
   return engine;
 }
 
-Status Engine::Start(Ledger ledger, std::vector<std::string> problems) {
+Status Engine::Start(Ledger ledger, std::vector<std::string> problems,
+                     const Succession& succession) {
+  if (succession.board) TRY(core_.board.Attach(Duplicate(succession.board.get())));
+  if (succession.custody) core_.custody = succession.custody;
+  listings_.Inherit();
   ModelLock lock(core_);
   for (std::string& problem : problems) lock->ReportError(std::move(problem));
   if (ledger.was_damaged)
     lock->ReportWarning(".tierfs/ledger was damaged, so wear and the budget are counted anew");
   lock->ledger() = std::move(ledger);
-  TRY(Recover(*lock, ram_.fd()));
+  TRY(Recover(lock, ram_.fd(), succession));
   Status started = WithoutLock(lock, [&] { return tiers_.Start(); });
-  if (core_.mounted_with.read_only || (!started && lock->journal().Tracked().empty()))
-    ram_.Remove();
+  const bool is_needed = core_.board.is_inherited() || !lock->journal().Tracked().empty();
+  if (core_.mounted_with.read_only || (!started && !is_needed)) ram_.Remove();
   return started;
 }
 
@@ -78,6 +83,7 @@ Status Engine::ChangePolicy(const std::function<Status(Settings&)>& change) {
   const ModelLock lock(core_);
   Settings changed = lock->settings();
   TRY(change(changed));
+  TRY(core_.pool->SetLimit(changed.SlotShare()));
   lock->SetPolicy(changed);
   // Scratch that is ruled otherwise now has been in no job, and has had no clock running.
   for (Node* node : lock->journal().Tracked()) {
@@ -107,6 +113,7 @@ EngineStatus Engine::GetStatus() {
   const ModelLock lock(core_);
   EngineStatus status = MakeStatus(*lock, flusher_.progress(lock));
   tiers_.AddTo(status, lock);
+  tierfs::PostStanding(*lock);  // No count that has been shown goes back.
   return status;
 }
 
@@ -118,6 +125,31 @@ Result<Space> Engine::GetSpace() {
   space.f_bfree -= std::min(space.f_bfree, blocks);
   space.f_bavail -= std::min(space.f_bavail, blocks);
   return kept_.CountAsFree(space);
+}
+
+bool Engine::SetRamCeiling(uint64_t bytes) {
+  core_.pool->SetCeiling(bytes);
+  ShedSpares(core_);
+  return core_.pool->excess_bytes() == 0;
+}
+
+void Engine::UnmapRam() {
+  core_.pool->Unmap();
+  core_.direct_slots.Unmap();
+}
+
+Status Engine::CheckResumable() {
+  if (core_.board.is_incomplete()) return Refuse("the daemon had no memory to note its open files");
+  if (core_.mounted_with.read_only) return {};
+  if (faccessat(ram_.fd(), Journal::kFileName, F_OK, 0) != 0)
+    return Refuse("the RAM tier has no journal; `tierfs status` says why");
+  return {};
+}
+
+bool Engine::IsAtRest() {
+  const ModelLock lock(core_);
+  const OpenSaves& open = lock->open_saves();
+  return !lock->activity().is_flushing && open.reservations.size() == open.orphans.size();
 }
 
 // When spare slots and clean copies are given back.
@@ -135,11 +167,12 @@ Instant Engine::NextHousekeeping(Model& model) const {
     next = std::min(next, now + kQuiet / 2);
   if (!model.spares().unlinked.empty())
     next = std::min(next, model.spares().unlinked.front().at + kUnlinkedLifetime);
-  return next;
+  return std::min(next, OrphansDueAt(model));
 }
 
 void Engine::RunDueWork() {
   ModelLock lock(core_);
+  AbandonOverdueOrphans(*lock);
   SealEndedSaves(*lock);
   if (NextFlushAt(*lock) <= core_.clock.Now()) {
     // The flusher reports a failure, and asks for the retry.
@@ -151,6 +184,7 @@ void Engine::RunDueWork() {
                 [&](const Unlinked& old) { return now >= old.at + kUnlinkedLifetime; });
   const bool idle = now >= IdleAt(*lock);
   if (idle) lock->DropExpendable();
+  tierfs::PostStanding(*lock);
   lock.unlock();
   flusher_.RelieveCrowding();
   flusher_.ExpireKept();

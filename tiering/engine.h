@@ -4,9 +4,11 @@
 #pragma once
 
 #include "tiering/direct/loan.h"
+#include "tiering/direct/reservations.h"
 #include "tiering/direct/saver.h"
 #include "tiering/explain.h"
 #include "tiering/flush/flusher.h"
+#include "tiering/flush/relief.h"
 #include "tiering/history.h"
 #include "tiering/model/footprint.h"
 #include "tiering/model/invariants.h"
@@ -14,8 +16,10 @@
 #include "tiering/model/saves.h"
 #include "tiering/ops/attributes.h"
 #include "tiering/ops/files.h"
+#include "tiering/ops/listings.h"
 #include "tiering/ops/side_files.h"
 #include "tiering/ops/write_through.h"
+#include "tiering/recovery/resumption.h"
 #include "tiering/recovery/workspace.h"
 #include "tiering/status.h"
 #include "tiering/tiers.h"
@@ -27,11 +31,14 @@ class Engine {
   // Recovers what an earlier daemon left. `ram_parent` is a folder on tmpfs.
   static Result<std::unique_ptr<Engine>> Open(const Settings& settings, Disk& disk, Clock& clock,
                                               const std::string& ram_parent,
-                                              const DiskOpener& open = OpenPosixDisk);
+                                              const DiskOpener& open = OpenPosixDisk,
+                                              const Succession& succession = {});
+  ~Engine() { core_.board.Freeze(); }
 
   Names& names() { return names_; }
   AttributeOps& attributes() { return attributes_; }
   Files& files() { return files_; }
+  Listings& listings() { return listings_; }
   Flusher& flusher() { return flusher_; }
   Tiers& tiers() { return tiers_; }
   History& history() { return history_; }
@@ -46,7 +53,10 @@ class Engine {
   // A program that started at `since` was killed. Its saves that lack files have then failed.
   void NoteKilled(Instant since, const std::function<bool(uint32_t thread)>& is_gone);
 
-  // These four must be destroyed before the engine.
+  // A client has dealt with a direct save in this folder that it began with the last daemon.
+  void SettleOrphan(const std::optional<std::string>& path) { tierfs::SettleOrphan(core_, path); }
+  // These five must be destroyed before the engine.
+  std::vector<std::unique_ptr<Mark>> InheritMarks() { return Mark::Inherit(core_); }
   Result<std::unique_ptr<Mark>> BeginMark(const std::optional<std::string>& path,
                                           Marked extent = Marked::kWholeSave) {
     return Mark::Begin(core_, path, extent);
@@ -65,6 +75,24 @@ class Engine {
   // The disk's, less what is pending.
   Result<Space> GetSpace();
 
+  // The memory that the RAM tier holds.
+  uint64_t ResidentBytes() const { return core_.pool->resident_bytes(); }
+  // Keeps the RAM tier below this too, and frees at once what that costs nothing to free. False if
+  // more is in use, which SpillExcess() then frees.
+  bool SetRamCeiling(uint64_t bytes);
+  Status SpillExcess() { return tierfs::SpillExcess(core_, flusher_); }
+  // As SlotPool::Unmap().
+  void UnmapRam();
+
+  // Brings the counts and the schedule on the board up to date.
+  void PostStanding() { tierfs::PostStanding(*ModelLock(core_)); }
+  // Fails if a successor could not go on from here.
+  Status CheckResumable();
+  // Whether neither a flush nor a direct save would have to begin again after a handover.
+  bool IsAtRest();
+  // Asks for a flush of each savepoint, and of each save that is under way.
+  void Hurry() { ModelLock(core_)->NotePressure(); }
+
   // Does what is due: a flush, or freeing RAM that is no longer needed.
   void RunDueWork();
   // Calls RunDueWork() whenever something is due, until StopSchedule().
@@ -81,7 +109,7 @@ class Engine {
   Engine(const Settings& settings, Disk& disk, OtherDisks others, Clock& clock, RamFolder ram,
          std::unique_ptr<SlotPool> pool);
   Result<FlushReport> EndOnMainDisk(const FlushRequest& last);
-  Status Start(Ledger ledger, std::vector<std::string> problems);
+  Status Start(Ledger ledger, std::vector<std::string> problems, const Succession& succession);
   Instant IdleAt(Model& model) const;
   Instant NextHousekeeping(Model& model) const;
 
@@ -96,6 +124,7 @@ class Engine {
   Names names_;
   AttributeOps attributes_;
   Files files_;
+  Listings listings_;
   History history_;
   Tiers tiers_;
   bool stopping_ = false;  // Guarded by the model's lock.

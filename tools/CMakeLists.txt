@@ -29,6 +29,7 @@ add_library(tierfs_cli STATIC
   cli/terminal.cc
   cli/tier_commands.cc
   cli/unmounting.cc
+  cli/upgrade_command.cc
   cli/wear_command.cc
   cli/wear_text.cc
   cli/write_counters.cc)

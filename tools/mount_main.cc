@@ -20,6 +20,8 @@ int Complain(const tierfs::Error& error, tierfs::ExitCode code) {
 }  // namespace
 
 int main(int argc, char** argv) try {
+  if (argc >= 4 && std::string_view(argv[1]) == "--as") return tierfs::RunInRole(argv[2], argv[3]);
+
   CLI::App app(
       "Mounts a directory so that rewrites are absorbed in RAM, and only the latest version is "
       "flushed to disk.",

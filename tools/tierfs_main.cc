@@ -91,6 +91,11 @@ int main(int argc, char** argv) try {
       ->required();
   set->callback([&] { outcome = tierfs::ChangePolicy(words); });
 
+  CLI::App* upgrade =
+      app.add_subcommand("upgrade", "Hand a live mount to the installed version of tierfs");
+  upgrade->add_option("PATH", path, path_help);
+  upgrade->callback([&] { outcome = tierfs::Upgrade(path); });
+
   CLI::App* explain = app.add_subcommand(
       "explain", "Say where a file is, which rule applies, and when it will be flushed");
   explain->add_option("PATH", path, "A path inside a mount; it need not exist")->required();

@@ -29,6 +29,17 @@ Result<Fd> OpenSocket(const std::string& name, int (*call)(int, const sockaddr*,
   return fd;
 }
 
+Result<Json> ParseMessage(std::string_view line) {
+  bool too_deep = false;
+  const auto check_depth = [&](int depth, Json::parse_event_t, Json&) {
+    too_deep = too_deep || depth > kDeepestNesting;
+    return !too_deep;
+  };
+  Json message = Json::parse(line, check_depth, false);
+  if (too_deep || !message.is_object()) return Refuse("the message is not a shallow JSON object");
+  return message;
+}
+
 // Bytes, and the descriptors that travel with them.
 struct Packet {
   Packet(char* data, size_t size) : bytes{data, size} {}
@@ -143,15 +154,26 @@ Result<Json> Connection::Receive(size_t longest) {
     TRY(ReceiveMore());
     end = received_.find('\n', searched);
   }
-  bool too_deep = false;
-  const auto check_depth = [&](int depth, Json::parse_event_t, Json&) {
-    too_deep = too_deep || depth > kDeepestNesting;
-    return !too_deep;
-  };
-  Json message = Json::parse(received_.substr(0, end), check_depth, false);
+  Result<Json> message = ParseMessage(std::string_view(received_).substr(0, end));
   received_.erase(0, end + 1);
-  if (too_deep || !message.is_object()) return Refuse("the message is not a shallow JSON object");
   return message;
+}
+
+Result<Json> Connection::Peek(size_t longest) {
+  for (std::string text = received_;; text = received_) {
+    if (text.find('\n') == std::string::npos) {
+      if (text.size() > longest) return Refuse("the message is too long");
+      text.resize(longest + 1);
+      const ssize_t count =
+          recv(fd(), &text[received_.size()], text.size() - received_.size(), MSG_PEEK);
+      if (count < 0 && errno == EINTR) continue;
+      if (count <= 0) return Fail(count == 0 ? ECONNRESET : errno, "read from the control socket");
+      text.resize(received_.size() + count);
+    }
+    if (const size_t end = text.find('\n'); end != std::string::npos)
+      return ParseMessage(std::string_view(text).substr(0, end));
+    TRY(ReceiveMore());
+  }
 }
 
 }  // namespace tierfs

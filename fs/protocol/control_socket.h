@@ -34,10 +34,13 @@ class Connection {
 
   int fd() const { return socket_.get(); }
   ucred Peer() const;
+  Fd Release() { return std::move(socket_); }
   // At most kMostFiles descriptors go with a message.
   Status Send(const Json& message, std::span<const int> files = {});
   // Refuses a line longer than `longest`, and anything but a shallow object.
   Result<Json> Receive(size_t longest);
+  // The same, but the message stays for Receive(), or for another process that has the socket.
+  Result<Json> Peek(size_t longest);
   // The descriptors that came with the last message.
   std::vector<Fd> TakeFiles() { return std::exchange(files_, {}); }
 

@@ -42,6 +42,23 @@ def is_mounted(path):
     )
 
 
+def has_exited(pidfd, timeout=0):
+    return bool(select.select([pidfd], [], [], timeout)[0])
+
+
+def kill_together(*pidfds):
+    """Stops them all first, so that none can start another."""
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pidfd in pidfds:
+            with contextlib.suppress(ProcessLookupError):
+                signal.pidfd_send_signal(pidfd, number)
+
+
+def open_processes(status):
+    """The daemon and its keeper, if it has one."""
+    return [os.pidfd_open(pid) for pid in (status["pid"], status.get("keeper_pid")) if pid]
+
+
 class Mount:
     """A directory to mount in place. `path` is the mount, and `disk` is what lies beneath it."""
 
@@ -51,7 +68,7 @@ class Mount:
         self._beneath = os.open(self.path, os.O_PATH)
         self.disk = Path(f"/proc/{os.getpid()}/fd/{self._beneath}")
         self.pid = None
-        self._daemon = None
+        self._processes = []
 
     def mount(self, options=""):
         """Nothing is flushed unasked unless `options` says so. Returns the finished command."""
@@ -61,9 +78,12 @@ class Mount:
         return done
 
     def watch_daemon(self):
+        """Call it again whenever the daemon or the keeper is another. Returns the status."""
+        status = self.status()
+        processes = open_processes(status)
         self._forget_daemon()
-        self.pid = self.status()["pid"]
-        self._daemon = os.pidfd_open(self.pid)
+        self.pid, self._processes = status["pid"], processes
+        return status
 
     def status(self):
         return json.loads(run("tierfs", "status", "--json", self.path).stdout)
@@ -75,26 +95,36 @@ class Mount:
         return run("tierfs", "unmount", self.path, check=check)
 
     def signal(self, number):
-        signal.pidfd_send_signal(self._daemon, number)
+        signal.pidfd_send_signal(self._processes[0], number)
 
     def wait_for_exit(self):
-        assert select.select([self._daemon], [], [], TIMEOUT)[0], "the daemon did not exit"
+        for process in self._processes:
+            assert has_exited(process, TIMEOUT), "the daemon or its keeper did not exit"
+
+    def strike(self):
+        kill_together(*reversed(self._processes))
 
     def kill(self):
-        """Leaves a dead mount and the RAM tier."""
-        self.signal(signal.SIGKILL)
+        """Kills the keeper too, which leaves a dead mount and the RAM tier."""
+        self.strike()
         self.wait_for_exit()
 
+    def restart(self):
+        """Kills the daemon alone, and returns the status of the one that the keeper starts."""
+        self.signal(signal.SIGKILL)
+        return self.watch_daemon()
+
+    def upgrade(self):
+        run("tierfs", "upgrade", self.path)
+        return self.watch_daemon()
+
     def close(self):
-        if self._daemon is not None:
-            with contextlib.suppress(ProcessLookupError):
-                self.kill()
+        self.kill()
         self._forget_daemon()
         if is_mounted(self.path):
             run("fusermount3", "-uz", self.path)
         os.close(self._beneath)
 
     def _forget_daemon(self):
-        if self._daemon is not None:
-            os.close(self._daemon)
-        self._daemon = None
+        while self._processes:
+            os.close(self._processes.pop())

@@ -4,14 +4,13 @@ import contextlib
 import json
 import os
 import shutil
-import signal
 import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from tests.support.mounts import BIN, TIMEOUT, run
+from tests.support.mounts import BIN, TIMEOUT, kill_together, open_processes, run
 
 ROOT = 0
 ALICE = 65534  # nobody
@@ -85,14 +84,14 @@ class Sandbox:
     def adopt(self, user, folder):
         """Has a mount's daemon killed at the end, and returns its status."""
         status = json.loads(self.shell(user, f"tierfs status --json {folder}").stdout)
-        self._cleanup.callback(_kill, os.pidfd_open(status["pid"]))
+        self._cleanup.callback(_kill, open_processes(status))
         return status
 
     def close(self):
         self._cleanup.close()
 
 
-def _kill(pidfd):
-    with contextlib.suppress(ProcessLookupError):
-        signal.pidfd_send_signal(pidfd, signal.SIGKILL)
-    os.close(pidfd)
+def _kill(pidfds):
+    kill_together(*reversed(pidfds))
+    for pidfd in pidfds:
+        os.close(pidfd)

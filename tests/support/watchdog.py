@@ -1,20 +1,14 @@
 """A time limit for calls on a mount."""
 
 import contextlib
-import signal
 import threading
 
 
 @contextlib.contextmanager
 def watchdog(mount, seconds=120):
-    """Kills the daemon when time is up: nothing else ends a call that it does not answer."""
+    """Kills the daemon and its keeper when time is up: nothing else ends an unanswered call."""
 
-    def bite():
-        # The daemon may be gone, or never have started.
-        with contextlib.suppress(OSError, TypeError):
-            mount.signal(signal.SIGKILL)
-
-    timer = threading.Timer(seconds, bite)
+    timer = threading.Timer(seconds, mount.strike)
     timer.daemon = True
     timer.start()
     try:

@@ -40,6 +40,7 @@ class Encoder {
     std::apply([&](const auto&... fields) { (Put(fields), ...); }, T::Fields(record));
   }
   void Put(std::chrono::nanoseconds duration) { Put(duration.count()); }
+  void Put(std::chrono::steady_clock::time_point instant) { Put(instant.time_since_epoch()); }
   void Put(const std::string& bytes) {
     Put(static_cast<uint32_t>(bytes.size()));
     out_ += bytes;
@@ -98,6 +99,9 @@ class Decoder {
   }
   void Get(std::chrono::nanoseconds& duration) {
     duration = std::chrono::nanoseconds(Take<int64_t>());
+  }
+  void Get(std::chrono::steady_clock::time_point& instant) {
+    instant = std::chrono::steady_clock::time_point(Take<std::chrono::nanoseconds>());
   }
   void Get(std::string& bytes) { bytes = Bytes(Take<uint32_t>()); }
   template <typename T>

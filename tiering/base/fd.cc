@@ -1,9 +1,18 @@
 #include "tiering/base/fd.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/uio.h>
 
 namespace tierfs {
+
+Fd Duplicate(int fd) { return Fd(fcntl(fd, F_DUPFD_CLOEXEC, 0)); }
+
+Result<Fd> CreateMemoryFile(const char* name) {
+  Fd file(memfd_create(name, MFD_CLOEXEC));
+  if (!file) return FailErrno("create shared memory");
+  return file;
+}
 
 Result<Fd> OpenAt(int folder, const std::string& path, int flags, mode_t mode) {
   Fd fd(openat(folder, path.c_str(), flags | O_CLOEXEC, mode));

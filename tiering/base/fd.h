@@ -37,7 +37,9 @@ class Fd {
   int fd_ = -1;
 };
 
-// Always close-on-exec.
+// These three are always close-on-exec.
+Fd Duplicate(int fd);
+Result<Fd> CreateMemoryFile(const char* name);  // It lasts while any process has it open.
 Result<Fd> OpenAt(int folder, const std::string& path, int flags, mode_t mode = 0);
 // `flags` are those of pwritev2.
 Status WriteAt(int fd, uint64_t offset, std::string_view bytes, int flags = 0);

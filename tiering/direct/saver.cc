@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include "tiering/direct/reservations.h"
 
 #include <numeric>
 
@@ -59,13 +60,6 @@ std::vector<Node*> WithSpareFallback(Model& model) {
 // Nobody else can guess it, and the kernel has no cached entry for it.
 std::string NewOfferName() {
   return fmt::format(".tierfs-offer-{:016x}{:016x}", RandomNumber(), RandomNumber());
-}
-
-void JournalReservations(Model& model) {
-  std::set<NodeId> folders;
-  for (const auto& [began, id] : model.open_saves().reservations) folders.insert(id);
-  model.journal().RecordReservations({folders.begin(), folders.end()});
-  model.journal().Commit();
 }
 
 }  // namespace
@@ -249,7 +243,7 @@ Result<Reservation> DirectSaver::Reserve(uint64_t size, uint64_t replaces,
   if (folder != nullptr && !folder->IsFolder()) folder = nullptr;
   TRY(lock->CheckWritable(lock->tree().Get(kRootId)));
   if (size > core_.disk.traits().max_file_size) return Fail(EFBIG);
-  if (size > core_.mounted_with.ram - core_.mounted_with.JournalShare()) return Fail(ENOSPC);
+  if (size > lock->settings().SlotShare()) return Fail(ENOSPC);
   const bool is_announced = announced_.contains(announcement);
   if (!is_announced) TRY(CheckNotTooMany());
 
@@ -305,10 +299,9 @@ std::vector<uint64_t> DirectSaver::UnmetSizes(Model& model, std::multiset<uint64
 }
 
 Result<Reservation> DirectSaver::Prepare(std::multiset<uint64_t> expected) {
-  std::erase_if(expected, [&](uint64_t size) {
-    return size < kSmallestPrepared || size > core_.mounted_with.ram;
-  });
   ModelLock lock(core_);
+  const uint64_t ram = lock->settings().ram;
+  std::erase_if(expected, [&](uint64_t size) { return size < kSmallestPrepared || size > ram; });
   TRY(lock->CheckWritable(lock->tree().Get(kRootId)));
   const std::vector<uint64_t> unmet = UnmetSizes(*lock, std::move(expected));
   const uint64_t room = core_.pool->free_bytes();
@@ -316,7 +309,7 @@ Result<Reservation> DirectSaver::Prepare(std::multiset<uint64_t> expected) {
   if (has_run_short_ && room < std::accumulate(unmet.begin(), unmet.end(), uint64_t{0}))
     lock->NotePressure();
   if (unmet.empty() || core_.clock.Now() < lock->spares().short_of_ram_until ||
-      room < CapacityFor(unmet.front()) + core_.mounted_with.ram / 4) {
+      room < CapacityFor(unmet.front()) + ram / 4) {
     for (auto& [number, lent] : lent_) lent.may_recur = false;
     return Reservation{};
   }

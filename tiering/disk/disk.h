@@ -93,6 +93,8 @@ struct DirEntry {
   std::string name;
   uint64_t inode = 0;
   mode_t type = 0;  // S_IFREG and so on; 0 if the disk does not say.
+
+  static auto Fields(auto& self) { return std::tie(self.name, self.inode, self.type); }
 };
 
 struct Piece {
@@ -152,6 +154,8 @@ class DiskFile {
   virtual Status SyncData() = 0;
   // Says that these bytes will not be read again soon.
   virtual void DropCache(uint64_t /*offset*/, uint64_t /*length*/) {}
+  // With which another process can keep it open, or -1.
+  virtual int descriptor() const { return -1; }
 };
 
 enum class OpenMode { kRead, kReadWrite, kCreate };  // kCreate: exclusive, mode 0600, read-write.

@@ -13,6 +13,7 @@ class PosixFile final : public DiskFile {
   PosixFile(Fd fd, std::string path, const DiskTraits& disk)
       : fd_(std::move(fd)), path_(std::move(path)), disk_(disk) {}
 
+  int descriptor() const override { return fd_.get(); }
   Result<size_t> Read(uint64_t offset, std::span<char> out) override {
     return Named(ReadAt(fd_.get(), offset, out));
   }

@@ -1,6 +1,7 @@
 #include "tiering/flush/flusher.h"
 
 #include <fmt/core.h>
+#include "tiering/model/slips.h"
 
 #include "tiering/base/log.h"
 #include "tiering/disk/layout.h"
@@ -136,6 +137,7 @@ Result<FlushReport> Flusher::Flush(const FlushRequest& asked) {
   lock->activity().is_flushing = false;
   lock->schedule().notify_all();
   if (is_whole || !ran) NoteOutcome(*lock, ran);
+  PostStanding(*lock);
 
   std::optional<Error> error = ran ? WhyStopped(*lock, request) : ran.error();
   if (!error) return report;
@@ -254,6 +256,7 @@ Status Flusher::PublishSavepoints(ModelLock& lock, FlushRequest& request, FlushR
     const auto waits = dispatch.waiting().find(record->path);
     record->left = waits != dispatch.waiting().end() ? waits->second : Wait();
     if (waits == dispatch.waiting().end()) record->flushed_as_of = sealed_at;
+    PostJob(*lock, *record);
   }
   if (!takes_others) return {};
   // An open file may turn out to be a log, and a disk that is absent may come back.

@@ -202,7 +202,8 @@ void Publication::PinOpenFiles(ModelLock& lock) {
     const std::string path = PathOnDisk(*node);
     auto file = WithoutLock(lock, [&] {
       auto opened = core_.disk.Open(path, OpenMode::kReadWrite);
-      return opened ? opened : core_.disk.Open(path, OpenMode::kRead);
+      if (!opened) opened = core_.disk.Open(path, OpenMode::kRead);
+      return opened.map([&](const auto& own) { return core_.custody(node->id, own); });
     });
     if (file && node->open) node->open->pinned = std::move(*file);
   }

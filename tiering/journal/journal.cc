@@ -111,6 +111,7 @@ void Journal::Encode(const Node& node) {
     state.xattrs = node.extras->xattrs;
   }
   Put(frame_, state);
+  if (node.draft() != nullptr) Put(frame_, records::Drafting{node.id, node.draft()->serial});
   if (node.Unsealed() || node.SealedVersion()) RecordSeal(node);
 }
 
@@ -184,10 +185,13 @@ void Journal::Retrack() {
   tracked_ = {};
   for (Node* node : before) node->tracked = false;
   for (Node* node : before) {
-    if (node->Pending()) Track(*node);
+    // A removed file that is still open needs no flush, but a successor needs its bytes.
+    if (node->Pending() || node->HasBytesInRam()) Track(*node);
   }
   for (Node* node : before) {
-    if (!node->tracked && node->lookups == 0) tree_.Release(*node);
+    if (node->tracked) continue;
+    if (node->slip) tree_.Post(*node);
+    if (node->lookups == 0) tree_.Release(*node);
   }
   flush_frames_.clear();
   flush_frames_written_ = 0;

@@ -43,6 +43,7 @@ class Journal {
   std::vector<Node*> Tracked() const;
   size_t count() const { return tracked_.size(); }  // Some of those nodes may be gone.
   uint64_t size() const { return size_; }
+  void set_share(uint64_t share) { share_ = share; }
   // Whether only a flush can keep it within its share.
   bool NearlyFull() const { return rewritten_size_ > share_ / 4; }
   bool Full() const { return rewritten_size_ > share_ / 2; }
@@ -57,7 +58,7 @@ class Journal {
 
   const int ram_folder_;
   Tree& tree_;
-  const uint64_t share_;
+  uint64_t share_;
   Fd file_;
   uint64_t size_ = 0;
   uint64_t rewritten_size_ = 0;

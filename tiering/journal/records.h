@@ -7,9 +7,10 @@
 
 namespace tierfs::records {
 
-// Each earlier version is a subset. Version 3 lacks Savepoint, HasSavepoints and Reservations,
-// version 2 also Unfinished, and version 1 also direct slots, Checksum and LostSpill.
-constexpr FileFormat kJournalFormat{"tierfs journal\n", 4, "the RAM tier's journal"};
+// Each earlier version is a subset. Version 4 lacks Drafting, version 3 also Savepoint,
+// HasSavepoints and Reservations, version 2 also Unfinished, and version 1 also direct slots,
+// Checksum and LostSpill.
+constexpr FileFormat kJournalFormat{"tierfs journal\n", 5, "the RAM tier's journal"};
 
 enum class Tag : uint8_t {
   kNode,
@@ -22,15 +23,11 @@ enum class Tag : uint8_t {
   kUnfinished,
   kSavepoint,
   kHasSavepoints,
-  kReservations
+  kReservations,
+  kDrafting
 };
 
-struct Name {
-  NodeId folder = 0;
-  std::string name;
-
-  static auto Fields(auto& self) { return std::tie(self.folder, self.name); }
-};
+using Name = EntryName;
 
 // The folders that it names have records too.
 struct NodeState {
@@ -73,7 +70,17 @@ struct Savepoint {
   }
 };
 
-// The folders for which direct saves are under way; 0 for an unknown one.
+// Follows the NodeState of a node that has a draft. It says which of those on the board that is.
+struct Drafting {
+  static constexpr Tag kTag = Tag::kDrafting;
+
+  NodeId id = 0;
+  uint64_t serial = 0;
+
+  static auto Fields(auto& self) { return std::tie(self.id, self.serial); }
+};
+
+// The folder of each direct save that is under way; 0 for an unknown one.
 struct Reservations {
   static constexpr Tag kTag = Tag::kReservations;
 

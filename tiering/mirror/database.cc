@@ -1,5 +1,6 @@
 #include "tiering/mirror/database.h"
 
+#include "tiering/base/text.h"
 #include "tiering/formats/sqlite.h"
 
 namespace tierfs {

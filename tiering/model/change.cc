@@ -10,6 +10,7 @@ Change::~Change() {
   for (Node* node : touched_) {
     NoteChanged(model_, *node);
     model_.journal().Record(*node);
+    model_.tree().PostTraits(*node);
     if (!model_.settings().rules.empty() && node->Pending())
       model_.NoteInterval(*node, model_.clock().Now());
   }

@@ -38,12 +38,14 @@ class Change {
   // The node has no name and is not open, so only its savepoint can need its bytes.
   void Supersede(Node& node);
   void Retire(std::shared_ptr<Version> version);
+  void Retire(std::unique_ptr<Draft> draft) { retired_drafts_.push_back(std::move(draft)); }
 
  private:
   Model& model_;
   const FileTime now_;
   std::vector<Node*> touched_;
   std::vector<std::shared_ptr<Version>> retired_versions_;
+  std::vector<std::unique_ptr<Draft>> retired_drafts_;
   Retired retired_slots_;
 };
 

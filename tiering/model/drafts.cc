@@ -3,6 +3,7 @@
 #include "tiering/model/failed_saves.h"
 #include "tiering/model/loader.h"
 #include "tiering/model/saves.h"
+#include "tiering/model/slips.h"
 #include "tiering/tree/logs.h"
 #include "tiering/tree/vetting.h"
 
@@ -56,9 +57,11 @@ void BeginDraft(Change& change, Handle& handle, std::shared_ptr<Version> bytes, 
   if (node.extras && node.extras->xattrs) DropCapabilities(*node.extras->xattrs);
 
   auto draft = std::make_unique<Draft>();
+  draft->lineage = draft->serial = model.NextSerial();
   if (file.draft) {
     WithdrawCandidate(model, node);
     draft->writers = std::move(file.draft->writers);
+    draft->lineage = file.draft->lineage;
     draft->looks_like_log = file.draft->looks_like_log;
   }
   draft->is_save = is_save;
@@ -66,12 +69,16 @@ void BeginDraft(Change& change, Handle& handle, std::shared_ptr<Version> bytes, 
   draft->started = draft->last_write = model.clock().Now();
   node.attr.size = bytes->size;
   node.attr.mtime = node.attr.ctime = change.now();
+  draft->holes = Holes(*bytes);
   draft->bytes = std::move(bytes);
+  PostDraft(model.core().board, *draft, 0, UINT64_MAX);
+  if (file.draft) change.Retire(std::move(file.draft));
   file.draft = std::move(draft);
   file.log = false;
   file.edited = !is_save;
   model.open_saves().drafts.insert(node.id);
   JoinDraft(handle);
+  PostHandle(model.core().board, handle);
   change.Touch(node);
 }
 
@@ -96,6 +103,7 @@ void OfferCandidate(Model& model, Node& node) {
 void OfferSyncedDraft(Model& model, const Handle& writer) {
   Draft& draft = *writer.node->draft();
   draft.followed = true;
+  PostDraft(model.core().board, draft);
   const bool may_be_done = !writer.syncs_writes && draft.writers.size() == 1;
   const Closing closing = may_be_done ? Closing::kSynced : Closing::kOpen;
   if (draft.journalled < closing) JournalDraft(model, *writer.node, closing);
@@ -114,15 +122,16 @@ void AfterDraftChanged(Model& model, Node& node, const Mutation& change, uint64_
         size_before < kLogHead ? LooksLikeLog(node) : !draft.is_save && HasLogName(node);
   }
   draft.followed = draft.followed || draft.looks_like_log;
-  if (!draft.followed) return;
-  const bool resized = change.kind == Mutation::Kind::kResize;
-  JournalDraft(model, node, Closing::kOpen, change.offset, resized ? UINT64_MAX : change.End());
+  const uint64_t end = change.kind == Mutation::Kind::kResize ? UINT64_MAX : change.End();
+  PostDraft(model.core().board, draft, change.offset, end);
+  if (draft.followed) JournalDraft(model, node, Closing::kOpen, change.offset, end);
 }
 
 void ReplaceDraftBytes(Model& model, Node& node, std::shared_ptr<Version> bytes) {
   Draft& draft = *node.draft();
   draft.bytes.swap(bytes);  // The old slots stay taken for as long as the journal names them.
   draft.stored = draft.bytes->StoredBytes();
+  PostDraft(model.core().board, draft, 0, UINT64_MAX);
   if (draft.journalled) JournalDraft(model, node, *draft.journalled, 0, UINT64_MAX);
 }
 
@@ -177,6 +186,7 @@ void NoteDeadWriter(ModelLock& lock, Node& node) {
     return;
   const Finding finding = CheckDraft(lock, node);
   draft.died = !IsVouchedFor(node, Closing::kSynced, finding);
+  PostDraft(lock.core().board, draft);
   if (draft.died) WithdrawCandidate(*lock, node);
 }
 
@@ -195,7 +205,8 @@ void FinishDraft(Change& change, Node& node) {
   DescribeBytes(node);
   NoteFinished(model, node,
                node.draft()->writers.empty() ? model.clock().Now() : node.draft()->last_write);
-  const std::unique_ptr<Draft> draft = std::move(node.open->draft);
+  Draft* const draft = node.draft();
+  change.Retire(std::move(node.open->draft));
   for (Handle* writer : draft->writers) writer->in_draft = false;
   model.open_saves().drafts.erase(node.id);
   // What its writers may yet add must not start another draft.

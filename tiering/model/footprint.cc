@@ -4,7 +4,7 @@ namespace tierfs {
 namespace {
 
 // As measured with names of 16 bytes.
-constexpr uint64_t kBytesPerNode = 400;
+constexpr uint64_t kBytesPerNode = 510;
 constexpr uint64_t kBytesPerPendingNode = 550;  // Further: its version, and a flush's plan for it.
 constexpr uint64_t kBytesPerRemembered = 64;
 
@@ -17,8 +17,7 @@ constexpr NodeId kMostLooks = 1 << 17;
 std::vector<NodeId> Footprint::ChooseExcess() {
   const ModelLock lock(core_);
   const Tree& tree = lock->tree();
-  if (tree.size() * kBytesPerNode <= std::max(core_.mounted_with.ram / 4, kSmallestShare))
-    return {};
+  if (tree.size() * kBytesPerNode <= std::max(lock->settings().ram / 4, kSmallestShare)) return {};
   std::vector<NodeId> files;
   for (NodeId looks = std::min(kMostLooks, tree.last_id()); looks > 0 && files.size() < kMostFiles;
        --looks) {
@@ -36,10 +35,10 @@ void Footprint::Count() {
   const uint64_t bytes = lock->tree().size() * kBytesPerNode +
                          lock->journal().count() * kBytesPerPendingNode +
                          lock->tree().remembered() * kBytesPerRemembered;
+  const uint64_t ram = lock->settings().ram;
   lock.unlock();
   // Saves must find room whatever the daemon has to remember.
-  const auto chunks =
-      static_cast<uint32_t>(std::min(bytes, core_.mounted_with.ram / 2) / SlotPool::kChunkSize);
+  const auto chunks = static_cast<uint32_t>(std::min(bytes, ram / 2) / SlotPool::kChunkSize);
   if (const uint32_t before = std::exchange(charged_chunks_, chunks); chunks > before) {
     core_.pool->Charge(chunks - before, /*regardless=*/true);
     core_.pool->FreeSpares(false);

@@ -30,6 +30,7 @@ struct JobRecord {
   bool never_pauses = false;
   Wait left;                    // By the last flush.
   uint32_t closing_thread = 0;  // That last closed a save in it.
+  Slip slip;
 };
 
 // Pairs of folders whose jobs a rename, a link or a mark has joined.

@@ -3,6 +3,7 @@
 #include "tiering/model/failed_saves.h"
 #include "tiering/model/loader.h"
 #include "tiering/model/saves.h"
+#include "tiering/model/slips.h"
 
 namespace tierfs {
 namespace {
@@ -26,10 +27,18 @@ Result<std::unique_ptr<Mark>> Mark::Begin(Core& core, const std::optional<std::s
   const Tree::Hold hold(lock->tree());
   TRY_VALUE(folder, path ? LoadPath(lock, *path) : nullptr);
   if (folder != nullptr && !folder->IsFolder()) return tierfs::Fail(ENOTDIR, "mark", *path);
-  if (folder != nullptr) ++folder->lookups;  // So that it keeps its id.
+  if (folder != nullptr) lock->tree().Refer(*folder);  // So that it keeps its id.
   const uint64_t id = lock->NextSerial();
   lock->open_saves().marks[id] = {folder != nullptr ? folder->id : 0, extent};
+  PostMark(*lock, id);
   return std::unique_ptr<Mark>(new Mark(core, id));
+}
+
+std::vector<std::unique_ptr<Mark>> Mark::Inherit(Core& core) {
+  const ModelLock lock(core);
+  std::vector<std::unique_ptr<Mark>> marks;
+  for (const auto& [id, mark] : lock->open_saves().marks) marks.emplace_back(new Mark(core, id));
+  return marks;
 }
 
 bool Mark::Finish() {
@@ -45,11 +54,7 @@ Mark::~Mark() {
   const Tree::Hold hold(lock->tree());
   const auto is_covered = [&](const Job& job) { return job.marks.contains(id_); };
   AwaitReleases(lock, is_covered);
-  const OpenMark mark = lock->open_saves().marks.extract(id_).mapped();
-  if (Node* folder = lock->tree().Find(mark.folder)) {
-    --folder->lookups;
-    lock->tree().Release(*folder);
-  }
+  OpenMark mark = std::move(lock->open_saves().marks.extract(id_).mapped());
   for (Job& job : lock->jobs().all()) {
     if (job.marks.erase(id_) == 0 || !job.burst) continue;
     const bool has_failed = !finished_ || job.has_failed_mark;
@@ -69,6 +74,9 @@ Mark::~Mark() {
     }
   }
   lock->journal().Commit();
+  mark.slip = Slip();
+  uint64_t reference = 1;
+  if (Node* folder = lock->tree().Find(mark.folder)) lock->tree().Forget(*folder, reference);
   SealEndedSaves(*lock);
   lock->schedule().notify_all();
 }

@@ -13,6 +13,8 @@ class Mark {
   // change while their `acting_marks` has its id.
   static Result<std::unique_ptr<Mark>> Begin(Core& core, const std::optional<std::string>& path,
                                              Marked extent);
+  // Those that the last daemon had open. Call it once, before any is begun.
+  static std::vector<std::unique_ptr<Mark>> Inherit(Core& core);
   // Without Finish(), the save has failed.
   ~Mark();
   Mark(const Mark&) = delete;

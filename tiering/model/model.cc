@@ -43,12 +43,14 @@ Model::Model(Core& core, const Settings& settings, int ram_folder)
       clock_(core.clock),
       mounted_at_(clock_.Now()),
       settings_(settings),
+      tree_(core.board),
       journal_(ram_folder, tree_, settings.JournalShare()) {
   spares_.short_of_ram_until = activity_.last_save = activity_.not_before = mounted_at_;
 }
 
 void Model::SetPolicy(const Settings& changed) {
   settings_.SetPolicy(changed);
+  journal_.set_share(settings_.JournalShare());
   Tell(&Follower::PolicyChanged);
   schedule_.notify_all();
   flushed_.notify_all();
@@ -132,6 +134,12 @@ void Model::ReportError(std::string message) {
 void Model::ReportWarning(std::string message) {
   LogWarning(message);
   Remember(warnings_, std::move(message));
+}
+
+void Model::InheritMessages(const std::vector<std::string>& errors,
+                            const std::vector<std::string>& warnings) {
+  for (const std::string& message : errors) Remember(errors_, message);
+  for (const std::string& message : warnings) Remember(warnings_, message);
 }
 
 Ledger Model::LedgerNow() const {

@@ -13,12 +13,14 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <set>
 #include <unordered_set>
 
 #include "tiering/disk/file_cache.h"
 #include "tiering/journal/journal.h"
 #include "tiering/model/follower.h"
+#include "tiering/model/handles.h"
 #include "tiering/model/jobs.h"
 #include "tiering/model/ledger.h"
 #include "tiering/policy/schedule.h"
@@ -56,6 +58,8 @@ enum class Marked {
 struct OpenMark {
   NodeId folder = 0;  // Or 0, if it covers processes.
   Marked extent = Marked::kWholeSave;
+  std::vector<NodeId> reached;  // A folder in each of the first jobs that it has come to cover.
+  Slip slip;
 };
 
 // The saves that have begun, and are in no savepoint yet.
@@ -63,6 +67,7 @@ struct OpenSaves {
   std::set<NodeId> drafts;
   std::map<uint64_t, OpenMark> marks;
   std::multimap<Instant, NodeId> reservations;  // When each direct save began, and its folder or 0.
+  std::vector<decltype(reservations)::iterator> orphans;  // Of those, the last daemon's.
   std::map<std::string, Offer, std::less<>> offers;
   std::map<uint32_t, Instant> abandoned_at;  // By save.
   Instant next_sealing = kNever;  // When the schedule will next see whether any has ended.
@@ -147,10 +152,13 @@ class Model {
   // Without this mount's time, and what the Core's counters have.
   Ledger& ledger() { return ledger_; }
   Ledger LedgerNow() const;
+  Slip& standing() { return standing_; }
   void CountWritten(Node& node, uint64_t bytes);
   // These log a message, and keep it for `status`.
   void ReportError(std::string message);
   void ReportWarning(std::string message);
+  void InheritMessages(const std::vector<std::string>& errors,
+                       const std::vector<std::string>& warnings);
   const std::deque<std::string>& errors() const { return errors_; }
   const std::deque<std::string>& warnings() const { return warnings_; }
 
@@ -188,6 +196,7 @@ class Model {
   Spares spares_;
   std::vector<Follower*> followers_;
   Ledger ledger_;
+  Slip standing_;
   std::deque<std::string> errors_;
   std::deque<std::string> warnings_;
   bool is_ending_ = false;
@@ -213,13 +222,23 @@ struct Counters {
   std::atomic<uint64_t> saves = 0;
   std::atomic<uint64_t> direct_saves = 0;
   std::atomic<uint64_t> flushes = 0;
+
+  // In the order in which the board has them.
+  auto All() {
+    return std::array{&written_bytes, &flushed_bytes, &spilled_bytes, &cold_bytes,
+                      &mirror_bytes,  &saves,         &direct_saves,  &flushes};
+  }
 };
+
+// Has a removed file of this node kept open beyond the daemon's death, while the result lives.
+using Custody = std::function<std::shared_ptr<DiskFile>(NodeId, std::shared_ptr<DiskFile>)>;
 
 // A mount's disks, RAM tier and clock, which any thread may use without a lock, and its model.
 class Core {
  public:
   Core(const Settings& settings, const Disks& disks, Clock& the_clock, int ram_folder,
        std::unique_ptr<SlotPool> the_pool);
+  ~Core() { board.Freeze(); }
 
   // The counter of the disk that the file with this inode is on.
   std::atomic<uint64_t>& BytesTo(uint64_t inode) {
@@ -237,6 +256,9 @@ class Core {
   SpillFolder spills;
   FileCache disk_files;  // By node id.
   Counters counters;
+  Board board;
+  Custody custody = [](NodeId, std::shared_ptr<DiskFile> file) { return file; };
+  Handles handles;
 
  private:
   friend class ModelLock;

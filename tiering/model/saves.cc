@@ -2,6 +2,7 @@
 
 #include "tiering/model/failed_saves.h"
 #include "tiering/model/sealing.h"
+#include "tiering/model/slips.h"
 #include "tiering/tree/logs.h"
 #include "tiering/tree/treatment.h"
 #include "tiering/tree/vetting.h"
@@ -105,17 +106,14 @@ Job& JobFor(Model& model, const Node& folder) {
 }
 
 Job& JoinMarks(Model& model, Job& first, const Node& folder) {
+  constexpr size_t kMostReached = 1024;
   Job* job = &first;
   for (const uint64_t mark : MarksOver(model, folder)) {
     if (job->marks.contains(mark)) continue;
-    std::list<Job>& all = model.jobs().all();
-    const auto other =
-        std::ranges::find_if(all, [&](const Job& any) { return any.marks.contains(mark); });
-    if (other != all.end()) {
-      job->ties.emplace(other->folder(), job->folder());
-      job = &model.jobs().Join(*other, *job);
-    }
-    job->marks.insert(mark);
+    job = &Cover(model, *job, mark);
+    std::vector<NodeId>& reached = model.open_saves().marks.at(mark).reached;
+    if (reached.size() < kMostReached) reached.push_back(folder.id);
+    PostMark(model, mark);
   }
   return *job;
 }
@@ -212,6 +210,18 @@ void Count(Model& model, Job& job, const Deed& deed) {
 
 }  // namespace
 
+Job& Cover(Model& model, Job& job, uint64_t mark) {
+  std::list<Job>& all = model.jobs().all();
+  const auto other =
+      std::ranges::find_if(all, [&](const Job& any) { return any.marks.contains(mark); });
+  if (other == all.end() || &*other == &job) {
+    job.marks.insert(mark);
+    return job;
+  }
+  job.ties.emplace(other->folder(), job.folder());
+  return model.jobs().Join(*other, job);
+}
+
 void BeforeDirectSave(Model& model, Node* folder, uint64_t replaces, std::string_view name) {
   model.NoteSave();
   const Tree::Hold hold(model.tree());
@@ -281,6 +291,7 @@ void NoteChanged(Model& model, Node& node) {
   if (!node.IsFile() || !node.HasName() || !node.HasBytesInRam() || is_log) return;
   if (job.first_file == 0) job.first_file = node.id;
   job.last_file = node.id;
+  node.leads = job.first_file == node.id;
 }
 
 void NoteMovedTree(Model& model, Node& top) {

@@ -33,6 +33,8 @@ void BeforeChange(Model& model, Node* folder, const Deed& deed);
 // The same for a direct save that is about to get its slot. `replaces` is an st_ino, or 0. Without
 // a folder, it may be any job's. `name` is that of a new file, if it is known.
 void BeforeDirectSave(Model& model, Node* folder, uint64_t replaces, std::string_view name);
+// Puts the job under the mark, and joins it with any other that is.
+Job& Cover(Model& model, Job& job, uint64_t mark);
 // The end of a Change calls it for each node that it has touched.
 void NoteChanged(Model& model, Node& node);
 // The same for all that is pending in a folder whose path has changed, and so perhaps its rules.

@@ -3,6 +3,7 @@
 #include "tiering/model/change.h"
 #include "tiering/model/saves.h"
 #include "tiering/model/selection.h"
+#include "tiering/model/slips.h"
 #include "tiering/tree/logs.h"
 #include "tiering/tree/treatment.h"
 #include "tiering/tree/vetting.h"
@@ -211,6 +212,7 @@ Job* Seal(Model& model, Job& job, const Sealing& how) {
   for (const std::shared_ptr<JobRecord>& record : job.records) {
     if (any) record->sealed_at = now;
     if (job.burst && !goes_on) job.burst->Teach(record->rhythm);
+    PostJob(model, *record);
   }
   const std::optional<Burst> burst = goes_on ? job.burst : std::nullopt;
   const std::set<uint64_t> marks = job.marks;

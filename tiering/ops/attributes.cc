@@ -1,6 +1,7 @@
 #include "tiering/ops/attributes.h"
 
 #include <sys/xattr.h>
+#include "tiering/base/attempt.h"
 
 #include "tiering/flush/flusher.h"
 #include "tiering/model/change.h"
@@ -107,8 +108,11 @@ Status AttributeOps::SetXattr(NodeId id, const std::string& name,
   TRY_VALUE(xattrs, LoadXattrs(lock, node));
   TRY(lock->CheckWritable(node));
   const bool exists = xattrs->contains(name);
-  if (exists && (flags & XATTR_CREATE) != 0) return Fail(EEXIST);
-  if (!exists && (!value || (flags & XATTR_REPLACE) != 0)) return Fail(ENODATA);
+  if (!Recall()) {
+    if (exists && (flags & XATTR_CREATE) != 0) return Fail(EEXIST);
+    if (!exists && (!value || (flags & XATTR_REPLACE) != 0)) return Fail(ENODATA);
+  }
+  Witness();
 
   Xattrs changed = *xattrs;
   if (value) {

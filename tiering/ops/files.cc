@@ -1,6 +1,8 @@
 #include "tiering/ops/files.h"
 
 #include <fcntl.h>
+#include "tiering/base/attempt.h"
+#include "tiering/model/slips.h"
 
 #include "tiering/flush/flusher.h"
 #include "tiering/model/checksums.h"
@@ -65,39 +67,25 @@ struct WriteLocks {
 
 Opened Files::NewHandle(Node& node, int flags) {
   const bool writable = (flags & O_ACCMODE) != O_RDONLY;
-  Opened opened{.handle = new Handle{&node, Tree::Attach(node), writable,
-                                     (flags & O_ACCMODE) == O_RDWR, (flags & O_DSYNC) != 0},
-                .privileged = (node.attr.mode & (S_ISUID | S_ISGID)) != 0,
-                .cache_is_valid = !node.cache_is_stale};
+  Opened opened{
+      .handle = &core_.handles.Add({CurrentRequest(), &node, Tree::Attach(node), writable,
+                                    (flags & O_ACCMODE) == O_RDWR, (flags & O_DSYNC) != 0}),
+      .privileged = (node.attr.mode & (S_ISUID | S_ISGID)) != 0,
+      .cache_is_valid = !node.cache_is_stale};
   // An open that does not keep the cache drops it.
   if (!writable) node.cache_is_stale = false;
+  PostHandle(core_.board, *opened.handle);
   return opened;
 }
 
-Opened Files::OpenCreatedOnDisk(Node& node, int flags) {
+Opened Files::OpenCreatedOnDisk(Model& model, Node& node, int flags) {
   Opened opened = NewHandle(node, flags);
   node.open->log = true;
-  opened.info = Refer(node);
+  opened.info = Refer(model, node);
   return opened;
 }
 
-Result<Opened> Files::Create(NodeId folder_id, std::string_view name, const NewNode& wanted,
-                             int flags) {
-  ModelLock lock(core_);
-  Node& folder = lock->tree().Get(folder_id);
-  const Deed deed{.kind = StartsASave(flags) ? Deed::kSave : Deed::kEdit, .name = name};
-  AwaitReleases(lock, folder, deed);
-  if ((flags & O_ACCMODE) == O_RDWR) {
-    TRY_VALUE(side_file, side_files_.CreateOnDisk(lock, folder, name, wanted));
-    if (side_file != nullptr) return OpenCreatedOnDisk(*side_file, flags);
-  }
-  TRY(names_.CheckVacant(lock, folder, name));
-  TRY_VALUE(on_disk, through_.Make(lock, folder, name, wanted));
-  if (on_disk != nullptr) return OpenCreatedOnDisk(*on_disk, flags);
-
-  BeforeChange(*lock, &folder, deed);
-  Change change(*lock);
-  Node& node = names_.Add(change, folder, name, wanted);
+Opened Files::OpenCreated(Change& change, Node& node, int flags) {
   Opened opened = NewHandle(node, flags);
   opened.is_save = StartsASave(flags);
   auto bytes = std::make_shared<Version>(Version{.mtime = change.now(), .edited = true});
@@ -106,8 +94,33 @@ Result<Opened> Files::Create(NodeId folder_id, std::string_view name, const NewN
   } else {
     BeginDraft(change, *opened.handle, std::move(bytes), opened.is_save);
   }
-  opened.info = Refer(node);
+  opened.info = Refer(change.model(), node);
   return opened;
+}
+
+Result<Opened> Files::Create(NodeId folder_id, std::string_view name, const NewNode& wanted,
+                             int flags) {
+  ModelLock lock(core_);
+  Node& folder = lock->tree().Get(folder_id);
+  TRY_VALUE(made, FindMadeEarlier(lock, folder, name));
+  if (made != nullptr && made->OnDisk()) return OpenCreatedOnDisk(*lock, *made, flags);
+  if (made != nullptr) {
+    Change change(*lock);
+    return OpenCreated(change, *made, flags);
+  }
+  const Deed deed{.kind = StartsASave(flags) ? Deed::kSave : Deed::kEdit, .name = name};
+  AwaitReleases(lock, folder, deed);
+  if ((flags & O_ACCMODE) == O_RDWR) {
+    TRY_VALUE(side_file, side_files_.CreateOnDisk(lock, folder, name, wanted));
+    if (side_file != nullptr) return OpenCreatedOnDisk(*lock, *side_file, flags);
+  }
+  TRY(names_.CheckVacant(lock, folder, name));
+  TRY_VALUE(on_disk, through_.Make(lock, folder, name, wanted));
+  if (on_disk != nullptr) return OpenCreatedOnDisk(*lock, *on_disk, flags);
+
+  BeforeChange(*lock, &folder, deed);
+  Change change(*lock);
+  return OpenCreated(change, names_.Add(change, folder, name, wanted), flags);
 }
 
 Result<Opened> Files::Open(NodeId id, int flags) {
@@ -129,7 +142,11 @@ Result<Opened> Files::Open(NodeId id, int flags) {
   node.open->log = node.open->log || in_place;
   if (!writes) lock->NoteRead(node);
   opened.handle->reopens = writes && !truncates && (flags & O_APPEND) == 0;
-  if (opened.handle->reopens) NoteReopened(*lock, node);
+  if (opened.handle->reopens) {
+    NoteReopened(*lock, node);
+    PostHandle(core_.board, *opened.handle);
+  }
+  lock->tree().PostTraits(node);
   // The handle keeps the bytes, should the file be replaced while they are checked.
   Status begun = truncates ? Status() : CheckCrcBeforeUse(lock, node);
   if (begun && !truncates) begun = CheckInReach(lock, node);
@@ -198,12 +215,13 @@ Result<bool> Files::NoteClose(Handle& handle, const Closer& closer) {
     return Fail(EIO);
   }
   handle.closing = closing;
+  PostHandle(core_.board, handle);
   OfferCandidate(*locks.model, node);
   return node.draft()->flush_at_close && FinishIfClosed(locks.model, node);
 }
 
 void Files::Release(Handle* released) {
-  const std::unique_ptr<Handle> handle(released);
+  const std::unique_ptr<Handle> handle = core_.handles.Remove(*released);
   Node& node = *handle->node;
   bool must_flush = false;
   ModelLock lock(core_);
@@ -234,6 +252,7 @@ void Files::Release(Handle* released) {
   // A descriptor would keep the cold disk from being unmounted.
   const NodeId to_close = node.open->users == 1 && IsElsewhere(node.disk.inode) ? node.id : 0;
   lock->Tell(&Follower::Used, node);
+  handle->slip = Slip();
   lock->tree().Detach(node);
   lock->tree().Collect();
   if (core_.spills.NeedsSweep()) lock->schedule().notify_all();
@@ -300,19 +319,22 @@ Status Files::Mutate(Handle& handle, const Mutation& mutation, const WriteOrigin
   constexpr int kModes = FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE;
   if ((mutation.mode & ~kModes) != 0) return Fail(EOPNOTSUPP);
   Node& node = *handle.node;
-  for (Mutation rest = mutation;;) {
+  // An append may have been made in part, before the disk was full or the last daemon died.
+  for (std::optional<uint64_t> began_at = mutation.append ? Recall() : std::nullopt;;) {
     Status applied;
     {
       WriteLocks locks(core_, handle);
       node.cache_is_stale = true;
-      const uint64_t size_before = node.attr.size;
+      Mutation rest = mutation;
+      if (mutation.append) {
+        if (!began_at) began_at = node.attr.size;
+        Witness(*began_at);
+        const uint64_t taken =
+            std::min(std::max(node.attr.size, *began_at) - *began_at, rest.bytes.size());
+        rest.offset += taken;
+        rest.bytes.remove_prefix(taken);
+      }
       applied = Writer(core_, kept_, locks.model, handle, rest).Apply(origin);
-      // The disk may have taken a part of it.
-      const uint64_t taken = !applied && rest.append && node.attr.size > size_before
-                                 ? node.attr.size - size_before
-                                 : 0;
-      rest.offset += taken;
-      rest.bytes.remove_prefix(std::min(taken, rest.bytes.size()));
     }
     if (!IsDiskFull(applied) || !flusher_.MakeDiskRoom(node)) return applied;
   }
@@ -345,7 +367,8 @@ bool Files::ContinueSave(Handle& handle, const Mutation& write, const WriteOrigi
     return false;
   }
   node.cache_is_stale = true;
-  draft->holes.Note(write, draft->bytes->size, &handle, true);
+  lock->tree().PostTraits(node);
+  draft->holes.Note(write, draft->bytes->size, handle.id, true);
   node.attr.size = draft->bytes->size = write.SizeAfter(draft->bytes->size);
   handle.written_to = write.End();
   draft->stored += write.bytes.size();
@@ -353,8 +376,12 @@ bool Files::ContinueSave(Handle& handle, const Mutation& write, const WriteOrigi
   lock->CountWritten(node, write.bytes.size());
   lock.unlock();
 
+  OweBytes(true);
   acknowledge();
   draft->bytes->ram.Append(write.bytes, std::move(*further));
+  PostHandle(core_.board, handle);
+  PostDraft(core_.board, *draft, write.offset, write.End());
+  OweBytes(false);
   return true;
 }
 
@@ -423,6 +450,7 @@ Status Files::SyncDraftToDisk(ModelLock& lock, Handle& handle) {
   }
   if (!handle.in_draft || !node.HasName()) return {};
   draft.flush_at_close = true;
+  PostDraft(core_.board, draft);
   const std::string name = PathNow(node);
   TRY_VALUE(spill, Spiller(core_, &kept_, lock, node).SpillDraft(true));
   return WithoutLock(lock, [&] { return spill->Preserve(name); });

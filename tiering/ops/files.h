@@ -45,6 +45,8 @@ class Files {
   // `flags` are those of open(2).
   Result<Opened> Create(NodeId folder, std::string_view name, const NewNode& wanted, int flags);
   Result<Opened> Open(NodeId id, int flags);
+  // Null once it has been released.
+  Handle* Find(uint64_t id) { return core_.handles.Find(id); }
   // One descriptor was closed. More may be open.
   Status Close(Handle& handle, const Closer& closer = {});
   // The last descriptor and mapping are gone.
@@ -71,7 +73,8 @@ class Files {
 
  private:
   Opened NewHandle(Node& node, int flags);
-  Opened OpenCreatedOnDisk(Node& node, int flags);
+  Opened OpenCreatedOnDisk(Model& model, Node& node, int flags);
+  Opened OpenCreated(Change& change, Node& node, int flags);
   Status BeginSave(Handle& handle);
   Result<bool> NoteClose(Handle& handle, const Closer& closer);
   Status SyncSave(Handle& handle);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include "tiering/base/attempt.h"
 
 #include "tiering/disk/layout.h"
 #include "tiering/disk/naming.h"
@@ -55,9 +56,14 @@ void FallBackOn(Change& change, Node& source, std::shared_ptr<Version> displaced
 
 }  // namespace
 
-NodeInfo Refer(Node& node) {
-  ++node.lookups;
+NodeInfo Refer(Model& model, Node& node) {
+  model.tree().Refer(node);
   return {node.id, node.ToStat()};
+}
+
+// The kernel keeps the folder locked until it has its answer, so nobody else has made it.
+Result<Node*> FindMadeEarlier(ModelLock& lock, Node& folder, std::string_view name) {
+  return Recall() ? LoadChild(lock, folder, name) : nullptr;
 }
 
 Attributes NewAttributes(const Node& folder, const NewNode& wanted, FileTime now) {
@@ -78,21 +84,20 @@ Result<NodeInfo> Names::Lookup(NodeId folder, std::string_view name, const Crede
   ModelLock lock(core_);
   if (const auto offer = lock->open_saves().offers.find(name);
       offer != lock->open_saves().offers.end()) {
-    return Refer(NodeOf(*lock, offer->second, lock->tree().Get(folder), caller));
+    return Refer(*lock, NodeOf(*lock, offer->second, lock->tree().Get(folder), caller));
   }
   TRY_VALUE(node, LoadChild(lock, lock->tree().Get(folder), name));
   if (node == nullptr) return Fail(ENOENT);
-  const NodeInfo info = Refer(*node);
+  const NodeInfo info = Refer(*lock, *node);
   lock->tree().Collect();
   return info;
 }
 
-void Names::Forget(NodeId id, uint64_t references) {
+void Names::ForgetOnce(NodeId id, uint64_t& references) {
   const ModelLock lock(core_);
   Node* node = lock->tree().Find(id);
   if (node == nullptr) return;
-  node->lookups -= std::min(node->lookups, references);
-  lock->tree().Release(*node);
+  lock->tree().Forget(*node, references);
   lock->tree().Collect();
   if (core_.spills.NeedsSweep()) lock->schedule().notify_all();
 }
@@ -153,6 +158,7 @@ Status Names::CheckVacant(ModelLock& lock, Node& folder, std::string_view name,
   TRY_VALUE(existing, LoadChild(lock, folder, name));
   if (existing != nullptr) return Fail(EEXIST);
   TRY(CheckNewName(folder, name));
+  Witness();
   return lock->CheckWritable(folder);
 }
 
@@ -193,35 +199,39 @@ std::shared_ptr<Version> Names::TakeUnlinked(Model& model, const Node& folder,
 Result<NodeInfo> Names::Make(NodeId folder_id, std::string_view name, const NewNode& wanted) {
   ModelLock lock(core_);
   Node& folder = lock->tree().Get(folder_id);
+  TRY_VALUE(made, FindMadeEarlier(lock, folder, name));
+  if (made != nullptr) return Refer(*lock, *made);
   const Deed deed{.kind = S_ISDIR(wanted.mode) ? Deed::kMakeFolder : Deed::kSave, .name = name};
   AwaitReleases(lock, folder, deed);
   TRY(CheckVacant(lock, folder, name, wanted));
   TRY_VALUE(on_disk, through_.Make(lock, folder, name, wanted));
-  if (on_disk != nullptr) return Refer(*on_disk);
+  if (on_disk != nullptr) return Refer(*lock, *on_disk);
   BeforeChange(*lock, &folder, deed);
   Change change(*lock);
   Node& node = Add(change, folder, name, wanted);
   if (node.IsFile())
     InstallVersion(change, node, std::make_shared<Version>(Version{.mtime = change.now()}));
-  return Refer(node);
+  return Refer(*lock, node);
 }
 
 Result<NodeInfo> Names::Link(NodeId id, NodeId folder_id, std::string_view name) {
   ModelLock lock(core_);
   Node& node = lock->tree().Get(id);
   Node& folder = lock->tree().Get(folder_id);
+  TRY_VALUE(made, FindMadeEarlier(lock, folder, name));
+  if (made != nullptr) return Refer(*lock, *made);
   TRY(CheckVacant(lock, folder, name));
   if (node.foreign) return Fail(EXDEV);
   if (!lock->CanLink(node)) return Fail(EPERM);
   if (node.names.empty()) return Fail(ENOENT);
   if (node.attr.nlink - node.unseen_links >= kMostLinks) return Fail(EMLINK);
   TRY_VALUE(done, through_.Link(lock, node, folder, name));
-  if (done) return Refer(node);
+  if (done) return Refer(*lock, node);
   BeforeChange(*lock, &folder, {.node = &node, .from = Parent(node)});
   Change change(*lock);
   ++node.attr.nlink;
   Bind(change, folder, name, &node);
-  return Refer(node);
+  return Refer(*lock, node);
 }
 
 void Names::Remove(Change& change, Node& folder, std::string_view name) {
@@ -246,11 +256,13 @@ Status Names::Unlink(NodeId folder_id, std::string_view typed) {
   std::ignore = flusher_.MakeJournalRoom(lock);  // Removing is how a full disk is emptied.
   const Tree::Hold hold(lock->tree());
   TRY_VALUE(name, Spell(lock, folder, typed));
+  TRY_VALUE(node, LoadChild(lock, folder, name));
+  if (node == nullptr) return Recall() ? Status() : Fail(ENOENT);
+  if (node->IsFolder()) return Fail(EISDIR);
+  Witness();
   TRY_VALUE(done, side_files_.UnlinkOnDisk(lock, folder, name));
   if (done) return {};
-  TRY_VALUE(node, LoadChild(lock, folder, name));
-  if (node == nullptr) return Fail(ENOENT);
-  if (node->IsFolder()) return Fail(EISDIR);
+  if (Tree::Child(folder, name) != node) return Fail(ENOENT);
   TRY(lock->CheckWritable(folder));
   TRY_VALUE(written_through, through_.Remove(lock, folder, name));
   if (written_through) return {};
@@ -281,8 +293,9 @@ Status Names::RemoveFolder(NodeId folder_id, std::string_view typed) {
   Node& folder = lock->tree().Get(folder_id);
   TRY_VALUE(name, Spell(lock, folder, typed));
   TRY_VALUE(node, LoadChild(lock, folder, name));
-  if (node == nullptr) return Fail(ENOENT);
+  if (node == nullptr) return Recall() ? Status() : Fail(ENOENT);
   TRY(CheckEmpty(lock, *node));
+  Witness();
   if (Tree::Child(folder, name) != node) return Fail(ENOENT);
   TRY(lock->CheckWritable(*node));
   TRY_VALUE(done, through_.Remove(lock, folder, name));
@@ -336,6 +349,7 @@ Status Names::CommitOffer(ModelLock& lock, std::string_view offered_as, Node& to
   if (target != nullptr) TRY(lock->CheckWritable(*target));
   TRY(CheckNewName(to, to_name));
   TRY(lock->CheckWritable(to));
+  Witness(node->id);
   std::shared_ptr<Version> version = std::move(offer->second.version);
   const bool in_place = offer->second.in_place;
   lock->open_saves().offers.erase(offer);
@@ -389,6 +403,14 @@ Status Names::Rename(NodeId from_folder, std::string_view typed_from, NodeId to_
   Node& to = lock->tree().Get(to_folder);
   TRY_VALUE(from_name, Spell(lock, from, typed_from));
   TRY_VALUE(to_name, Spell(lock, to, typed_to));
+  if (const std::optional<NodeId> moved = Recall()) {
+    TRY_VALUE(arrived, LoadChild(lock, to, to_name));
+    if (arrived != nullptr && arrived->id == *moved) {
+      through_.Follow(lock, to, to_name);
+      through_.Follow(lock, from, from_name);
+      return {};
+    }
+  }
   if (lock->open_saves().offers.contains(from_name)) {
     TRY(CommitOffer(lock, from_name, to, to_name, flags));
     through_.Follow(lock, to, to_name);
@@ -398,6 +420,7 @@ Status Names::Rename(NodeId from_folder, std::string_view typed_from, NodeId to_
   TRY(CheckRename(lock, from, from_name, to, to_name, flags));
   Node& source = *Tree::Child(from, from_name);
   if (Tree::Child(to, to_name) == &source) return {};
+  Witness(source.id);
 
   TRY_VALUE(done,
             flags == RENAME_EXCHANGE ? false : through_.Rename(lock, from, from_name, to, to_name));

@@ -23,7 +23,10 @@ struct NewNode {
   std::string target;  // Of a symlink.
 };
 
-NodeInfo Refer(Node& node);
+NodeInfo Refer(Model& model, Node& node);
+// What has the name, if the last daemon had begun to make it for this request. It may drop the
+// lock.
+Result<Node*> FindMadeEarlier(ModelLock& lock, Node& folder, std::string_view name);
 // The attributes that a file made now in `folder` gets.
 Attributes NewAttributes(const Node& folder, const NewNode& wanted, FileTime now);
 
@@ -36,7 +39,9 @@ class Names {
   bool FoldsCase() const { return core_.disk.traits().folds_case; }
   // `caller` becomes the owner if the name is that of an offer.
   Result<NodeInfo> Lookup(NodeId folder, std::string_view name, const Credentials& caller = {});
-  void Forget(NodeId id, uint64_t references);
+  void Forget(NodeId id, uint64_t references) { ForgetOnce(id, references); }
+  // Sets `references` to 0 as it takes effect, so that a successor can go on from there.
+  void ForgetOnce(NodeId id, uint64_t& references);
   Result<std::vector<DirEntry>> List(NodeId id);  // With . and .. first.
   Result<std::string> ReadLink(NodeId id);
 

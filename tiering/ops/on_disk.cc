@@ -1,6 +1,8 @@
 #include "tiering/ops/on_disk.h"
 
+#include "tiering/base/attempt.h"
 #include "tiering/model/loader.h"
+#include "tiering/model/slips.h"
 
 namespace tierfs {
 namespace {
@@ -22,8 +24,12 @@ void Enter(Change& change, Node& folder, std::string_view name, Node* node) {
     changed->attr.ctime = change.now();
     if (changed->tracked) change.Touch(*changed);
   }
+  Node* const old = entry.now;
   tree.SetInAllLayers(entry, node);
   tree.Prune(entry);
+  for (Node* changed : {old, node}) {
+    if (changed != nullptr && changed->slip) tree.Post(*changed);
+  }
   NoteChangeIn(change, folder, name);
 }
 
@@ -32,7 +38,15 @@ std::shared_ptr<DiskFile> Pin(ModelLock& lock, const Node& node, const std::stri
   const bool open = node.open != nullptr && node.IsFile();
   const Unlocked unlocked(lock);
   lock.core().disk_files.Close(node.id);
-  return open ? lock.core().disk.Open(path, OpenMode::kReadWrite).value_or(nullptr) : nullptr;
+  const auto file = open ? lock.core().disk.Open(path, OpenMode::kReadWrite) : Fail(EBADF);
+  return file ? lock.core().custody(node.id, *file) : nullptr;
+}
+
+// It must last until the journal has followed.
+Slip Announce(Core& core, const RelinkSlip& relink) {
+  Slip slip;
+  core.board.Post(slip, relink);
+  return slip;
 }
 
 // The mirror must not find a renamed file under neither name.
@@ -69,6 +83,8 @@ Result<bool> RemoveUnused(ModelLock& lock, Entry& entry) {
   const Lease of_folder(*lock, folder);
   const std::string path = JoinPath(of_folder.path(), name);
   std::shared_ptr<DiskFile> pinned = Pin(lock, node, path);
+  const Slip announced =
+      Announce(lock.core(), {.node = node.id, .from = EntryName{folder.id, name}, .path = path});
   const bool is_folder = node.IsFolder();
   const Status removed = WithoutLock(lock, [&] {
     return is_folder ? lock.core().disk.RemoveFolder(path) : lock.core().disk.Unlink(path);
@@ -121,6 +137,7 @@ Result<Node*> MakeOnDisk(ModelLock& lock, Node& folder, std::string_view name,
 
   const Lease lease(*lock, folder);
   const Attributes attr = NewAttributes(folder, wanted, 0);
+  Witness();
   TRY_VALUE(stat, WithoutLock(lock, [&]() -> Result<Stat> {
               const std::string path = JoinPath(lease.path(), name);
               const Metadata metadata{attr.mode, attr.uid, attr.gid};
@@ -157,7 +174,10 @@ Result<bool> RemoveOnDisk(ModelLock& lock, Entry& entry) {
 Status LinkOnDisk(ModelLock& lock, Node& node, Node& folder, std::string_view name) {
   const std::string from = PathOnDisk(node);
   const Lease lease(*lock, folder);
-  TRY(WithoutLock(lock, [&] { return lock.core().disk.Link(from, JoinPath(lease.path(), name)); }));
+  const std::string to = JoinPath(lease.path(), name);
+  const Slip announced = Announce(
+      lock.core(), {.node = node.id, .to = EntryName{folder.id, std::string(name)}, .path = to});
+  TRY(WithoutLock(lock, [&] { return lock.core().disk.Link(from, to); }));
   Change change(*lock);
   ++node.attr.nlink;
   Enter(change, folder, name, &node);
@@ -172,6 +192,9 @@ Status RenameOnDisk(ModelLock& lock, Entry& from, Node& to, std::string_view to_
   const std::string from_path = PathOnDisk(from);
   const std::string to_path = JoinPath(PathOnDisk(to), to_name);
   std::shared_ptr<DiskFile> pinned = target != nullptr ? Pin(lock, *target, to_path) : nullptr;
+  const Slip announced = Announce(lock.core(), {source.id, EntryName{from.folder->id, *from.name},
+                                                EntryName{to.id, std::string(to_name)},
+                                                target != nullptr ? target->id : 0, from_path});
   TRY(WithoutLock(lock, [&] { return lock.core().disk.Rename(from_path, to_path); }));
 
   Change change(*lock);

@@ -52,6 +52,7 @@ Status WriteThrough::RecogniseDatabase(ModelLock& lock, Node& folder, std::strin
   }
   Status published = PublishNames(*lock, flusher_, lock, std::move(names), true);
   folder.folder->is_database = published.has_value();
+  lock->tree().PostTraits(folder);
   return published;
 }
 

@@ -9,6 +9,7 @@
 #include "tiering/model/loader.h"
 #include "tiering/model/saves.h"
 #include "tiering/model/sealing.h"
+#include "tiering/model/slips.h"
 #include "tiering/tree/vetting.h"
 
 namespace tierfs {
@@ -53,6 +54,7 @@ Status Writer::Apply(const WriteOrigin& origin) {
     done = routed;
   }
   lock_->CountWritten(node_, mutation_.bytes.size());
+  lock_->tree().PostTraits(node_);
   return {};
 }
 
@@ -93,7 +95,7 @@ Writer::Done Writer::EditDraft() {
   if (status) {
     if (draft.failed_at == mutation_.offset) draft.failed_at.reset();
     if (draft.bytes->size == 0) draft.bytes->corrupt = false;
-    draft.holes.Note(mutation_, size_before, &handle_, mutation_.offset == handle_.written_to);
+    draft.holes.Note(mutation_, size_before, handle_.id, mutation_.offset == handle_.written_to);
     if (mutation_.kind == Mutation::Kind::kResize) {
       draft.allocated = std::min(draft.allocated, mutation_.offset);
     } else if (!is_write && (mutation_.mode & FALLOC_FL_PUNCH_HOLE) == 0) {
@@ -104,6 +106,7 @@ Writer::Done Writer::EditDraft() {
   } else if (is_write) {
     draft.failed_at = mutation_.offset;
   }
+  PostHandle(core_.board, handle_);
   AfterDraftChanged(*lock_, node_, mutation_, size_before);
   TRY(status);
   return true;
@@ -112,8 +115,7 @@ Writer::Done Writer::EditDraft() {
 Status Writer::ApplyToDraft(Draft& draft, Retired& retired) {
   const auto in_ram = [&] {
     if (draft.journalled) return ApplyToRam(*draft.bytes, retired);
-    Retired unneeded;
-    return WithoutLock(lock_, [&] { return ApplyToRam(*draft.bytes, unneeded); });
+    return WithoutLock(lock_, [&] { return ApplyToRam(*draft.bytes, retired); });
   };
   if (!draft.bytes->spill) {
     for (int attempt = 0; attempt < kMostAttemptsInRam; ++attempt) {
@@ -136,8 +138,11 @@ Status Writer::ApplyToDraft(Draft& draft, Retired& retired) {
 
 Writer::Done Writer::DraftFromVersion() {
   const std::shared_ptr<Version> version = node_.version;
-  auto bytes = std::make_shared<Version>(
-      Version{.ram = version->ram, .size = version->size, .corrupt = version->corrupt});
+  auto bytes = std::make_shared<Version>(Version{.ram = version->ram,
+                                                 .size = version->size,
+                                                 .unwritten = version->unwritten,
+                                                 .broken = version->broken,
+                                                 .corrupt = version->corrupt});
   if (version->spill) {
     TRY_VALUE(copy, spiller_.Copy(*version));
     bytes = std::move(copy);
@@ -145,7 +150,6 @@ Writer::Done Writer::DraftFromVersion() {
   BeforeEdit();
   Change change(*lock_);
   BeginDraft(change, handle_, std::move(bytes), false);
-  node_.draft()->holes = Holes(*version);
   return false;
 }
 

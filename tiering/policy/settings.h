@@ -29,8 +29,9 @@ struct Settings {
 
   // Takes over what can change while mounted.
   void SetPolicy(const Settings& other) {
-    std::tie(flush, idle, fsync, keep, budget, demote, rules) = std::tie(
-        other.flush, other.idle, other.fsync, other.keep, other.budget, other.demote, other.rules);
+    std::tie(flush, idle, ram, fsync, keep, budget, demote, rules) =
+        std::tie(other.flush, other.idle, other.ram, other.fsync, other.keep, other.budget,
+                 other.demote, other.rules);
   }
 
   // `tier` holds unless a rule gives another.
@@ -58,6 +59,7 @@ struct Settings {
   Duration LongestSet() const { return std::max<Duration>(Grace(), std::chrono::seconds(15)); }
   // The part of `ram` that is set aside for the journal.
   uint64_t JournalShare() const { return std::clamp(ram / 16, kMiB, kGiB); }
+  uint64_t SlotShare() const { return ram - JournalShare(); }
 };
 
 }  // namespace tierfs

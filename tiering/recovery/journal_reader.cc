@@ -72,6 +72,12 @@ class Reader {
         JournalNode& node = contents_.nodes[state.id];
         node.state = std::move(state);
         node.savepoint = {};
+        node.draft = 0;
+        return true;
+      }
+      case Tag::kDrafting: {
+        const auto drafting = decoder.Take<records::Drafting>();
+        contents_.nodes[drafting.id].draft = drafting.serial;
         return true;
       }
       case Tag::kVersion: {

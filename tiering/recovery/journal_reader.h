@@ -11,6 +11,7 @@ namespace tierfs {
 struct JournalNode {
   std::optional<records::NodeState> state;
   records::Savepoint savepoint;
+  uint64_t draft = 0;                             // Its serial.
   std::array<records::VersionState, 4> versions;  // By role.
 
   records::VersionState& operator[](records::Role role) {

@@ -27,17 +27,22 @@ constexpr std::array kRoles = {Role::kCurrent, Role::kFallback, Role::kCandidate
 
 class Recovery {
  public:
-  Recovery(Model& model, JournalContents journal)
-      : model_(model), journal_(std::move(journal)), stamp_(FormatStamp(model.clock().Wall())) {}
+  Recovery(Model& model, JournalContents journal, Resumption* resumption = nullptr)
+      : model_(model),
+        journal_(std::move(journal)),
+        resumption_(resumption),
+        stamp_(FormatStamp(model.clock().Wall())) {}
 
   Status Run() {
+    if (resumption_ != nullptr && (!journal_.present || journal_.damaged)) return CannotResume();
     // A flush that the journal does not call committed has changed nothing, and the journal
     // describes the disk as it was before.
     TRY(FinishFlush(journal_.present && !journal_.damaged && !journal_.committed));
     TRY(LoadRoot());
+    if (resumption_ != nullptr) TRY(resumption_->Amend(journal_));
     TRY(LoadVersions());
     if (journal_.damaged || !IsWellFormed()) {
-      TRY(Rescue());
+      TRY(resumption_ != nullptr ? CannotResume() : Rescue());
     } else {
       TRY(Rebuild());
     }
@@ -45,12 +50,11 @@ class Recovery {
     model_.edits().too_many = journal_.present;  // The dead daemon's edits on disk may be unsynced.
     versions_.clear();
     slots_.clear();
+    model_.core().board.Thaw();
+    if (resumption_ != nullptr) resumption_->Repost();
     // The new journal comes before anything that the old one names is freed for good.
     model_.journal().Retrack();
-    model_.tree().Collect();
-    model_.core().pool->FinishAdoption();
-    model_.core().direct_slots.FinishAdoption();
-    return model_.core().spills.FinishAdoption();
+    return {};
   }
 
   Status LoadRoot() {
@@ -65,6 +69,8 @@ class Recovery {
   }
 
  private:
+  static Status CannotResume() { return Refuse("the RAM tier's journal is gone or damaged"); }
+
   Status FinishFlush(bool discard) {
     Disk& disk = model_.core().disk;
     TRY_VALUE(stored, ReadIntent(disk));
@@ -86,8 +92,9 @@ class Recovery {
   Status LoadVersions() {
     for (auto& [id, node] : journal_.nodes) {
       // The slots of a deleted file may have been used again.
-      const bool is_deleted =
-          node.state && node.state->names.empty() && node.state->unseen_links == 0;
+      const bool is_deleted = node.state && node.state->names.empty() &&
+                              node.state->unseen_links == 0 &&
+                              (resumption_ == nullptr || !resumption_->IsOpen(id));
       if (is_deleted && node.state->seals.empty()) continue;
       for (const Role role : kRoles) {
         if (!node[role].present || (is_deleted && role == Role::kCandidate)) continue;
@@ -243,14 +250,8 @@ class Recovery {
     return node;
   }
 
-  void RestoreBytes(Node& node) {
-    auto& [current, fallback, candidate, sealed] = versions_[node.id];
-    // A removed file comes back if the save that was to replace it is lost.
-    if (!current && !node.HasName()) current = sealed;
-    node.version = current ? current : fallback;
-    node.fallback = current ? fallback : nullptr;
-    node.version_dirty = node.version != nullptr;
-    for (const std::shared_ptr<Version>& version : {current, fallback, candidate, sealed}) {
+  void CheckSpills(const Node& node) {
+    for (const std::shared_ptr<Version>& version : versions_[node.id]) {
       if (!version || !version->spill) continue;
       version->finding = CheckVersion(*version, PromisedFormat(node));
       // A flush checks it again once it can be read.
@@ -258,6 +259,30 @@ class Recovery {
         version->finding = {PromisedFormat(node), Verdict::kFragment,
                             "the cold disk that it spilled to is absent"};
     }
+  }
+
+  // Just as they were, since its draft goes on.
+  void ResumeBytes(Node& node) {
+    auto& [current, fallback, draft, sealed] = versions_[node.id];
+    // An unanswered request has made it, and is about to make it again.
+    if (!current && !draft && node.HasName() && !node.OnDisk())
+      current = std::make_shared<Version>(Version{.serial = model_.NextSerial(), .broken = true});
+    std::tie(node.version, node.fallback) = std::tie(current, fallback);
+    node.version_dirty = current != nullptr;
+    node.superseded = !current && !node.HasName();
+    if (current) node.attr.size = current->size;
+    if (fallback) model_.spares().with_fallback.insert(node.id);
+  }
+
+  // Without its writers, which have lost their mount.
+  void RestoreBytes(Node& node) {
+    auto& [current, fallback, candidate, sealed] = versions_[node.id];
+    // A removed file comes back if the save that was to replace it is lost.
+    if (!current && !node.HasName()) current = sealed;
+    node.version = current ? current : fallback;
+    node.fallback = current ? fallback : nullptr;
+    node.version_dirty = node.version != nullptr;
+
     const Closing closing = journal_.nodes[node.id][Role::kCandidate].closing;
     const bool is_aside = candidate && !open_files_.TakesItsPlace(node, candidate, closing);
     const bool is_open =
@@ -338,6 +363,15 @@ class Recovery {
     }
   }
 
+  Status Reopen(const std::vector<Node*>& nodes) {
+    TRY(resumption_->Reopen());
+    for (Node* node : nodes) {
+      if (auto& bytes = versions_[node->id].at(static_cast<size_t>(Role::kCandidate)))
+        resumption_->ResumeDraft(*node, journal_.nodes[node->id].draft, std::move(bytes));
+    }
+    return {};
+  }
+
   Status Rebuild() {
     std::vector<Node*> nodes;
     for (auto& [id, node] : journal_.nodes) {
@@ -354,7 +388,9 @@ class Recovery {
         tree.SetOnDisk(Tree::EnsureEntry(tree.Get(folder), name), node);
     }
     for (Node* node : nodes) {
-      if (node->IsFile()) RestoreBytes(*node);
+      if (!node->IsFile()) continue;
+      CheckSpills(*node);
+      resumption_ != nullptr ? ResumeBytes(*node) : RestoreBytes(*node);
     }
     TRY_VALUE(fits, Reconcile(model_, nodes, stamp_));
     if (!fits || lacks_a_spill_ || !journal_.has_savepoints) Unseal(nodes);
@@ -365,17 +401,19 @@ class Recovery {
       }
     }
 
+    for (Node* node : nodes) model_.journal().Track(*node);
+    if (resumption_ != nullptr) TRY(Reopen(nodes));
     size_t pending = 0;
     for (Node* node : nodes) {
       if (!node->IsFolder()) {
         node->attr.nlink = node->unseen_links;
         for ([[maybe_unused]] const Entry& name : node->names) ++node->attr.nlink;
       }
-      model_.journal().Track(*node);
       NoteChanged(model_, *node);
       pending += node->Pending() ? 1 : 0;
     }
-    if (pending == 0) return {};
+    if (resumption_ != nullptr) resumption_->ResumeJobs(journal_);
+    if (pending == 0 || resumption_ != nullptr) return {};
     LogInfo(fmt::format("recovered {} files and folders from the RAM tier", pending));
     AbandonUnfinished();
     // What has come close to being lost is flushed at the first chance.
@@ -389,6 +427,7 @@ class Recovery {
 
   Model& model_;
   JournalContents journal_;
+  Resumption* const resumption_;  // Null if the mount is new.
   const std::string stamp_;
   std::map<NodeId, Versions> versions_;
   OpenFiles open_files_{model_};
@@ -400,10 +439,25 @@ class Recovery {
 
 }  // namespace
 
-Status Recover(Model& model, int ram_folder) {
-  if (model.settings().read_only) return Recovery(model, {}).LoadRoot();
-  TRY_VALUE(journal, ReadJournal(ram_folder));
-  return Recovery(model, std::move(journal)).Run();
+Status Recover(ModelLock& lock, int ram_folder, const Succession& succession) {
+  Core& core = lock.core();
+  {
+    const Tree::Hold hold(lock->tree());
+    std::optional<Resumption> resumption;
+    if (core.board.is_inherited()) resumption.emplace(lock, succession);
+    if (lock->settings().read_only) {
+      TRY(Recovery(*lock, {}).LoadRoot());
+      if (resumption) TRY(resumption->Reopen());
+      core.board.Thaw();
+      if (resumption) resumption->Repost();
+      return {};
+    }
+    TRY_VALUE(journal, ReadJournal(ram_folder));
+    TRY(Recovery(*lock, std::move(journal), resumption ? &*resumption : nullptr).Run());
+  }
+  core.pool->FinishAdoption();
+  core.direct_slots.FinishAdoption();
+  return core.spills.FinishAdoption();
 }
 
 }  // namespace tierfs

@@ -132,6 +132,14 @@ uint64_t DirectSlots::bytes() const {
   return total;
 }
 
+void DirectSlots::Unmap() {
+  std::unique_lock lock(mutex_);
+  const auto slots = slots_;
+  lock.unlock();
+  for (const auto& [number, slot] : slots)
+    madvise(const_cast<char*>(slot->View(0).data()), slot->capacity(), MADV_DONTNEED);
+}
+
 Slot DirectSlots::Adopt(uint64_t position) {
   const uint32_t number = DirectSlot::NumberAt(position);
   const uint64_t offset = DirectSlot::OffsetAt(position);

@@ -62,6 +62,7 @@ class DirectSlots {
   void Sweep();
   bool NeedsSweep() const;
   uint64_t bytes() const;
+  void Unmap();  // As that of SlotPool.
 
   // As those of SlotPool.
   Slot Adopt(uint64_t position);

@@ -17,8 +17,9 @@ namespace {
 constexpr uint32_t kChunk = SlotPool::kChunkSize;
 
 std::string_view Zeros(size_t length) {
-  static std::array<char, kChunk> zeros;  // Never written, so it takes no memory.
-  return {zeros.data(), length};
+  // Real pages: a daemon that is killed as it answers a read from untouched ones fails that read.
+  static const std::string kZeros(kChunk, '\0');
+  return {kZeros.data(), length};
 }
 
 // Nothing reads a save soon, and an ordinary store would first fetch each line that it overwrites.

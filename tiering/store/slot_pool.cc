@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -18,9 +19,11 @@ Result<std::unique_ptr<SlotPool>> SlotPool::Create(Fd file, uint64_t limit) {
   struct stat stat {};
   if (fstat(file.get(), &stat) != 0) return FailErrno("examine the RAM tier");
   const auto limit_chunks = static_cast<uint32_t>(limit / kChunkSize);
-  const auto chunks =
-      std::max({1U, limit_chunks, static_cast<uint32_t>(stat.st_size / kChunkSize)});
+  auto chunks = std::max({1U, limit_chunks, static_cast<uint32_t>(stat.st_size / kChunkSize)});
   if (ftruncate(file.get(), PositionOf(chunks)) != 0) return FailErrno("size the RAM tier");
+  // With room for any limit that may be set later, unless address space is rationed.
+  if (rlimit space{}; getrlimit(RLIMIT_AS, &space) == 0 && space.rlim_cur == RLIM_INFINITY)
+    chunks = std::max<uint32_t>(chunks, sysconf(_SC_PHYS_PAGES) * getpagesize() / kChunkSize);
   void* base = mmap(nullptr, PositionOf(chunks), PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
   if (base == MAP_FAILED) return FailErrno("map the RAM tier");
   madvise(base, PositionOf(chunks), MADV_DONTDUMP);
@@ -29,7 +32,11 @@ Result<std::unique_ptr<SlotPool>> SlotPool::Create(Fd file, uint64_t limit) {
 }
 
 SlotPool::SlotPool(Fd file, char* base, uint32_t chunks, uint32_t limit)
-    : file_(std::move(file)), base_(base), mapped_chunks_(chunks), limit_chunks_(limit) {}
+    : file_(std::move(file)),
+      base_(base),
+      mapped_chunks_(chunks),
+      chosen_chunks_(limit),
+      limit_chunks_(limit) {}
 
 SlotPool::~SlotPool() { munmap(base_, PositionOf(mapped_chunks_)); }
 
@@ -51,21 +58,24 @@ Slot SlotPool::Allocate(uint32_t bytes) {
 
 bool SlotPool::TakeChunk(std::unique_lock<std::mutex>& lock, uint32_t& index) {
   while (resident_chunks_ > limit_chunks_ && FreeOneSpare()) continue;
-  if (!spares_.empty()) {
+  const bool is_spare = !spares_.empty();
+  if (is_spare) {
     index = spares_.extract(spares_.begin()).value();
-    return true;
+    if (chunks_[index].is_mapped) return true;
+  } else {
+    if (resident_chunks_ >= limit_chunks_) return false;
+    if (vacant_.empty()) {
+      vacant_.push_back(chunks_.size());
+      chunks_.emplace_back();
+    }
+    index = vacant_.back();
+    vacant_.pop_back();
+    ++resident_chunks_;
   }
-  if (resident_chunks_ >= limit_chunks_) return false;
-  if (vacant_.empty()) {
-    vacant_.push_back(chunks_.size());
-    chunks_.emplace_back();
-  }
-  index = vacant_.back();
-  vacant_.pop_back();
-  ++resident_chunks_;
+  chunks_[index].is_mapped = true;
 
   lock.unlock();
-  const bool reserved = fallocate(file_.get(), 0, PositionOf(index), kChunkSize) == 0;
+  const bool reserved = is_spare || fallocate(file_.get(), 0, PositionOf(index), kChunkSize) == 0;
   // One call in place of 256 page faults. Linux before 5.14 refuses it, and takes the faults.
   if (reserved) madvise(base_ + PositionOf(index), kChunkSize, MADV_POPULATE_WRITE);
   lock.lock();
@@ -156,6 +166,33 @@ bool SlotPool::FreeOneSpare() {
   return true;
 }
 
+Status SlotPool::SetLimit(uint64_t bytes) {
+  if (bytes / kChunkSize > mapped_chunks_)
+    return Refuse("the daemon has no address space for more RAM; unmount, and mount again");
+  const auto chunks = static_cast<uint32_t>(bytes / kChunkSize);
+  const std::lock_guard lock(mutex_);
+  if (lseek(file_.get(), 0, SEEK_END) < PositionOf(chunks) &&
+      ftruncate(file_.get(), PositionOf(chunks)) != 0)
+    return FailErrno("size the RAM tier");
+  chosen_chunks_ = chunks;
+  limit_chunks_ = std::min(chosen_chunks_, ceiling_chunks_);
+  return {};
+}
+
+void SlotPool::SetCeiling(uint64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  ceiling_chunks_ = std::min<uint64_t>(bytes / kChunkSize, UINT32_MAX);
+  limit_chunks_ = std::min(chosen_chunks_, ceiling_chunks_);
+}
+
+void SlotPool::Unmap() {
+  std::unique_lock lock(mutex_);
+  for (Chunk& chunk : chunks_) chunk.is_mapped = false;
+  const size_t used = chunks_.size();
+  lock.unlock();
+  madvise(base_, used * kChunkSize, MADV_DONTNEED);
+}
+
 bool SlotPool::Charge(uint32_t chunks, bool regardless) {
   for (;;) {
     const std::lock_guard lock(mutex_);
@@ -189,9 +226,16 @@ uint64_t SlotPool::spare_bytes() const {
   return PositionOf(spares_.size());
 }
 
+uint64_t SlotPool::excess_bytes() const {
+  const std::lock_guard lock(mutex_);
+  return PositionOf(std::max<uint32_t>(resident_chunks_ - spares_.size(), limit_chunks_) -
+                    limit_chunks_);
+}
+
 uint64_t SlotPool::free_bytes() const {
   const std::lock_guard lock(mutex_);
-  return PositionOf(spares_.size() + limit_chunks_ - std::min(limit_chunks_, resident_chunks_));
+  return PositionOf(limit_chunks_ -
+                    std::min<uint32_t>(limit_chunks_, resident_chunks_ - spares_.size()));
 }
 
 }  // namespace tierfs

@@ -38,6 +38,14 @@ class SlotPool final : public SlotOwner {
   // has left. Freeing a slot never does, since a daemon that fails frees what its journal names.
   void FreeSpares(bool all = true);
 
+  // Changes the limit. What is in use stays, and nothing is added while that is over the limit.
+  Status SetLimit(uint64_t bytes);
+  // A further limit, for as long as the machine is short of memory.
+  void SetCeiling(uint64_t bytes);
+  // Takes its pages out of this process, and leaves them in the file. The kernel then does not
+  // count them against the daemon when it looks for a process to kill.
+  void Unmap();
+
   // Counts memory that is not the pool's against its limit, and frees spares to make room. False,
   // with nothing counted, if there is none; what an earlier daemon left is counted regardless.
   bool Charge(uint32_t chunks, bool regardless = false);
@@ -45,7 +53,8 @@ class SlotPool final : public SlotOwner {
 
   uint64_t resident_bytes() const;  // With the spares.
   uint64_t spare_bytes() const;
-  uint64_t free_bytes() const;  // What can still be allocated, if the tmpfs has it.
+  uint64_t excess_bytes() const;  // What is in use beyond the limit.
+  uint64_t free_bytes() const;    // What can still be allocated, if the tmpfs has it.
 
  private:
   static constexpr uint32_t kSmallestSlot = 128;
@@ -53,6 +62,7 @@ class SlotPool final : public SlotOwner {
   struct Chunk {
     uint32_t slot_size = 0;  // 0 while no slot of it is in use.
     uint32_t in_use = 0;
+    bool is_mapped = false;
     std::vector<uint64_t> taken;  // One bit a slot.
   };
 
@@ -67,10 +77,12 @@ class SlotPool final : public SlotOwner {
 
   const Fd file_;
   char* const base_;
-  const uint32_t mapped_chunks_;
-  const uint32_t limit_chunks_;
+  const uint32_t mapped_chunks_;  // It may reach beyond the file's end.
 
   mutable std::mutex mutex_;  // Guards all below.
+  uint32_t chosen_chunks_;
+  uint32_t ceiling_chunks_ = UINT32_MAX;
+  uint32_t limit_chunks_;  // The lower of those two.
   std::vector<Chunk> chunks_;
   uint32_t resident_chunks_ = 0;
   std::set<uint32_t> spares_;                        // Resident and unused.

@@ -144,7 +144,12 @@ Result<std::map<std::string, std::string>> SpillFolder::ListUnclaimed() {
 Status SpillFolder::FinishAdoption() {
   std::set<std::string> in_use;
   for (const auto& [number, spill] : std::exchange(adopted_, {})) {
-    if (!spill.expired()) in_use.insert(std::to_string(number));
+    const std::shared_ptr<Spill> held = spill.lock();
+    if (!held) continue;
+    in_use.insert(std::to_string(number));
+    const auto name = ReadStored<std::string>(disk_, held->Path() + kNameEnding, kNameFormat);
+    held->name_ = name.value_or(std::nullopt).value_or("");
+    if (!held->name_.empty()) in_use.insert(std::to_string(number) + kNameEnding);
   }
   TRY_VALUE(entries, disk_.List(layout::kSpill));
   for (const DirEntry& entry : entries) {

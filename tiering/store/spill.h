@@ -44,6 +44,8 @@ class Spill {
   Status Preserve(const std::string& name);
 
  private:
+  friend class SpillFolder;
+
   Status CheckLength(const std::function<Result<Stat>()>& examine);
 
   SpillFolder& folder_;

@@ -20,35 +20,49 @@ Holes::Holes(const Version& edited) {
     const uint64_t end = bytes.Seek(at, SEEK_DATA).value_or(bytes.size());
     holes_[std::exchange(at, end)] = {end, edited.broken};
   }
-  inherited_ = shared_ = !holes_.empty();
+  how_.inherited = how_.shared = !holes_.empty();
 }
 
-void Holes::Note(const Mutation& change, uint64_t size, const void* writer, bool continues) {
+Holes::Holes(const Sketch& sketch) : how_(sketch.how) {
+  for (const auto& [begin, hole] : sketch.ranges) holes_[begin] = hole;
+}
+
+Holes::Sketch Holes::ToSketch() const {
+  constexpr size_t kMostRanges = 16;
+  Sketch sketch{.how = how_};
+  for (const auto& [begin, hole] : holes_) {
+    if (sketch.ranges.size() == kMostRanges) break;
+    sketch.ranges.push_back({begin, hole});
+  }
+  return sketch;
+}
+
+void Holes::Note(const Mutation& change, uint64_t size, uint64_t writer, bool continues) {
   const bool is_write = change.kind == Mutation::Kind::kWrite;
   const uint64_t size_after = change.SizeAfter(size);
-  sized_ = sized_ || (!is_write && size_after > size);
-  if (gave_up_) return;
-  if (holes_.empty()) furthest_ = size;
+  how_.sized = how_.sized || (!is_write && size_after > size);
+  if (how_.gave_up) return;
+  if (holes_.empty()) how_.furthest = size;
 
   const uint64_t grown_to = is_write ? change.offset : size_after;
-  ever_ = ever_ || grown_to > size;
+  how_.ever = how_.ever || grown_to > size;
   if (grown_to > size) holes_[size] = {grown_to, is_write && continues};
   if (size_after < size) Fill(size_after, size);
   if (is_write || change.ZeroesRange()) Fill(change.offset, change.End());
-  gave_up_ = holes_.size() > kMostHoles;
-  if (gave_up_) holes_.clear();
+  how_.gave_up = holes_.size() > kMostHoles;
+  if (how_.gave_up) holes_.clear();
   // A writer that stops short neither passes the size that it set, nor comes back to set it again.
   if (change.kind != Mutation::Kind::kAllocate)
-    sized_first_ = is_write && sized_ && size_after == size;
+    how_.sized_first = is_write && how_.sized && size_after == size;
   if (!is_write) return;
 
-  if (writer_ == nullptr) writer_ = writer;
-  shared_ = shared_ || writer != writer_;
-  if (!continues && change.offset != furthest_) {
-    const bool skips = change.offset > furthest_ && change.offset % kBlock == 0;
-    (skips ? skips_blocks_ : jumps_) = true;
+  if (how_.writer == 0) how_.writer = writer;
+  how_.shared = how_.shared || writer != how_.writer;
+  if (!continues && change.offset != how_.furthest) {
+    const bool skips = change.offset > how_.furthest && change.offset % kBlock == 0;
+    (skips ? how_.skips_blocks : how_.jumps) = true;
   }
-  furthest_ = std::max(furthest_, change.End());
+  how_.furthest = std::max(how_.furthest, change.End());
 }
 
 void Holes::Fill(uint64_t begin, uint64_t end) {
@@ -67,7 +81,8 @@ bool Holes::Torn() const {
 }
 
 bool Holes::Unwritten() const {
-  return !holes_.empty() && (shared_ || (sized_first_ && (jumps_ || !skips_blocks_)));
+  return !holes_.empty() &&
+         (how_.shared || (how_.sized_first && (how_.jumps || !how_.skips_blocks)));
 }
 
 }  // namespace tierfs

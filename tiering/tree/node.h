@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "tiering/base/board.h"
 #include "tiering/disk/disk.h"
 #include "tiering/store/version.h"
 #include "tiering/tree/holes.h"
@@ -52,6 +53,15 @@ struct Entry {
   bool Pending() const { return now != sealed || sealed != on_disk; }
   // What the disk has here after the flush that is being planned.
   Node* Target() const { return !in_cut ? on_disk : vacated ? nullptr : sealed; }
+};
+
+// An entry, as it is stored.
+struct EntryName {
+  NodeId folder = 0;
+  std::string name;
+
+  bool operator==(const EntryName&) const = default;
+  static auto Fields(auto& self) { return std::tie(self.folder, self.name); }
 };
 
 // The entries at which one layer has a node, linked through themselves.
@@ -159,7 +169,8 @@ enum class Closing : uint8_t {
 };
 
 struct Handle {
-  Node* node = nullptr;  // This and the next four never change.
+  uint64_t id = 0;  // This and the next five never change.
+  Node* node = nullptr;
   std::shared_ptr<OpenFile> file;
   bool writable = false;
   bool mappable = false;      // Stores through a mapping may follow its close.
@@ -171,6 +182,7 @@ struct Handle {
   uint32_t closed_by = 0;    // The writer's thread that last closed a descriptor.
   uint64_t last_writer = 0;  // The descriptor table that last wrote through it, or 0.
   uint64_t written_to = 0;   // Where its last write to a draft ended.
+  Slip slip;
 };
 
 // A version that is still being written: a save, or an edit of bytes that are in RAM.
@@ -192,6 +204,10 @@ struct Draft {
   uint64_t allocated = 0;  // By fallocate. rsync reads it from st_blocks, to cut the file to size.
   Instant started;
   Instant last_write;
+  uint64_t serial = 0;
+  uint64_t lineage = 0;  // The serial of the first draft that its writers have had together.
+  Slip slip;             // This and the next are guarded by OpenFile::io.
+  std::map<uint64_t, Slip> extent_slips;
 
   // That of the writer that is furthest from done.
   Closing closing() const;
@@ -234,6 +250,8 @@ struct Node {
   uint32_t leases = 0;         // Disk calls in flight that rely on its place.
   uint64_t lookups = 0;        // The kernel's references.
   uint64_t written_bytes = 0;  // Since it was loaded, and to the files that it has replaced.
+  uint64_t referred_by = 0;    // The request that has added the last of its `lookups`.
+  Slip slip;                   // Once the kernel has known it, or something in it.
 
   std::shared_ptr<Version> version;  // The latest finished one. Copied before an edit if shared.
   // The last complete version, if the disk lacks it and `version` is absent or may be a fragment.
@@ -248,6 +266,7 @@ struct Node {
   uint32_t writer = 0;               // Stands for the process that wrote it in that save, or is 0.
 
   Dirt dirt;
+  uint8_t posted_traits = 0;
   std::optional<Worth> disk_verdict;  // Of the file on disk, once examined.
   bool version_dirty : 1 = false;     // Otherwise `version` is a clean copy, free to drop.
   bool tracked : 1 = false;           // It is in the journal, and so stays loaded.
@@ -265,6 +284,7 @@ struct Node {
   bool held : 1 = false;        // The last savepoint passed over it, with a file that is held back.
   bool marked : 1 = false;      // Its last change was under a mark, which has not ended.
   bool gone_first : 1 = false;  // It was removed or truncated before its successor was written.
+  bool leads : 1 = false;       // It was its job's first file when it was last changed.
 
   bool IsFile() const { return S_ISREG(attr.mode); }
   bool IsFolder() const { return S_ISDIR(attr.mode); }

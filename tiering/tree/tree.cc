@@ -1,5 +1,6 @@
 #include "tiering/tree/tree.h"
 
+#include "tiering/base/attempt.h"
 #include "tiering/policy/rhythm.h"
 
 namespace tierfs {
@@ -31,6 +32,16 @@ Node& Tree::Create(const Attributes& attr, NodeId id) {
   node.attr = attr;
   if (node.IsFolder()) node.folder = std::make_unique<Folder>();
   return node;
+}
+
+void Tree::Reidentify(Node& node, NodeId id, uint64_t number) {
+  auto owner = nodes_.extract(node.id);
+  owner.key() = node.id = id;
+  nodes_.insert(std::move(owner));
+  node.number = number;
+  if (number == node.disk.inode) return;
+  node.flushed = node.disk.inode != 0;
+  if (number < kFirstOwnNumber) outlived_.insert(number);
 }
 
 Node* Tree::LinkedTo(const Node& folder, const Stat& stat) const {
@@ -130,6 +141,45 @@ uint64_t Tree::NumberOf(uint64_t inode) const {
   return found == remembered_.end() ? inode : found->second.number;
 }
 
+void Tree::Refer(Node& node) {
+  ++node.lookups;
+  node.referred_by = CurrentRequest();
+  Post(node);
+}
+
+// A death between these two steps leaves a reference too many, never one too few.
+void Tree::Forget(Node& node, uint64_t& references) {
+  node.lookups -= std::min(node.lookups, std::exchange(references, 0));
+  Post(node);
+  Release(node);
+}
+
+void Tree::Post(Node& node) {
+  if (!board_.is_live()) return;
+  std::vector<Node*> unposted;
+  slip_.names.clear();
+  for (const Entry& entry : node.names) {
+    if (slip_.names.size() == 2) break;
+    slip_.names.push_back({entry.folder->id, *entry.name});
+    for (Node* above = entry.folder; above != nullptr && !above->slip; above = Parent(*above))
+      unposted.push_back(above);
+  }
+  if (!unposted.empty()) {
+    std::vector<EntryName> names = std::move(slip_.names);
+    for (; !unposted.empty(); unposted.pop_back()) Post(*unposted.back());
+    slip_.names = std::move(names);
+  }
+  node.posted_traits = NodeSlip::TraitsOf(node);
+  std::tie(slip_.id, slip_.number, slip_.lookups, slip_.referred_by, slip_.mode, slip_.traits) =
+      std::tie(node.id, node.number, node.lookups, node.referred_by, node.attr.mode,
+               node.posted_traits);
+  board_.Post(node.slip, slip_);
+}
+
+void Tree::PostTraits(Node& node) {
+  if (node.slip && node.posted_traits != NodeSlip::TraitsOf(node)) Post(node);
+}
+
 std::shared_ptr<OpenFile> Tree::Attach(Node& node) {
   if (!node.open) node.open = std::make_shared<OpenFile>();
   ++node.open->users;
@@ -139,6 +189,7 @@ std::shared_ptr<OpenFile> Tree::Attach(Node& node) {
 void Tree::Detach(Node& node) {
   if (--node.open->users > 0) return;
   node.open.reset();
+  PostTraits(node);
   Release(node);
 }
 

@@ -9,7 +9,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "tiering/tree/node.h"
+#include "tiering/tree/node_slip.h"
 
 namespace tierfs {
 
@@ -30,6 +30,8 @@ class Tree {
     Tree& tree_;
   };
 
+  explicit Tree(Board& board) : board_(board) {}
+
   Node* Find(NodeId id) const;
   std::vector<const Node*> All() const;
   size_t size() const { return nodes_.size(); }
@@ -40,6 +42,10 @@ class Tree {
 
   // A node with no name and no place. Only recovery chooses the id.
   Node& Create(const Attributes& attr, NodeId id = 0);
+  // For a successor: no new node gets an id up to `last`, and a node is to be what the kernel
+  // knows.
+  void SkipIds(NodeId last) { last_id_ = std::max(last_id_, last); }
+  void Reidentify(Node& node, NodeId id, uint64_t number);
   // The loaded node to which a file on disk seems to be one more link, or null.
   Node* LinkedTo(const Node& folder, const Stat& stat) const;
   // Enters the file that the disk has at `name`, as a name of `linked` if that is not null.
@@ -68,6 +74,14 @@ class Tree {
   // The st_ino of a file on disk that may have been loaded before.
   uint64_t NumberOf(uint64_t inode) const;
 
+  // Counts one more of the kernel's references, or takes `references` from them and sets it to 0.
+  void Refer(Node& node);
+  void Forget(Node& node, uint64_t& references);
+  // Brings the node's slip up to date, as is needed when its names change without the journal.
+  void Post(Node& node);
+  // The same, if it has a slip whose traits are no longer the node's.
+  void PostTraits(Node& node);
+
   // Each user of a node's OpenFile attaches and detaches once.
   static std::shared_ptr<OpenFile> Attach(Node& node);
   void Detach(Node& node);
@@ -87,6 +101,8 @@ class Tree {
   void Set(Entry& entry, Node* Entry::*layer, auto list, Node* node);
   void Evict(Node& node);
 
+  Board& board_;
+  NodeSlip slip_;  // Kept for its buffers.
   std::unordered_map<NodeId, std::unique_ptr<Node>> nodes_;
   std::unordered_map<uint64_t, Node*> with_unseen_links_;  // By inode on disk.
   std::unordered_map<uint64_t, Remembered> remembered_;    // By inode on disk.

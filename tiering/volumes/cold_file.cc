@@ -8,6 +8,7 @@ class ColdFile final : public DiskFile {
   ColdFile(std::shared_ptr<DiskFile> file, uint64_t inode, std::atomic<bool>& changed)
       : file_(std::move(file)), inode_(inode), changed_(changed) {}
 
+  int descriptor() const override { return file_->descriptor(); }
   Result<size_t> Read(uint64_t offset, std::span<char> out) override {
     return file_->Read(offset, out);
   }

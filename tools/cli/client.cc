@@ -79,12 +79,17 @@ std::string Below(const std::string& path, std::string_view top) {
 
 std::string ProgramFolder() { return std::string(FolderOf(Resolve("/proc/self/exe"))); }
 
+std::string MountProgram() {
+  const std::string beside = JoinPath(ProgramFolder(), "mount.tierfs");
+  return access(beside.c_str(), X_OK) == 0 ? beside : "mount.tierfs";
+}
+
 std::vector<std::string> LibraryFolders() {
   return {JoinPath(ProgramFolder(), TIERFS_LIBDIR_FROM_BINDIR),
           JoinPath(ProgramFolder(), "../lib")};
 }
 
-Result<Connection> Ask(const Mount& mount, const Json& request) {
+Result<Connection> Ask(const Mount& mount, const Json& request, std::span<const int> files) {
   Result<Connection> connection = Connection::To(mount);
   if (!connection && IsDead(mount)) {
     return Refuse(
@@ -93,7 +98,7 @@ Result<Connection> Ask(const Mount& mount, const Json& request) {
                     Printable(mount.point)));
   }
   // A daemon that turns the caller away hangs up, and its reason can still be read.
-  if (connection) std::ignore = connection->Send(request);
+  if (connection) std::ignore = connection->Send(request, files);
   return connection;
 }
 
@@ -112,6 +117,11 @@ Result<Json> AwaitReply(Connection& connection, const char* activity) {
 
 Result<Json> Call(const Mount& mount, const Json& request) {
   TRY_VALUE(connection, Ask(mount, request));
+  // A daemon that dies just as it accepts a connection has not looked at it, nor passed it on.
+  if (FailedWith(connection.Peek(kLongestRequest), ECONNRESET)) {
+    TRY_VALUE(again, Ask(mount, request));
+    connection = std::move(again);
+  }
   return AwaitReply(connection);
 }
 

@@ -15,11 +15,13 @@ std::string Below(const std::string& path, std::string_view top);
 
 // Where this program is installed.
 std::string ProgramFolder();
+// The mount.tierfs beside it, or else that bare name.
+std::string MountProgram();
 // Where its libraries are if it is installed, and if it is in its build folder.
 std::vector<std::string> LibraryFolders();
 
 // Sends a request; the daemon's replies follow on the connection.
-Result<Connection> Ask(const Mount& mount, const Json& request);
+Result<Connection> Ask(const Mount& mount, const Json& request, std::span<const int> files = {});
 // The next reply that is not a progress report, which it shows if stderr is a terminal. An error
 // reply is an error.
 Result<Json> AwaitReply(Connection& connection, const char* activity = "flushing");

@@ -19,6 +19,7 @@ Status WatchStatus(const std::string& path, bool as_json, Duration interval);
 Status FlushAndUnmount(const std::string& path);
 // `words` are [PATH] OPTION=VALUE...
 Status ChangePolicy(const std::vector<std::string>& words);
+Status Upgrade(const std::string& path);
 Status Explain(const std::string& path, bool as_json);
 Status Demote(const std::vector<std::string>& paths);
 Status Promote(const std::vector<std::string>& paths);

@@ -25,6 +25,7 @@ constexpr auto kMetrics = std::to_array<Metric>({
     {"saves", "saves_total", "Saves since the mount."},
     {"direct_saves", "direct_saves_total", "Those of them that went straight into the RAM tier."},
     {"flushes", "flushes_total", "Flushes since the mount."},
+    {"restarts", "restarts_total", "Deaths of the daemon that the mount has outlived."},
     {"lifetime_written_bytes", "lifetime_written_bytes_total", "Bytes that programs ever wrote."},
     {"lifetime_flushed_bytes", "lifetime_flushed_bytes_total", "File data ever written to disk."},
     {"lifetime_seconds", "lifetime_mounted_seconds_total", "Time mounted, over all mounts."},

@@ -31,9 +31,7 @@ Status CreateIfMissing(const std::string& folder) {
 // False if another run was first. If it fails, mount.tierfs says why.
 Result<bool> MountForRun(const std::string& source, const std::string& point,
                          const std::vector<std::string>& option_lists) {
-  const std::string beside = JoinPath(ProgramFolder(), "mount.tierfs");
-  std::vector<std::string> words = {access(beside.c_str(), X_OK) == 0 ? beside : "mount.tierfs",
-                                    source, point, "--for-run"};
+  std::vector<std::string> words = {MountProgram(), source, point, "--for-run"};
   for (const std::string& list : option_lists) words.insert(words.end(), {"-o", list});
   TRY_VALUE(child, Spawn(std::move(words)));
   // mount.tierfs can wait long for an earlier daemon.
@@ -87,14 +85,25 @@ Result<RunMount> RunMount::Join(const std::string& folder,
   }
 }
 
+// A restarted daemon may answer the last request once more.
+Result<Json> RunMount::Exchange(const Json& request) {
+  TRY(connection_.Send(request));
+  for (const Json& command = request.at("command");;) {
+    TRY_VALUE(reply, connection_.Receive(kLongestReply));
+    if (reply.value("to", command) != command) continue;
+    if (reply.contains("error")) return Refuse(reply.at("error"));
+    return std::move(reply);
+  }
+}
+
 // If the daemon is gone, Leave() says so.
 void RunMount::Report(const char* event) {
-  if (can_undo_ && connection_.Send({{"command", event}})) std::ignore = AwaitReply(connection_);
+  if (can_undo_) std::ignore = Exchange({{"command", event}});
 }
 
 void RunMount::UndoAbandoned() {
-  if (!can_undo_ || !connection_.Send({{"command", "undo"}})) return;
-  const Result<Json> undone = AwaitReply(connection_);
+  if (!can_undo_ || IsHungUp(connection_.fd())) return;
+  const Result<Json> undone = Exchange({{"command", "undo"}});
   std::string text;
   if (!undone) {
     text = fmt::format("tierfs: cannot take out unfinished saves: {}\n", undone.error().Message());
@@ -111,8 +120,8 @@ Status RunMount::Leave() {
   const Result<Json> flushed = FlushBeforeUnmount(mount_);
   hold_ = Fd();
   const bool stranded = flushed && flushed->at("stranded");
-  std::ignore = connection_.Send({{"command", "leave"}, {"flushed", flushed && !stranded}});
-  const bool is_last = AwaitReply(connection_).value_or(Json::object()).value("unmount", false);
+  const Result<Json> left = Exchange({{"command", "leave"}, {"flushed", flushed && !stranded}});
+  const bool is_last = left && left->value("unmount", false);
   if (!flushed) return Fail(flushed.error());
 
   std::optional<ReleasedStreams> released;

@@ -32,6 +32,7 @@ class RunMount {
         read_only_(read_only),
         can_undo_(can_undo) {}
   static Result<RunMount> Enter(const Mount& mount);
+  Result<Json> Exchange(const Json& request);
   void Report(const char* event);
 
   Mount mount_;

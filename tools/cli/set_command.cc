@@ -40,7 +40,11 @@ Status ChangePolicy(const std::vector<std::string>& words) {
     fmt::print(stderr, "tierfs: passed over what cannot change while mounted: {}\n",
                Printable(fmt::format("{}", fmt::join(change.passed_over, ", "))));
   }
-  fmt::print("{}\n", PolicyLine(status));
+  if (status.contains("note"))
+    fmt::print(stderr, "tierfs: {}\n", status.at("note").get<std::string>());
+  const bool has_resized = status.value("resized", false);
+  fmt::print("{}{}\n", PolicyLine(status),
+             has_resized ? ", ram=" + FormatSize(status.at("ram_limit_bytes")) : "");
   return {};
 }
 

@@ -128,6 +128,8 @@ Rows FigureRows(const Json& status) {
     rows.push_back({"Mirror", VolumeText(mirror, MirrorState(mirror))});
   if (const int rules = status.value("rules", 0); rules > 0)
     rows.push_back({"Rules", fmt::format("{}; see `tierfs explain PATH`", rules)});
+  if (const int restarts = status.value("restarts", 0); restarts > 0)
+    rows.push_back({"Restarts", fmt::format("{}; the log says why the daemon died", restarts)});
   return rows;
 }
 

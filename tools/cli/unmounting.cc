@@ -43,6 +43,16 @@ Status UnmountOrExplain(const Mount& mount) {
                                         : ". It is held by:" + holders)});
 }
 
+// The daemon and its keeper, as this PID namespace numbers them, or 0. A connection that was made
+// during a restart has the last daemon as its peer, so it takes a new one.
+std::pair<pid_t, pid_t> ProcessesOf(const Mount& mount, const Json& waiting) {
+  const Result<Connection> connection = Connection::To(mount);
+  const pid_t daemon = connection ? connection->Peer().pid : 0;
+  return {daemon, waiting.value("pid", 0) == daemon ? waiting.value("keeper_pid", 0) : 0};
+}
+
+Fd OpenProcess(pid_t pid) { return Fd(static_cast<int>(syscall(SYS_pidfd_open, pid, 0))); }
+
 // A daemon stops listening as soon as the kernel ends its session.
 bool GoesOnServing(const Mount& mount, pid_t daemon) {
   for (auto pause = std::chrono::milliseconds(1); pause < std::chrono::seconds(3); pause *= 2) {
@@ -67,10 +77,11 @@ Result<Json> FlushBeforeUnmount(const Mount& mount) {
 
 Status UnmountFlushed(const Mount& mount, const Json& flushed) {
   TRY_VALUE(connection, Ask(mount, {{"command", "await_end"}}));
-  TRY(AwaitReply(connection));
-  const Fd daemon(static_cast<int>(syscall(SYS_pidfd_open, connection.Peer().pid, 0)));
+  TRY_VALUE(waiting, AwaitReply(connection));
+  const auto [daemon, keeper] = ProcessesOf(mount, waiting);
+  const std::array processes = {OpenProcess(daemon), OpenProcess(keeper)};
   TRY(UnmountOrExplain(mount));
-  if (GoesOnServing(mount, connection.Peer().pid)) {
+  if (GoesOnServing(mount, daemon)) {
     fmt::print(stderr,
                "tierfs: flushed and unmounted here, but the daemon goes on serving a copy of the "
                "mount elsewhere, such as a bind mount or a container\n");
@@ -88,7 +99,9 @@ Status UnmountFlushed(const Mount& mount, const Json& flushed) {
   PrintFiles(report->at("held_back"), "held back");
   PrintConflicts(*report);
   PrintDiskErrors(*report, flushed);
-  if (pollfd exited{daemon.get(), POLLIN}; daemon) poll(&exited, 1, -1);
+  for (const Fd& process : processes) {
+    if (pollfd exited{process.get(), POLLIN}; process) poll(&exited, 1, -1);
+  }
   return CheckSafe(flushed, *report);
 }
 

@@ -47,7 +47,8 @@ class Planning : public testing::Test {
     return steps;
   }
 
-  Tree tree_;
+  Board board_;
+  Tree tree_{board_};
   Node& root_ = tree_.Create({.mode = S_IFDIR}, kRootId);
   std::vector<Node*> nodes_;
   CutRules rules_{.can_link = [](const Node& node) { return !node.IsFolder(); }};

@@ -1,0 +1,88 @@
+#include "fs/keeper/charter.h"
+
+#include "tiering/base/codec.h"
+#include "tiering/base/frames.h"
+#include "tiering/base/log.h"
+
+namespace tierfs {
+namespace {
+
+constexpr FileFormat kCharterFormat{"tierfs charter\n", kHandoverVersion, "the mount's charter"};
+
+auto FieldsOfCharter(auto& charter) {
+  auto& options = charter.options;
+  auto& settings = options.settings;
+  auto& mount = charter.mount;
+  return std::tie(settings.flush, settings.idle, settings.ram, settings.fsync, settings.keep,
+                  settings.budget, settings.demote, settings.read_only, settings.cold,
+                  settings.mirror, options.ram, options.ramdir, options.log, options.foreground,
+                  options.allow_other, options.sync, options.dirsync, options.follows_symlinks,
+                  options.kernel_flags, options.in_utab, options.for_run, options.has_keeper,
+                  mount.device, mount.root, mount.point, mount.type, mount.source, mount.owner,
+                  charter.init, charter.has_had_run, charter.is_ending);
+}
+
+auto FieldsOfRule(auto& rule) {
+  return std::tie(rule.line, rule.flush, rule.fsync, rule.keep, rule.tier);
+}
+
+void PutAll(std::string& out, const auto& fields) {
+  std::apply([&](const auto&... each) { (Encoder(out).Put(each), ...); }, fields);
+}
+
+void TakeAll(Decoder& decoder, const auto& fields) {
+  std::apply([&]<typename... T>(T&... each) { ((each = decoder.Take<T>()), ...); }, fields);
+}
+
+}  // namespace
+
+// The first frame is the charter, and each further one a rule.
+Result<Fd> WriteCharter(const Charter& charter) {
+  std::string bytes = FileHeader(kCharterFormat);
+  std::string frame;
+  PutAll(frame, FieldsOfCharter(charter));
+  AppendFrame(bytes, frame);
+  for (const Rule& rule : charter.options.settings.rules) {
+    frame.clear();
+    Encoder(frame).Put(rule.match.text());
+    PutAll(frame, FieldsOfRule(rule));
+    AppendFrame(bytes, frame);
+  }
+  TRY_VALUE(file, CreateMemoryFile("tierfs-charter"));
+  TRY(WriteAt(file.get(), 0, bytes));
+  return std::move(file);
+}
+
+Result<Charter> ReadCharter(const Fd& file) {
+  std::string bytes(std::max<off_t>(lseek(file.get(), 0, SEEK_END), 0), '\0');
+  TRY(ReadAt(file.get(), 0, bytes));
+  TRY_VALUE(frames, ParseFrames(bytes, kCharterFormat));
+  if (frames.damaged || frames.payloads.empty()) return Refuse("the mount's charter is damaged");
+  Charter charter;
+  Decoder first(frames.payloads.front());
+  TakeAll(first, FieldsOfCharter(charter));
+  for (const std::string_view frame : std::span(frames.payloads).subspan(1)) {
+    Decoder decoder(frame);
+    TRY_VALUE(pattern, Pattern::Parse(decoder.Take<std::string>()));
+    Rule rule{.match = std::move(pattern)};
+    TakeAll(decoder, FieldsOfRule(rule));
+    charter.options.settings.rules.push_back(std::move(rule));
+  }
+  return charter;
+}
+
+Charter KeptCharter::Get() {
+  const std::lock_guard lock(mutex_);
+  return charter_;
+}
+
+void KeptCharter::Amend(const std::function<void(Charter&)>& change) {
+  const std::lock_guard lock(mutex_);
+  change(charter_);
+  const Result<Fd> file = WriteCharter(charter_);
+  if (file) link_.Keep(kCharterItem, Json::object(), file->get());
+  if (!file)
+    LogError("a restart would forget the last change of options: " + file.error().Message());
+}
+
+}  // namespace tierfs

@@ -1,0 +1,90 @@
+#include "fs/serving.h"
+
+#include <fmt/core.h>
+
+#include "fs/control_server.h"
+#include "fs/ending.h"
+#include "fs/growing_files.h"
+#include "fs/memory_watch.h"
+#include "fs/shedding.h"
+#include "fs/umount_hooks.h"
+#include "fs/workers.h"
+#include "tiering/base/log.h"
+
+namespace tierfs {
+namespace {
+
+Status LogEnd(const Engine& engine, const Result<FlushReport>& outcome) {
+  if (!outcome || outcome->main_failure) {
+    const std::string message = fmt::format(
+        "{}. The RAM tier is left in {}: mount the directory again, before a reboot, to recover "
+        "it.",
+        outcome ? *outcome->main_failure : outcome.error().Message(), Printable(engine.ram_path()));
+    LogError(message);
+    return Refuse(message);
+  }
+  for (const auto* files : {&outcome->left, &outcome->held_back}) {
+    for (const auto& [path, reason] : *files)
+      LogWarning(fmt::format("not flushed: {}: {}", Printable(path), reason));
+  }
+  if (outcome->mirror_failure) LogWarning(*outcome->mirror_failure);
+  LogInfo("unmounted");
+  return {};
+}
+
+}  // namespace
+
+Status Serve(Station station, const Fd& signals, const std::function<void()>& on_serving) {
+  auto& [engine, link, first_charter, lanes, session, listener] = station;
+  std::optional<UtabEntry> utab;
+  if (first_charter.options.in_utab && session->IsAttached()) utab.emplace(session->mount());
+  KeptCharter charter(link, first_charter);
+  Items clients = link.AllWith(kClientItems);
+  Marks marks(engine, clients);
+  Runs runs(engine, marks, charter, clients);
+  GrowingFiles growing(engine, *session);
+  session->CallBeforeOpen([&](NodeId node) { growing.CatchUp(node); });
+  if (first_charter.is_ending) engine.RefuseChanges();
+  Workers workers(session->served(), lanes, marks);
+  link.AnnounceServing();
+  Upgrades upgrades(engine, link, session->mount(), [&] { workers.Stop(); });
+  std::jthread shedding = StartShedding(engine, *session);
+  std::jthread memory_watch = StartMemoryWatch(engine);
+  ControlServer control({engine, link, charter, runs, marks, upgrades}, *session,
+                        std::move(listener), std::move(clients));
+  std::thread schedule(&Engine::RunSchedule, &engine);
+  const std::jthread mover(&Tiers::RunMover, &engine.tiers());
+  const std::jthread mirror(&Tiers::RunMirror, &engine.tiers());
+  LogInfo("serving " + Printable(session->mount().point));
+  on_serving();
+
+  const bool unmounted =
+      !first_charter.is_ending && AwaitEnd(engine, *session, workers, runs, signals);
+  const auto no_upgrade = upgrades.PutOff();
+  growing.Stop();
+  shedding = std::jthread();
+  if (unmounted) {
+    control.LeaveSession();
+    workers.Stop();
+  } else {
+    // The mount stays until the flush is done. A program that wrote to the bare directory before
+    // that would be in conflict with it.
+    LogInfo("stopping on a signal");
+    charter.Amend([](Charter& kept) { kept.is_ending = true; });
+    engine.RefuseChanges();
+  }
+  memory_watch = std::jthread();
+  engine.tiers().Stop();
+  engine.StopSchedule();
+  schedule.join();
+  const Result<FlushReport> outcome = engine.End(unmounted);
+  control.LeaveSession();
+  workers.Stop();
+  link.End();
+  session.reset();
+  utab.reset();
+  control.AnnounceEnd(outcome);
+  return LogEnd(engine, outcome);
+}
+
+}  // namespace tierfs

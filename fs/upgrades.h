@@ -1,0 +1,39 @@
+// Hands a live mount to another program. To the successor that is the same as a death, so all that
+// this adds is a trial of the program, and the choice of a good moment.
+#pragma once
+
+#include <shared_mutex>
+
+#include "fs/client.h"
+#include "tiering/engine.h"
+
+namespace tierfs {
+
+// What `mount.tierfs --as trial` does: it says so if it can read formats of these versions.
+int RunTrial(const std::string& versions);
+
+// Thread-safe.
+class Upgrades {
+ public:
+  // `stop_serving` waits for the requests that are being served, and takes no more.
+  Upgrades(Engine& engine, KeeperLink& link, const Mount& mount, std::function<void()> stop_serving)
+      : engine_(engine), link_(link), mount_(mount), stop_serving_(std::move(stop_serving)) {}
+
+  // If all goes well, the process exits in this call, and its successor answers the client.
+  Json Serve(Client& client);
+  // No handover begins while the result is held.
+  std::shared_lock<std::shared_mutex> PutOff() { return std::shared_lock(handing_over_); }
+
+ private:
+  Status HandOver(Client& client);
+  Status TryOut(const Fd& program) const;
+  int Count();
+
+  Engine& engine_;
+  KeeperLink& link_;
+  const Mount mount_;
+  const std::function<void()> stop_serving_;
+  std::shared_mutex handing_over_;
+};
+
+}  // namespace tierfs

@@ -1,0 +1,178 @@
+#include "tiering/base/board.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <bit>
+#include <set>
+
+namespace tierfs {
+namespace {
+
+// The file is a row of pages, each split into cells of one size. The first page has only a Preface.
+// A cell's number is its offset in grains.
+constexpr size_t kGrain = 16;
+constexpr size_t kPage = 64 << 10;
+constexpr size_t kSegment = 1 << 20;
+constexpr uint32_t kGrainsPerPage = kPage / kGrain;
+
+struct Preface {
+  uint32_t version;
+  std::atomic<bool> is_incomplete;
+};
+
+// In grains: 1 to 16, and then powers of two.
+uint32_t GrainsOf(uint8_t size_class) {
+  return size_class <= 16 ? size_class : 16U << (size_class - 16);
+}
+
+uint8_t ClassOf(size_t bytes) {
+  const size_t grains = (bytes + kGrain - 1) / kGrain;
+  return grains <= 16 ? grains : 12 + std::bit_width(grains - 1);
+}
+
+}  // namespace
+
+// A new text goes to another cell, which says whose place it takes until that one is vacant.
+struct Board::Header {
+  uint16_t size;
+  std::atomic<SlipKind> kind;
+  uint8_t size_class;  // That of a page's first cell holds for the page.
+  std::atomic<uint32_t> replaces;
+
+  char* text() { return reinterpret_cast<char*>(this + 1); }
+};
+
+Slip::~Slip() {
+  if (cell_ != 0) board_->Erase(cell_);
+}
+
+Board::~Board() {
+  Freeze();
+  inherited_.clear();
+  for (char* segment : segments_) munmap(segment, kSegment);
+}
+
+std::string& Board::Scratch() {
+  thread_local std::string bytes;
+  bytes.clear();
+  return bytes;
+}
+
+Board::Header& Board::At(uint32_t cell) const {
+  const size_t offset = cell * kGrain;
+  return *reinterpret_cast<Header*>(segments_[offset / kSegment] + offset % kSegment);
+}
+
+Status Board::MapSegment() {
+  const auto offset = static_cast<off_t>(segments_.size() * kSegment);
+  if (const int failure = posix_fallocate(file_.get(), offset, kSegment))
+    return Fail(failure, "make room for the state of open files");
+  void* segment = mmap(nullptr, kSegment, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE,
+                       file_.get(), offset);
+  if (segment == MAP_FAILED) return FailErrno("map the state of open files");
+  segments_.push_back(static_cast<char*>(segment));
+  return {};
+}
+
+Status Board::Attach(Fd file) {
+  struct stat stat {};
+  if (fstat(file.get(), &stat) != 0) return FailErrno("examine the state of open files");
+  file_ = std::move(file);
+  is_inherited_ = stat.st_size > 0;
+  do {
+    TRY(MapSegment());
+  } while (std::cmp_less(segments_.size() * kSegment, stat.st_size));
+  Preface& preface = *reinterpret_cast<Preface*>(segments_.front());
+  if (!is_inherited_) preface.version = kVersion;
+  if (preface.version != kVersion) return Refuse("the last daemon was of a newer tierfs");
+  if (preface.is_incomplete) return Refuse("the last daemon had no memory to note its open files");
+  Survey();
+  return {};
+}
+
+void Board::Survey() {
+  std::vector<uint32_t> posted;
+  std::set<uint32_t> replaced;
+  for (pages_ = 1; pages_ < segments_.size() * (kSegment / kPage); ++pages_) {
+    const uint32_t first = pages_ * kGrainsPerPage;
+    const uint8_t size_class = At(first).size_class;
+    if (size_class == 0) break;
+    const uint32_t step = GrainsOf(size_class);
+    for (uint32_t cell = first; cell + step <= first + kGrainsPerPage; cell += step) {
+      (At(cell).kind == SlipKind::kNone ? vacant_.at(size_class) : posted).push_back(cell);
+      if (At(cell).kind != SlipKind::kNone && At(cell).replaces != 0)
+        replaced.insert(At(cell).replaces);
+    }
+  }
+  // This only completes what the predecessor had begun.
+  for (const uint32_t cell : replaced) {
+    if (At(cell).kind.exchange(SlipKind::kNone) != SlipKind::kNone)
+      vacant_.at(At(cell).size_class).push_back(cell);
+  }
+  for (const uint32_t cell : posted) {
+    if (replaced.contains(cell)) continue;
+    At(cell).replaces = 0;
+    Slip& slip = inherited_[At(cell).kind].emplace_back();
+    std::tie(slip.board_, slip.cell_) = std::tuple(this, cell);
+  }
+}
+
+void Board::Thaw() {
+  is_live_ = static_cast<bool>(file_);
+  inherited_.clear();
+  for (const uint32_t cell : std::exchange(unowned_, {})) Erase(cell);
+}
+
+bool Board::is_incomplete() const {
+  const std::lock_guard lock(mutex_);
+  return !segments_.empty() && reinterpret_cast<Preface*>(segments_.front())->is_incomplete;
+}
+
+std::string_view Board::Read(const Slip& slip) const {
+  return {At(slip.cell_).text(), At(slip.cell_).size};
+}
+
+bool Board::AddPage(uint8_t size_class) {
+  if (pages_ == UINT32_MAX / kGrainsPerPage) return false;
+  if (pages_ * kPage == segments_.size() * kSegment && !MapSegment()) return false;
+  const uint32_t first = pages_++ * kGrainsPerPage;
+  At(first).size_class = size_class;
+  const uint32_t step = GrainsOf(size_class);
+  for (uint32_t count = kGrainsPerPage / step; count > 0; --count)
+    vacant_.at(size_class).push_back(first + (count - 1) * step);
+  return true;
+}
+
+void Board::Write(Slip& slip, SlipKind kind, std::string_view bytes) {
+  const uint8_t size_class = ClassOf(sizeof(Header) + bytes.size());
+  const std::lock_guard lock(mutex_);
+  if (bytes.size() > kLargestSlip || (vacant_.at(size_class).empty() && !AddPage(size_class))) {
+    reinterpret_cast<Preface*>(segments_.front())->is_incomplete = true;
+    return;
+  }
+  const uint32_t cell = vacant_.at(size_class).back();
+  vacant_.at(size_class).pop_back();
+  Header& header = At(cell);
+  header.size = bytes.size();
+  header.size_class = size_class;
+  header.replaces.store(slip.cell_, std::memory_order_relaxed);
+  bytes.copy(header.text(), bytes.size());
+  header.kind.store(kind, std::memory_order_release);
+  slip.board_ = this;
+  if (const uint32_t old = std::exchange(slip.cell_, cell); old != 0) {
+    At(old).kind.store(SlipKind::kNone, std::memory_order_release);
+    header.replaces.store(0, std::memory_order_release);
+    vacant_.at(At(old).size_class).push_back(old);
+  }
+}
+
+void Board::Erase(uint32_t cell) {
+  const std::lock_guard lock(mutex_);
+  if (!is_live_) return unowned_.push_back(cell);
+  At(cell).kind.store(SlipKind::kNone, std::memory_order_release);
+  vacant_.at(At(cell).size_class).push_back(cell);
+}
+
+}  // namespace tierfs

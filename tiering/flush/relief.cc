@@ -1,0 +1,103 @@
+#include "tiering/flush/relief.h"
+
+#include "tiering/flush/spiller.h"
+#include "tiering/model/change.h"
+#include "tiering/model/checksums.h"
+#include "tiering/tree/vetting.h"
+
+namespace tierfs {
+namespace {
+
+// A file of its own on disk would take more of the kernel's memory than a smaller one frees.
+constexpr uint64_t kSmallestSpilled = 64 * kKiB;
+
+std::array<std::shared_ptr<Version>, 3> VersionsOf(const Node& node) {
+  return {node.earlier ? node.earlier->version : nullptr, node.fallback,
+          node.version_dirty ? node.version : nullptr};
+}
+
+uint64_t BytesInRam(const Node& node) {
+  uint64_t bytes = node.draft() != nullptr ? node.draft()->stored : 0;
+  for (const auto& version : VersionsOf(node)) bytes += version ? version->ram.stored() : 0;
+  return bytes;
+}
+
+// The copy takes its place in each role, the savepoint's too. It has a serial of its own, since two
+// versions with one serial are taken to share their spill.
+Status SpillVersion(ModelLock& lock, Spiller& spiller, Node& node,
+                    const std::shared_ptr<Version>& version) {
+  // A flush checks only what is in RAM.
+  if (version->AwaitsCrcCheck()) CheckCrc(lock, *version, AnyPath(node));
+  TRY_VALUE(copy, spiller.Copy(*version));
+  const Format promised = PromisedFormat(node);
+  const Finding finding = WithoutLock(lock, [&] { return CheckVersion(*version, promised); });
+  auto moved = std::make_shared<Version>(*version);
+  moved->as_is = version->IsLog();
+  moved->serial = lock->NextSerial();
+  moved->ram = {};
+  moved->spill = copy->spill;
+  moved->crc.reset();
+  std::tie(moved->finding, moved->checked, moved->checked_as) = std::tuple(finding, true, promised);
+
+  Change change(*lock);
+  if (node.earlier && node.earlier->version == version) change.SetSealedVersion(node, moved);
+  if (node.fallback == version) change.SetFallback(node, moved);
+  if (node.DirtyVersion() == version.get()) {
+    lock->journal().Record(node, records::Role::kCurrent, moved.get());
+    change.Retire(std::exchange(node.version, moved));
+  }
+  return {};
+}
+
+Status SpillNode(ModelLock& lock, Kept& kept, Node& node) {
+  const auto io = WithoutLock(lock, [&, file = node.open] { return std::unique_lock(file->io); });
+  Spiller spiller(lock.core(), &kept, lock, node);
+  if (node.draft() != nullptr) TRY(spiller.SpillDraft(false));
+  for (size_t role = 0; role < VersionsOf(node).size(); ++role) {
+    const std::shared_ptr<Version> version = VersionsOf(node).at(role);
+    if (version && version->ram.stored() >= kSmallestSpilled)
+      TRY(SpillVersion(lock, spiller, node, version));
+  }
+  return {};
+}
+
+void FreeUnused(Core& core) {
+  core.direct_slots.Sweep();
+  core.pool->FreeSpares(false);
+}
+
+}  // namespace
+
+void ShedSpares(Core& core) {
+  FreeUnused(core);
+  if (core.pool->excess_bytes() == 0) return;
+  ModelLock(core)->DropExpendable();
+  FreeUnused(core);
+}
+
+Status SpillExcess(Core& core, Flusher& flusher) {
+  ShedSpares(core);
+  if (core.pool->excess_bytes() == 0) return {};
+  const Lock no_flush = flusher.Exclude();
+  ShedSpares(core);  // One may just have ended.
+  ModelLock lock(core);
+  if (core.pool->excess_bytes() == 0 || lock->is_ending() || lock->is_stuck()) return {};
+  const Tree::Hold hold(lock->tree());
+  std::multimap<uint64_t, Node*, std::greater<>> by_size;
+  for (Node* node : lock->journal().Tracked()) {
+    if (const uint64_t bytes = BytesInRam(*node); bytes >= kSmallestSpilled)
+      by_size.emplace(bytes, node);
+  }
+  Status spilled;
+  for (const auto& [bytes, node] : by_size) {
+    if (!spilled || core.pool->excess_bytes() == 0) break;
+    Tree::Attach(*node);
+    spilled = SpillNode(lock, flusher.kept(), *node);
+    lock->tree().Detach(*node);
+    WithoutLock(lock, [&] { FreeUnused(core); });
+  }
+  lock->NoteShortage();
+  return spilled;
+}
+
+}  // namespace tierfs

@@ -1,0 +1,34 @@
+// What the board has of a node that the kernel knows. The rest is in the journal if the node is
+// tracked, and else on disk.
+#pragma once
+
+#include "tiering/tree/node.h"
+
+namespace tierfs {
+
+struct NodeSlip {
+  static constexpr SlipKind kKind = SlipKind::kNode;
+
+  enum Trait : uint8_t { kStale = 1, kDatabase = 2, kLog = 4, kEdited = 8, kLeads = 16 };
+
+  NodeId id = 0;
+  uint64_t number = 0;
+  uint64_t lookups = 0;
+  uint64_t referred_by = 0;
+  uint16_t mode = 0;
+  uint8_t traits = 0;
+  std::vector<EntryName> names;  // Two at most: one is left if the daemon dies removing the other.
+
+  static uint8_t TraitsOf(const Node& node) {
+    return (node.cache_is_stale ? kStale : 0) | (node.leads ? kLeads : 0) |
+           (node.folder && node.folder->is_database ? kDatabase : 0) |
+           (node.open && node.open->log ? kLog : 0) |
+           (node.open && node.open->edited ? kEdited : 0);
+  }
+  static auto Fields(auto& self) {
+    return std::tie(self.id, self.number, self.lookups, self.referred_by, self.mode, self.traits,
+                    self.names);
+  }
+};
+
+}  // namespace tierfs
