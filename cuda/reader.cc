@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include "tiering/base/clock.h"
 
 #include <nlohmann/json.hpp>
 
@@ -26,7 +27,7 @@ Result<std::unique_ptr<Reader>> Reader::Open(const std::string& path) {
   if (!file || fstat(file.get(), &stat) != 0) return Fail(errno);
   if (S_ISDIR(stat.st_mode)) return Fail(EISDIR);
   if (!S_ISREG(stat.st_mode)) return Invalid("it is not a regular file");
-  std::unique_ptr<Reader> reader(new Reader(std::move(file), stat.st_size));
+  std::unique_ptr<Reader> reader(new Reader(std::move(file), stat));
   std::ignore = reader->Borrow(stat.st_ino);  // Whatever the obstacle, the file can still be read.
   return reader;
 }
@@ -86,7 +87,7 @@ Status Reader::ReadPlainly(uint64_t offset, std::span<char> out) const {
   return {};
 }
 
-Status Reader::ReadToGpu(const Gpu& gpu, uint64_t offset, std::span<char> out,
+Status Reader::ReadToGpu(const Gpu& gpu, bool is_lent, uint64_t offset, std::span<char> out,
                          cu::Stream stream) const {
   const auto upload = [&](std::span<const HostJob> jobs) {
     Status enqueued;
@@ -98,7 +99,7 @@ Status Reader::ReadToGpu(const Gpu& gpu, uint64_t offset, std::span<char> out,
     const Status done = TIERFS_CU(gpu, cuStreamSynchronize, stream);
     return enqueued ? done : enqueued;
   };
-  if (is_direct()) return upload(JobsFor(offset, out));
+  if (is_lent) return upload(JobsFor(offset, out));
   std::vector<char> bounce(std::min(out.size(), kReadSize));
   for (uint64_t at = 0; at < out.size(); at += bounce.size()) {
     const std::span<char> part = std::span(bounce).first(std::min(bounce.size(), out.size() - at));
@@ -108,22 +109,35 @@ Status Reader::ReadToGpu(const Gpu& gpu, uint64_t offset, std::span<char> out,
   return {};
 }
 
+Status Reader::ReadOnce(bool is_lent, uint64_t offset, std::span<char> out,
+                        cu::Stream stream) const {
+  TRY_VALUE(memory, Locate(cu::FindDriver(), out, 0));
+  if (memory.kind == Memory::kDevice) {
+    TRY_VALUE(gpu, GetGpu(memory.device));
+    return gpu->Within([&] { return ReadToGpu(*gpu, is_lent, offset, out, stream); });
+  }
+  if (!is_lent) return ReadPlainly(offset, out);
+  Copy(JobsFor(offset, out));
+  return {};
+}
+
 Status Reader::Read(uint64_t offset, std::span<char> out, cu::Stream stream) {
   if (offset > size_ || out.size() > size_ - offset)
     return Invalid("the range passes the end of the file");
   if (out.empty()) return {};
   if (out.data() == nullptr) return Invalid("the buffer's address is null");
-  TRY_VALUE(memory, Locate(cu::FindDriver(), out, 0));
-  if (memory.kind == Memory::kDevice) {
-    TRY_VALUE(gpu, GetGpu(memory.device));
-    TRY(gpu->Within([&] { return ReadToGpu(*gpu, offset, out, stream); }));
-  } else if (is_direct()) {
-    Copy(JobsFor(offset, out));
-  } else {
-    TRY(ReadPlainly(offset, out));
-  }
+  const auto is_lent = [&] { return is_direct() && !HasHungUp(*lender_); };
+  const bool was_lent = is_lent();
+  TRY(ReadOnce(was_lent, offset, out, stream));
+  if (!is_direct() || is_lent()) return {};
+
   // The daemon's successor knows of no loan, and may have used the slots again.
-  if (is_direct() && HasHungUp(*lender_)) return Fail(ENOTCONN);
+  if (was_lent) TRY(ReadOnce(false, offset, out, stream));
+  struct stat now {};
+  if (fstat(file_.get(), &now) != 0) return Fail(errno);
+  if (std::cmp_not_equal(now.st_size, size_) ||
+      ToFileTime(now.st_mtim) != ToFileTime(opened_.st_mtim))
+    return Refuse("the daemon was restarted, and the file was saved again while it was read");
   return {};
 }
 

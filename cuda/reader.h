@@ -2,6 +2,8 @@
 // daemon lends it, and else through the filesystem.
 #pragma once
 
+#include <sys/stat.h>
+
 #include "cuda/daemon_link.h"
 #include "cuda/host_work.h"
 #include "cuda/mapped_slot.h"
@@ -25,13 +27,17 @@ class Reader {
     std::span<const char> bytes;
   };
 
-  Reader(Fd file, uint64_t size) : file_(std::move(file)), size_(size) {}
+  Reader(Fd file, const struct stat& stat)
+      : file_(std::move(file)), opened_(stat), size_(stat.st_size) {}
   Status Borrow(uint64_t inode);
   std::vector<HostJob> JobsFor(uint64_t offset, std::span<char> out) const;
   Status ReadPlainly(uint64_t offset, std::span<char> out) const;
-  Status ReadToGpu(const Gpu& gpu, uint64_t offset, std::span<char> out, cu::Stream stream) const;
+  Status ReadToGpu(const Gpu& gpu, bool is_lent, uint64_t offset, std::span<char> out,
+                   cu::Stream stream) const;
+  Status ReadOnce(bool is_lent, uint64_t offset, std::span<char> out, cu::Stream stream) const;
 
   const Fd file_;
+  const struct stat opened_;
   uint64_t size_;
   std::optional<Connection> lender_;  // The loan lasts as long as this.
   std::vector<std::shared_ptr<const MappedSlot>> mapped_;

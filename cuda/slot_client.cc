@@ -149,7 +149,7 @@ Status SlotClient::Receive(uint32_t number) {
 }
 
 // For a request after which the save is not lost even if the daemon is. Its successor holds the
-// save open, and then takes it for failed unless it is told.
+// save open, until it is told.
 Result<Json> SlotClient::AskAboutSave(const Json& request, const Json& folder) {
   Result<Json> reply = Ask(request);
   if (!FailedWith(reply, ENOTCONN)) return reply;
@@ -204,7 +204,8 @@ Result<std::unique_ptr<Announced>> SlotClient::Announce(const Target& target, bo
   const Json request = {{"command", "announce"},
                         {"folder", PathToJson(*folder)},
                         {"name", PathToJson(target.name)},
-                        {"in_place", in_place}};
+                        {"in_place", in_place},
+                        {"settles", true}};
   TRY_VALUE(reply, AskAboutSave(request, request.at("folder")));
   std::unique_ptr<Announced> announced(
       new Announced(shared_from_this(), reply.at("announcement"), request.at("folder")));
@@ -214,7 +215,8 @@ Result<std::unique_ptr<Announced>> SlotClient::Announce(const Target& target, bo
 
 Result<std::unique_ptr<Reserved>> SlotClient::Reserve(uint64_t size, const Target& target,
                                                       Announced* announced) {
-  Json request = {{"command", "reserve"}, {"size", size}, {"replaces", target.replaces}};
+  Json request = {
+      {"command", "reserve"}, {"size", size}, {"replaces", target.replaces}, {"settles", true}};
   if (const auto path = Locate(target.folder)) request["folder"] = PathToJson(*path);
   if (announced != nullptr) request["announcement"] = announced->number_;
   const Json folder = request.value("folder", Json());

@@ -39,6 +39,7 @@ add_library(tierfs_daemon STATIC
   keeper/items.cc
   keeper/keeper.cc
   keeper/keeper_link.cc
+  keeper/waiter.cc
   kernel_options.cc
   lanes.cc
   marks.cc
@@ -54,6 +55,7 @@ add_library(tierfs_daemon STATIC
   serving.cc
   session.cc
   shedding.cc
+  takeover.cc
   tier_requests.cc
   umount_hooks.cc
   upgrades.cc

@@ -97,7 +97,8 @@ void ControlServer::Serve(Client& client) try {
     return ServeLasting(client, [&] { ServeDirectRequests(engine_, connection); });
   }
   if (command == "run")
-    return ServeLasting(client, [&] { parts_.runs.Serve(client, Invalidating()); });
+    return ServeLasting(client,
+                        [&] { parts_.runs.Serve(client, parts_.upgrades, Invalidating()); });
   if (command == "mark") return ServeLasting(client, [&] { parts_.marks.Serve(client); });
   if (command == "await_end") return ServeEnd(client);
   if (command == "remount") return ServeRemount(client);
@@ -180,7 +181,9 @@ Result<Json> ControlServer::Answer(Client& client, const Json& request) {
   if (command == "restore") {
     // A second restore would undo the first.
     if (client.note().contains("kind"))
-      return Refuse("the daemon died while restoring; see what the files are before you try again");
+      return Refuse(
+          "the daemon died while restoring, and programs may see old names and sizes; unmount, "
+          "mount again, and see what the files are");
     const auto no_upgrade = parts_.upgrades.PutOff();
     client.Note({{"kind", command}});
     return AnswerHistory(engine_.history(), request, Invalidating());
@@ -195,7 +198,7 @@ Result<Json> ControlServer::Answer(Client& client, const Json& request) {
     if (!note.empty()) status["note"] = note;
     return status;
   }
-  if (command == "settle") return AnswerSettle(engine_, request);
+  if (command == "settle") return AnswerSettle(engine_, client.connection(), request);
   if (command == "upgrade") return parts_.upgrades.Serve(client);
   return Refuse("the daemon does not know this command; it may be older than this program");
 }

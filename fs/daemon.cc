@@ -16,25 +16,13 @@
 #include "fs/ram_place.h"
 #include "fs/remount.h"
 #include "fs/serving.h"
-#include "tiering/base/log.h"
+#include "fs/takeover.h"
 #include "tiering/disk/posix_disk.h"
 
 namespace tierfs {
 namespace {
 
-constexpr const char* kDeviceItem = "device";
-constexpr const char* kDirectoryItem = "directory";  // With its lock. The mount may cover its path.
-constexpr const char* kBoardItem = "board";
-constexpr const char* kLanesItem = "lanes";
-
 void Tell(const std::string& message) { fmt::print(stderr, "mount.tierfs: {}\n", message); }
-
-Status StartLog(const MountOptions& options) {
-  if (options.foreground) LogToStderr();
-  if (!options.log.empty()) return LogToFile(options.log);
-  if (!options.foreground) LogToSyslog();
-  return {};
-}
 
 // Else a file would get the number of a closed one, and take messages, or be replaced by Detach().
 void OpenClosedStandardStreams() {
@@ -100,7 +88,8 @@ struct Founder {
       link.Keep(key, Json::object(), file);
 
     TellOfStart(*engine, paths, holders, options.foreground);
-    return Serve({*engine, link, charter, lanes, std::move(*session), std::move(*listener)},
+    return Serve({*engine, link, charter, lanes, std::move(*session), std::move(*listener),
+                  options.foreground},
                  signals, [&] {
                    if (!ready) return;
                    CloseStandardStreams();
@@ -109,7 +98,7 @@ struct Founder {
   }
 
   Status Run(Fd directory, const RamRoom& room, std::optional<Partner> keeper) {
-    KeeperLink link(std::move(keeper), {});
+    KeeperLink link(options.has_keeper, std::move(keeper), {});
     TRY_VALUE(program, link.is_kept() ? OpenAt(AT_FDCWD, "/proc/self/exe", O_PATH) : Fd());
     link.Keep(kProgramItem, {{"point", Printable(paths.point).substr(0, 500)}}, program.get());
     link.Keep(kDirectoryItem, Json::object(), directory.get());
@@ -123,7 +112,8 @@ struct Founder {
   }
 };
 
-// Returns the exit status. Unless there is to be no keeper, this process becomes it.
+// Returns the exit status. In the background this process becomes the keeper, which a service
+// manager then takes for the main one. In the foreground it stays the daemon.
 Result<int> Run(const MountPaths& paths, MountOptions& options, Fd ready) {
   TRY_VALUE(room, MeasureRamRoom(options.ramdir.empty() ? kSharedRamdir : options.ramdir));
   // The claim can wait long, and must not mount for a caller that has given up.
@@ -143,6 +133,7 @@ Result<int> Run(const MountPaths& paths, MountOptions& options, Fd ready) {
   if (ready) setsid();
   TRY(StartLog(options));
   AvoidOomKiller();
+  ForgetLibrariesIn(paths.point);
   // The shell that waits for `tierfs run` writes nothing meanwhile, and a `tee` only the log.
   std::vector<pid_t> harmless = Ancestors(options.for_run ? SIZE_MAX : ready ? 1 : 0);
   if (options.for_run) std::ranges::copy(RestOfPipeline(), std::back_inserter(harmless));
@@ -150,13 +141,13 @@ Result<int> Run(const MountPaths& paths, MountOptions& options, Fd ready) {
                   options.settings.read_only ? "" : DescribeHolders(paths.source, harmless)};
 
   std::optional<Partner> keeper;
-  if (options.has_keeper) {
+  if (options.has_keeper && !options.foreground) {
     TRY_VALUE(ends, CreateLink());
     const pid_t own = getpid();
     const pid_t daemon = fork();
     if (daemon < 0) return FailErrno("start the daemon");
     if (daemon > 0) {
-      if (founder.ready) CloseStandardStreams();
+      CloseStandardStreams();
       for (Fd* unneeded : {&ends.second, &*directory, &founder.ready}) *unneeded = Fd();
       return RunKeeper({Connection(std::move(ends.first)), daemon}, {}, signals);
     }
@@ -167,56 +158,7 @@ Result<int> Run(const MountPaths& paths, MountOptions& options, Fd ready) {
   return kExitOk;
 }
 
-// Until it serves, a failure must leave all as it is for the next try, which no destructor would.
-template <typename T>
-T OrGiveWay(Result<T> result) {
-  if (result) return std::move(*result);
-  LogError("cannot take over the mount: " + result.error().Message());
-  _exit(kExitMountFailed);
-}
-
-Status TakeOver(KeeperLink& link, Charter charter, const Fd& signals) {
-  const MountOptions& options = charter.options;
-  umask(0);
-  SystemClock clock;
-  const auto disk = OrGiveWay(PosixDisk::Create(link.Get(kDirectoryItem).file));
-  Fd device = link.Get(kDeviceItem).file;
-  Lanes lanes = OrGiveWay(Lanes::Open(link.Get(kLanesItem).file));
-  Succession succession{link.Get(kBoardItem).file};
-  for (Lane* lane : lanes.Unfinished(device.get()))
-    succession.unanswered.insert(lane->header().unique);
-  ArrangeCustody(link, succession);
-  const auto engine = OrGiveWay(
-      Engine::Open(options.settings, *disk, clock, options.ramdir, OpenPosixDisk, succession));
-  succession = {};
-  auto session = OrGiveWay(Session::Adopt(*engine, std::move(device), charter));
-  Status served =
-      Serve({*engine, link, charter, lanes, std::move(session), link.Get(kListenerItem).file},
-            signals, [] {});
-  ReleasePrivateTmpfs(options.ramdir);
-  ReleasePrivateTmpfs(std::string(FolderOf(engine->ram_path())));
-  return served;
-}
-
 }  // namespace
-
-int RunInRole(const std::string& role, const std::string& argument) {
-  if (role == kTrialRole) return RunTrial(argument);
-  prctl(PR_SET_NAME, "mount.tierfs");
-  // The link is all that it is meant to inherit.
-  dup2(std::stoi(argument), STDERR_FILENO + 1);
-  closefrom(STDERR_FILENO + 2);
-  Partner partner{Connection(Fd(STDERR_FILENO + 1))};
-  fcntl(partner.link.fd(), F_SETFD, FD_CLOEXEC);
-  partner.pid = partner.link.Peer().pid;
-  const Fd signals = CatchStopSignals();
-  Items items = OrGiveWay(ReceiveItems(partner.link));
-  Charter charter = OrGiveWay(ReadCharter(items[kCharterItem].file));
-  std::ignore = StartLog(charter.options);  // The mount must go on without one.
-  if (role == kKeeperRole) return RunKeeper(std::move(partner), std::move(items), signals);
-  KeeperLink link(std::move(partner), std::move(items));
-  return TakeOver(link, std::move(charter), signals) ? kExitOk : kExitMountFailed;
-}
 
 int RunDaemon(const std::string& source, const std::string& point, MountOptions options) {
   OpenClosedStandardStreams();

@@ -1,11 +1,20 @@
 #include "fs/direct_requests.h"
 
 #include <fmt/core.h>
+#include "fs/threads.h"
 
 #include <nlohmann/json.hpp>
 
 namespace tierfs {
 namespace {
+
+constexpr uint32_t kUnseenOwner =
+    UINT32_MAX;  // It is in a PID namespace that the daemon cannot see.
+
+uint32_t OwnerOf(const Connection& connection) {
+  const pid_t process = connection.Peer().pid;
+  return process != 0 ? process : kUnseenOwner;
+}
 
 struct DirectReply {
   Json message = Json::object();
@@ -31,10 +40,12 @@ DirectReply WithSlot(Reservation reservation) {
 
 class DirectClient {
  public:
-  explicit DirectClient(Engine& engine) : engine_(engine), saver_(engine.NewDirectSaver()) {}
+  DirectClient(Engine& engine, uint32_t owner)
+      : engine_(engine), owner_(owner), saver_(engine.NewDirectSaver()) {}
 
   Result<DirectReply> Answer(const Json& request) try {
     const std::string command = request.at("command");
+    if (request.value("settles", false)) saver_->set_owner(owner_);
     if (command == "announce") return Announce(request);
     if (command == "withdraw") return Withdraw(request);
     if (command == "reserve") return Reserve(request);
@@ -124,6 +135,7 @@ class DirectClient {
   }
 
   Engine& engine_;
+  const uint32_t owner_;
   const std::unique_ptr<DirectSaver> saver_;
   RamBytes borrowed_;
 };
@@ -144,14 +156,18 @@ bool IsDirectRequest(const Json& request) {
          command == "borrow";
 }
 
-Result<Json> AnswerSettle(Engine& engine, const Json& request) {
+bool IsOwnerGone(uint32_t owner) {
+  return owner != kUnseenOwner && HasEnded(static_cast<pid_t>(owner));
+}
+
+Result<Json> AnswerSettle(Engine& engine, const Connection& connection, const Json& request) {
   TRY_VALUE(folder, FolderIn(request));
-  engine.SettleOrphan(folder);
+  engine.SettleOrphan(folder, OwnerOf(connection));
   return Json::object();
 }
 
 void ServeDirectRequests(Engine& engine, Connection& connection) {
-  DirectClient client(engine);
+  DirectClient client(engine, OwnerOf(connection));
   while (const Result<Json> request = connection.Receive(kLongestRequest)) {
     if (!SendReply(connection, client.Answer(*request))) return;
   }

@@ -10,6 +10,8 @@ bool IsDirectRequest(const Json& request);
 // Answers `first` and all that follow it, until the connection ends.
 void ServeDirectRequests(Engine& engine, Connection& connection);
 // A client has dealt with a save that it had begun with the last daemon.
-Result<Json> AnswerSettle(Engine& engine, const Json& request);
+Result<Json> AnswerSettle(Engine& engine, const Connection& connection, const Json& request);
+// Whether the client of such a save has died.
+bool IsOwnerGone(uint32_t owner);
 
 }  // namespace tierfs

@@ -57,7 +57,7 @@ Runs::Runs(Engine& engine, Marks& marks, KeptCharter& charter, const Items& clie
   if (recovered && recovered->type != 0) std::ignore = engine.ChangePolicy(AddTmpdirRule);
 }
 
-void Runs::Serve(Client& client, const History::OnChanged& on_changed) {
+void Runs::Serve(Client& client, Upgrades& upgrades, const History::OnChanged& on_changed) {
   Connection& connection = client.connection();
   const bool is_new = !client.note().contains("kind");
   if (is_new) {
@@ -79,7 +79,7 @@ void Runs::Serve(Client& client, const History::OnChanged& on_changed) {
   if (is_new) client.Note({{"kind", "run"}, {"began", now.count()}, {"command", 0}, {"group", 0}});
   const Json& note = client.note();
   Run run{Instant(Duration(note.at("began").get<int64_t>())), note.at("command"), note.at("group")};
-  const Result<Json> leaves = AwaitLeaving(client, run, on_changed);
+  const Result<Json> leaves = AwaitLeaving(client, upgrades, run, on_changed);
   if (run.command != 0) StandIn(run, on_changed);
   lock.lock();
   sockets_.erase(connection.fd());
@@ -98,7 +98,8 @@ void Runs::Serve(Client& client, const History::OnChanged& on_changed) {
 }
 
 // Answers the `run` request and those that follow it, and returns the last, which is `leave`.
-Result<Json> Runs::AwaitLeaving(Client& client, Run& run, const History::OnChanged& on_changed) {
+Result<Json> Runs::AwaitLeaving(Client& client, Upgrades& upgrades, Run& run,
+                                const History::OnChanged& on_changed) {
   for (;;) {
     TRY_VALUE(request, client.AwaitRequest());
     const Json command = request.value("command", Json());
@@ -117,6 +118,7 @@ Result<Json> Runs::AwaitLeaving(Client& client, Run& run, const History::OnChang
       NoteKilled(run);
     } else if (command == "undo") {
       marks_.CatchUp();
+      const auto no_upgrade = upgrades.PutOff();
       reply = ToJson(engine_.history().UndoAbandoned(run.began, on_changed));
     } else {
       return request;

@@ -10,6 +10,7 @@
 #include "fs/keeper/charter.h"
 #include "fs/marks.h"
 #include "fs/protocol/control_socket.h"
+#include "fs/upgrades.h"
 #include "tiering/engine.h"
 
 namespace tierfs {
@@ -22,7 +23,7 @@ class Runs {
   Runs(Engine& engine, Marks& marks, KeptCharter& charter, const Items& clients);
 
   // One run's connection, from its first request until it hangs up.
-  void Serve(Client& client, const History::OnChanged& on_changed);
+  void Serve(Client& client, Upgrades& upgrades, const History::OnChanged& on_changed);
   bool for_run() const { return for_run_; }
   // Whether a run is connected, or the one that made the mount may yet come.
   bool Active() const;
@@ -34,7 +35,8 @@ class Runs {
     pid_t group = 0;    // The command's.
   };
 
-  Result<Json> AwaitLeaving(Client& client, Run& run, const History::OnChanged& on_changed);
+  Result<Json> AwaitLeaving(Client& client, Upgrades& upgrades, Run& run,
+                            const History::OnChanged& on_changed);
   void NoteKilled(const Run& run);
   void StandIn(const Run& run, const History::OnChanged& on_changed);
 

@@ -4,7 +4,9 @@
 
 #include "fs/control_server.h"
 #include "fs/ending.h"
+#include "fs/exit_code.h"
 #include "fs/growing_files.h"
+#include "fs/keeper/waiter.h"
 #include "fs/memory_watch.h"
 #include "fs/shedding.h"
 #include "fs/umount_hooks.h"
@@ -34,33 +36,50 @@ Status LogEnd(const Engine& engine, const Result<FlushReport>& outcome) {
 
 }  // namespace
 
+Status StartLog(const MountOptions& options) {
+  if (options.foreground) LogToStderr();
+  if (!options.log.empty()) return LogToFile(options.log);
+  if (!options.foreground) LogToSyslog();
+  return {};
+}
+
 Status Serve(Station station, const Fd& signals, const std::function<void()>& on_serving) {
-  auto& [engine, link, first_charter, lanes, session, listener] = station;
+  Engine& engine = station.engine;
+  KeeperLink& link = station.link;
+  std::unique_ptr<Session>& session = station.session;
   std::optional<UtabEntry> utab;
-  if (first_charter.options.in_utab && session->IsAttached()) utab.emplace(session->mount());
-  KeptCharter charter(link, first_charter);
+  if (station.charter.options.in_utab && session->IsAttached()) utab.emplace(session->mount());
+  KeptCharter charter(link, station.charter);
   Items clients = link.AllWith(kClientItems);
   Marks marks(engine, clients);
   Runs runs(engine, marks, charter, clients);
   GrowingFiles growing(engine, *session);
   session->CallBeforeOpen([&](NodeId node) { growing.CatchUp(node); });
-  if (first_charter.is_ending) engine.RefuseChanges();
-  Workers workers(session->served(), lanes, marks);
+  if (station.charter.end == Charter::kBySignal) engine.RefuseChanges();
+  Workers workers(session->served(), station.lanes, marks);
+  engine.EndTakeOver();
   link.AnnounceServing();
-  Upgrades upgrades(engine, link, session->mount(), [&] { workers.Stop(); });
+  Upgrades upgrades(engine, link, session->mount(), [&] {
+    workers.Stop();
+    engine.PostStanding();
+    if (station.is_awaited) BecomeWaiter(link.Get(kProgramItem).file);
+    _exit(kExitOk);
+  });
   std::jthread shedding = StartShedding(engine, *session);
   std::jthread memory_watch = StartMemoryWatch(engine);
   ControlServer control({engine, link, charter, runs, marks, upgrades}, *session,
-                        std::move(listener), std::move(clients));
+                        std::move(station.listener), std::move(clients));
   std::thread schedule(&Engine::RunSchedule, &engine);
   const std::jthread mover(&Tiers::RunMover, &engine.tiers());
   const std::jthread mirror(&Tiers::RunMirror, &engine.tiers());
   LogInfo("serving " + Printable(session->mount().point));
   on_serving();
 
-  const bool unmounted =
-      !first_charter.is_ending && AwaitEnd(engine, *session, workers, runs, signals);
+  const bool unmounted = station.charter.end != Charter::kBySignal &&
+                         AwaitEnd(engine, *session, workers, runs, signals);
   const auto no_upgrade = upgrades.PutOff();
+  charter.Amend(
+      [&](Charter& kept) { kept.end = unmounted ? Charter::kUnmounted : Charter::kBySignal; });
   growing.Stop();
   shedding = std::jthread();
   if (unmounted) {
@@ -70,7 +89,6 @@ Status Serve(Station station, const Fd& signals, const std::function<void()>& on
     // The mount stays until the flush is done. A program that wrote to the bare directory before
     // that would be in conflict with it.
     LogInfo("stopping on a signal");
-    charter.Amend([](Charter& kept) { kept.is_ending = true; });
     engine.RefuseChanges();
   }
   memory_watch = std::jthread();

@@ -70,9 +70,8 @@ Status Upgrades::HandOver(Client& client) {
   TRY(engine_.CheckResumable());
   TRY(link_.HandOver(programs.front()));
   LogInfo("handing over to the installed program");
-  stop_serving_();
-  engine_.PostStanding();
-  _exit(kExitOk);
+  leave_();
+  return {};
 }
 
 Json Upgrades::Serve(Client& client) {

@@ -15,9 +15,9 @@ int RunTrial(const std::string& versions);
 // Thread-safe.
 class Upgrades {
  public:
-  // `stop_serving` waits for the requests that are being served, and takes no more.
-  Upgrades(Engine& engine, KeeperLink& link, const Mount& mount, std::function<void()> stop_serving)
-      : engine_(engine), link_(link), mount_(mount), stop_serving_(std::move(stop_serving)) {}
+  // `leave` finishes the requests that are being served, and ends the daemon.
+  Upgrades(Engine& engine, KeeperLink& link, const Mount& mount, std::function<void()> leave)
+      : engine_(engine), link_(link), mount_(mount), leave_(std::move(leave)) {}
 
   // If all goes well, the process exits in this call, and its successor answers the client.
   Json Serve(Client& client);
@@ -32,7 +32,7 @@ class Upgrades {
   Engine& engine_;
   KeeperLink& link_;
   const Mount mount_;
-  const std::function<void()> stop_serving_;
+  const std::function<void()> leave_;
   std::shared_mutex handing_over_;
 };
 

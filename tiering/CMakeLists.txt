@@ -17,7 +17,7 @@ add_library(tierfs_tiering STATIC
   cold/transfer.cc
   cold/usage.cc
   direct/loan.cc
-  direct/reservations.cc
+  direct/orphans.cc
   direct/saver.cc
   disk/disk_util.cc
   disk/file_cache.cc

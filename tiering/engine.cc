@@ -61,6 +61,7 @@ Status Engine::Start(Ledger ledger, std::vector<std::string> problems,
                      const Succession& succession) {
   if (succession.board) TRY(core_.board.Attach(Duplicate(succession.board.get())));
   if (succession.custody) core_.custody = succession.custody;
+  if (succession.is_gone) core_.is_gone = succession.is_gone;
   listings_.Inherit();
   ModelLock lock(core_);
   for (std::string& problem : problems) lock->ReportError(std::move(problem));
@@ -127,6 +128,12 @@ Result<Space> Engine::GetSpace() {
   return kept_.CountAsFree(space);
 }
 
+void Engine::EndTakeOver() {
+  const std::vector<Handle*> stand_ins =
+      std::exchange(ModelLock(core_)->open_saves().stand_ins, {});
+  for (Handle* handle : stand_ins) files_.Release(handle);
+}
+
 bool Engine::SetRamCeiling(uint64_t bytes) {
   core_.pool->SetCeiling(bytes);
   ShedSpares(core_);
@@ -167,12 +174,12 @@ Instant Engine::NextHousekeeping(Model& model) const {
     next = std::min(next, now + kQuiet / 2);
   if (!model.spares().unlinked.empty())
     next = std::min(next, model.spares().unlinked.front().at + kUnlinkedLifetime);
-  return std::min(next, OrphansDueAt(model));
+  return model.open_saves().orphans.empty() ? next : std::min(next, now + kMoment);
 }
 
 void Engine::RunDueWork() {
   ModelLock lock(core_);
-  AbandonOverdueOrphans(*lock);
+  ReviewOrphans(*lock);
   SealEndedSaves(*lock);
   if (NextFlushAt(*lock) <= core_.clock.Now()) {
     // The flusher reports a failure, and asks for the retry.

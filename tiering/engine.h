@@ -4,7 +4,7 @@
 #pragma once
 
 #include "tiering/direct/loan.h"
-#include "tiering/direct/reservations.h"
+#include "tiering/direct/orphans.h"
 #include "tiering/direct/saver.h"
 #include "tiering/explain.h"
 #include "tiering/flush/flusher.h"
@@ -54,7 +54,11 @@ class Engine {
   void NoteKilled(Instant since, const std::function<bool(uint32_t thread)>& is_gone);
 
   // A client has dealt with a direct save in this folder that it began with the last daemon.
-  void SettleOrphan(const std::optional<std::string>& path) { tierfs::SettleOrphan(core_, path); }
+  void SettleOrphan(const std::optional<std::string>& path, uint32_t owner) {
+    tierfs::SettleOrphan(core_, path, owner);
+  }
+  // Says that the last daemon's unanswered requests have been run again.
+  void EndTakeOver();
   // These five must be destroyed before the engine.
   std::vector<std::unique_ptr<Mark>> InheritMarks() { return Mark::Inherit(core_); }
   Result<std::unique_ptr<Mark>> BeginMark(const std::optional<std::string>& path,

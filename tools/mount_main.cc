@@ -8,6 +8,7 @@
 #include "fs/mount_namespace.h"
 #include "fs/protocol/mount_table.h"
 #include "fs/ram_limit.h"
+#include "fs/takeover.h"
 #include "tools/arguments.h"
 
 namespace {

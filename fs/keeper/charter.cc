@@ -19,7 +19,7 @@ auto FieldsOfCharter(auto& charter) {
                   options.allow_other, options.sync, options.dirsync, options.follows_symlinks,
                   options.kernel_flags, options.in_utab, options.for_run, options.has_keeper,
                   mount.device, mount.root, mount.point, mount.type, mount.source, mount.owner,
-                  charter.init, charter.has_had_run, charter.is_ending);
+                  charter.init, charter.has_had_run, charter.end);
 }
 
 auto FieldsOfRule(auto& rule) {

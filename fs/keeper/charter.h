@@ -13,11 +13,13 @@ constexpr uint32_t kHandoverVersion = 1;
 constexpr const char* kCharterItem = "charter";
 
 struct Charter {
+  enum End : uint8_t { kNotYet, kBySignal, kUnmounted };
+
   MountOptions options;  // Without those that matter only to the call that mounts.
   Mount mount;
   std::string init;  // The kernel's first request, which it sends only once.
   bool has_had_run = false;
-  bool is_ending = false;
+  End end = kNotYet;
 };
 
 Result<Fd> WriteCharter(const Charter& charter);

@@ -1,9 +1,12 @@
 #include "fs/keeper/items.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <spawn.h>
 
+#include <sstream>
+
 #include "fs/protocol/mount_table.h"
+#include "tiering/base/text.h"
 
 namespace tierfs {
 
@@ -16,6 +19,19 @@ Result<std::pair<Fd, Fd>> CreateLink() {
 
 std::string PathToRun(const Fd& program) {
   return fmt::format("{}/fd/{}", Resolve("/proc/self"), program.get());
+}
+
+void ForgetLibrariesIn(const std::string& point) {
+  for (const char* name : {"LD_LIBRARY_PATH", "LD_PRELOAD"}) {
+    const char* value = std::getenv(name);
+    if (value == nullptr) continue;
+    std::vector<std::string> outside;
+    std::istringstream entries(value);
+    for (std::string entry; std::getline(entries, entry, ':');) {
+      if (!entry.starts_with('/') || !IsWithin(Resolve(entry), point)) outside.push_back(entry);
+    }
+    setenv(name, fmt::format("{}", fmt::join(outside, ":")).c_str(), 1);
+  }
 }
 
 Result<Partner> Launch(const char* role, const Items& items) {
@@ -36,9 +52,13 @@ Result<Partner> Launch(const char* role, const Items& items) {
   posix_spawn_file_actions_destroy(&actions);
   if (failure != 0) return Fail(failure, fmt::format("start a {}", role));
   ends.second = Fd();
-  // If it has died already, the link says so.
-  for (const auto& [key, item] : items) std::ignore = SendItem(partner.link, key, item);
-  std::ignore = partner.link.Send({{"complete", true}});
+  // If it has died already, or takes nothing, the link says so later.
+  const timeval patience{.tv_sec = 10};
+  setsockopt(partner.link.fd(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
+  const auto is_sent = [&](const auto& item) {
+    return SendItem(partner.link, item.first, item.second).has_value();
+  };
+  if (std::ranges::all_of(items, is_sent)) std::ignore = partner.link.Send({{"complete", true}});
   return partner;
 }
 

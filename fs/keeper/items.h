@@ -24,6 +24,7 @@ constexpr const char* kLifeItem = "life";        // Counts of restarts and upgra
 // The words after `mount.tierfs --as`. The first two are followed by the link's descriptor.
 constexpr const char* kDaemonRole = "daemon";
 constexpr const char* kKeeperRole = "keeper";
+constexpr const char* kWaiterRole = "waiter";
 constexpr const char* kTrialRole = "trial";
 
 // The other end of the link.
@@ -35,6 +36,8 @@ struct Partner {
 Result<std::pair<Fd, Fd>> CreateLink();
 // A path by which this process and its children can run the file, without looking inside any mount.
 std::string PathToRun(const Fd& program);
+// Changes the environment, so that loading a successor does not wait for the mount that it is for.
+void ForgetLibrariesIn(const std::string& point);
 // Starts the program item in a role, with the signals blocked that this thread has blocked, and
 // gives it all items.
 Result<Partner> Launch(const char* role, const Items& items);

@@ -20,7 +20,9 @@ using Steady = std::chrono::steady_clock;
 constexpr int kMostFailures = 5;  // In a row.
 // A daemon that crashes sooner has failed. One that is killed has failed only if it never served.
 constexpr auto kProbation = 10s;
-constexpr auto kTimeToUpgrade = 60s;  // After that, the old program takes over again.
+// A daemon that is slower than these is killed. A restarted one gets as long as the disk takes.
+constexpr auto kTimeToLoad = 10s;
+constexpr auto kTimeToUpgrade = 60s;
 
 class Keeper {
  public:
@@ -34,15 +36,14 @@ class Keeper {
   int Run() {
     for (;;) {
       Listen();
-      // Only its parent learns how it has ended.
       int status = SIGKILL;
-      if (daemon_.pid > 0) waitpid(daemon_.pid, &status, 0);
+      const bool is_child = daemon_.pid > 0 && waitpid(daemon_.pid, &status, 0) > 0;
       if (!has_mount_) return WIFEXITED(status) ? WEXITSTATUS(status) : kExitMountFailed;
       if (next_program_) {
         BeginUpgrade();
       } else if (old_program_) {
         TakeBackUpgrade();
-      } else if (!NoteDeath(status)) {
+      } else if (!NoteDeath(status, is_child)) {
         return kExitMountFailed;
       }
       Restart();
@@ -54,8 +55,8 @@ class Keeper {
   void Listen() {
     std::array<pollfd, 2> events = {{{daemon_.link.fd(), POLLIN}, {signals_.get(), POLLIN}}};
     while (daemon_.pid > 0) {
-      poll(events.data(), events.size(), old_program_ ? 1000 : -1);
-      if (old_program_ && Steady::now() > started_ + kTimeToUpgrade) kill(daemon_.pid, SIGKILL);
+      poll(events.data(), events.size(), deadline_ ? 1000 : -1);
+      if (deadline_ && Steady::now() > *deadline_) kill(daemon_.pid, SIGKILL);
       if (signalfd_siginfo taken{};
           events[1].revents != 0 && read(signals_.get(), &taken, sizeof(taken)) > 0) {
         stop_signal_ = static_cast<int>(taken.ssi_signo);
@@ -74,6 +75,11 @@ class Keeper {
     if (message.contains("serving")) {
       has_mount_ = is_serving_ = true;
       old_program_ = Fd();
+      deadline_.reset();
+      return;
+    }
+    if (message.contains("loaded")) {
+      deadline_ = old_program_ ? std::optional(started_ + kTimeToUpgrade) : std::nullopt;
       return;
     }
     if (message.contains("hand_over")) {
@@ -100,11 +106,12 @@ class Keeper {
   }
 
   // False if it gives up. Closing the connection then ends every call with an error.
-  bool NoteDeath(int status) {
+  bool NoteDeath(int status, bool is_cause_known) {
     const bool was_killed = WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
     const bool has_failed = !is_serving_ || (!was_killed && Steady::now() < started_ + kProbation);
     failures_ = has_failed ? failures_ + 1 : 0;
-    const std::string cause = WIFSIGNALED(status)
+    const std::string cause = !is_cause_known ? "cause unknown"
+                              : WIFSIGNALED(status)
                                   ? strsignal(WTERMSIG(status))
                                   : fmt::format("exit status {}", WEXITSTATUS(status));
     if (failures_ == kMostFailures) {
@@ -124,6 +131,7 @@ class Keeper {
   void Restart() {
     is_serving_ = false;
     started_ = Steady::now();
+    deadline_ = started_ + kTimeToLoad;
     Result<Partner> launched = Launch(kDaemonRole, items_);
     if (!launched) LogError(launched.error().Message());
     daemon_ = launched ? std::move(*launched) : Partner{Connection(Fd())};
@@ -137,6 +145,7 @@ class Keeper {
   bool has_mount_;
   bool is_serving_;
   Steady::time_point started_ = Steady::now();
+  std::optional<Steady::time_point> deadline_;
   int failures_ = 0;
   int stop_signal_ = 0;
   Fd next_program_;  // Once the daemon has said that it hands over.

@@ -18,11 +18,13 @@ Item CopyOf(const Item& item) { return {item.note, item.file ? Duplicate(item.fi
 
 }  // namespace
 
-KeeperLink::KeeperLink(std::optional<Partner> keeper, Items inherited)
-    : is_kept_(keeper.has_value()),
+KeeperLink::KeeperLink(bool is_kept, std::optional<Partner> keeper, Items inherited)
+    : is_kept_(is_kept),
       stop_(eventfd(0, EFD_CLOEXEC)),
       keeper_(std::move(keeper)),
-      items_(std::move(inherited)) {}
+      items_(std::move(inherited)) {
+  if (is_kept && !keeper_) keeper_ = Partner{Connection(Fd())};
+}
 
 KeeperLink::~KeeperLink() {
   StopWatching();
@@ -75,6 +77,8 @@ Items KeeperLink::AllWith(const std::string& prefix) {
 void KeeperLink::AnnounceServing() {
   const std::lock_guard lock(mutex_);
   if (!keeper_) return;
+  if (keeper_->pid == 0) StartKeeper();
+  if (keeper_->pid == 0) return keeper_.reset();
   std::ignore = keeper_->link.Send({{"serving", true}});
   watcher_ = std::thread([this] { Watch(); });
 }
@@ -138,9 +142,13 @@ void KeeperLink::ReplaceIfDead() {
   if (!IsHungUp(keeper_->link.fd())) return;
   if (std::exchange(is_child_, false)) waitpid(keeper_->pid, nullptr, 0);
   items_[kLifeItem].note["killed"] = true;
+  LogWarning("the keeper has died; starting another");
+  StartKeeper();
+}
+
+void KeeperLink::StartKeeper() {
   Result<Partner> launched = Launch(kKeeperRole, items_);
-  if (!launched) return;
-  LogWarning("the keeper has died; started another");
+  if (!launched) return LogError(launched.error().Message());
   keeper_ = std::move(*launched);
   is_child_ = true;
 }

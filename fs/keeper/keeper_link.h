@@ -11,7 +11,8 @@ namespace tierfs {
 // Thread-safe. Without a keeper, it keeps nothing.
 class KeeperLink {
  public:
-  KeeperLink(std::optional<Partner> keeper, Items inherited);
+  // If it `is_kept` and has no keeper yet, it starts one when it begins to serve.
+  KeeperLink(bool is_kept, std::optional<Partner> keeper, Items inherited);
   // Leaves the items with the keeper, as a death would.
   ~KeeperLink();
 
@@ -40,6 +41,7 @@ class KeeperLink {
   Status Ask(const Json& message, std::span<const int> files = {});
   void Watch();
   void ReplaceIfDead();
+  void StartKeeper();
   void StopWatching();
 
   const bool is_kept_;

@@ -32,13 +32,13 @@ std::string RunProgram(const std::string& name, const std::string& arguments) {
   return output;
 }
 
-int DaemonOf(const std::string& point) {
+// `key` is that of the daemon or of its keeper.
+std::string PidOf(const std::string& point, const std::string& key) {
   const std::string status = RunProgram("tierfs", "status --json " + ShellWord(point));
-  const std::string key = "\"pid\":";
   const size_t at = status.find(key);
   const int pid = at == std::string::npos ? 0 : std::stoi(status.substr(at + key.size()));
   if (pid <= 1) throw std::runtime_error("the status has no pid: " + status);
-  return pid;
+  return std::to_string(pid);
 }
 
 }  // namespace
@@ -61,9 +61,10 @@ RealMount::RealMount() {
                ShellWord(disk()) + " " + ShellWord(path()) +
                    " -o flush=never,idle=never,ram=128M,ramdir=" + ShellWord(ram_.path()));
     // It acts when this process closes the pipe or dies, or when time is up. Only the death of the
-    // daemon ends a call that it does not answer.
-    const std::string guard = "trap '' INT TERM; timeout 120 cat; kill -KILL " +
-                              std::to_string(DaemonOf(path())) + "; " + unmount;
+    // daemon and its keeper ends a call that it does not answer.
+    const std::string both = PidOf(path(), "\"keeper_pid\":") + " " + PidOf(path(), "\"pid\":");
+    const std::string guard = "trap '' INT TERM; timeout 120 cat; kill -STOP " + both +
+                              "; kill -KILL " + both + "; " + unmount;
     guard_ = popen(guard.c_str(), "we");
     if (guard_ == nullptr) throw std::runtime_error("cannot start " + guard);
   } catch (const std::exception&) {

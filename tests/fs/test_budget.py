@@ -47,7 +47,8 @@ def test_a_new_policy_applies_to_what_is_already_waiting(mount):
 @pytest.mark.parametrize(
     ("option", "cause"),
     [
-        ("ram=1G", "cannot change while mounted"),
+        ("ramdir=/dev/shm", "cannot change while mounted"),
+        ("ram=1K", "is the unit missing"),
         ("noexec", "cannot change while mounted"),
         ("buget=1G", "did you mean 'budget'"),
         ("budget=20", "unit missing"),

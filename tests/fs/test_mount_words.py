@@ -103,7 +103,7 @@ def test_with_sync_half_a_save_displaces_nothing(workspace, access, end):
     saving = os.open(workspace.path / "model", access | os.O_TRUNC)
     try:
         os.write(saving, noise(MIB, 1))
-        workspace.signal(end)
+        workspace.strike() if end == signal.SIGKILL else workspace.signal(end)
         workspace.wait_for_exit()
     finally:
         with contextlib.suppress(OSError):

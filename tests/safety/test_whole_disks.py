@@ -1,7 +1,5 @@
 """The directory is the top of a filesystem of its own."""
 
-import os
-import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -9,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.safety.devices import LoopDisk
+from tests.safety.preload import environment_with
 from tests.support.mounts import BIN, TIMEOUT, run, wait_until
 from tests.support.tiers import small_disk
 
@@ -63,13 +62,7 @@ def test_rival_recoveries_clear_only_the_dead_mount(mount):
 @pytest.fixture(scope="module")
 def stopping(tmp_path_factory):
     """The environment for a program that stops itself, but for STOP_AT."""
-    if not shutil.which("c++"):
-        pytest.skip("needs a C++ compiler")
-    library = tmp_path_factory.mktemp("preload") / "stop.so"
-    source = Path(__file__).with_name("stop_at_dead_mount.cc")
-    run("c++", "-shared", "-fPIC", "-o", library, source, "-ldl")
-    sanitizer = os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
-    return os.environ | {"LD_PRELOAD": str(library), "ASAN_OPTIONS": sanitizer}
+    return environment_with("stop_at_dead_mount.cc", tmp_path_factory.mktemp("preload"))
 
 
 @pytest.mark.parametrize("look", [1, 2, 3])

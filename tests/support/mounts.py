@@ -68,12 +68,12 @@ class Mount:
         self._beneath = os.open(self.path, os.O_PATH)
         self.disk = Path(f"/proc/{os.getpid()}/fd/{self._beneath}")
         self.pid = None
-        self._processes = []
+        self.processes = []
 
-    def mount(self, options=""):
+    def mount(self, options="", env=None):
         """Nothing is flushed unasked unless `options` says so. Returns the finished command."""
         defaults = f"flush=never,idle=never,ram=512M,ramdir={self.ramdir}"
-        done = run("mount.tierfs", self.path, "-o", f"{defaults},{options}")
+        done = run("mount.tierfs", self.path, "-o", f"{defaults},{options}", env=env)
         self.watch_daemon()
         return done
 
@@ -82,7 +82,7 @@ class Mount:
         status = self.status()
         processes = open_processes(status)
         self._forget_daemon()
-        self.pid, self._processes = status["pid"], processes
+        self.pid, self.processes = status["pid"], processes
         return status
 
     def status(self):
@@ -95,14 +95,14 @@ class Mount:
         return run("tierfs", "unmount", self.path, check=check)
 
     def signal(self, number):
-        signal.pidfd_send_signal(self._processes[0], number)
+        signal.pidfd_send_signal(self.processes[0], number)
 
     def wait_for_exit(self):
-        for process in self._processes:
+        for process in self.processes:
             assert has_exited(process, TIMEOUT), "the daemon or its keeper did not exit"
 
     def strike(self):
-        kill_together(*reversed(self._processes))
+        kill_together(*reversed(self.processes))
 
     def kill(self):
         """Kills the keeper too, which leaves a dead mount and the RAM tier."""
@@ -126,5 +126,5 @@ class Mount:
         os.close(self._beneath)
 
     def _forget_daemon(self):
-        while self._processes:
-            os.close(self._processes.pop())
+        while self.processes:
+            os.close(self.processes.pop())

@@ -8,7 +8,7 @@ import signal
 
 import pytest
 
-from tests.support.mounts import BIN, run, wait_until
+from tests.support.mounts import BIN, kill_together, open_processes, run, wait_until
 from tests.support.users import ALICE, BOB, ROOT, Sandbox
 
 BUILD = BIN.parent
@@ -152,7 +152,7 @@ def test_roots_tmpfs_is_private_outlives_a_killed_daemon_and_goes_at_the_end(sys
         assert (option in line) == (tried.returncode == 0)
     assert "denied" in system.shell(BOB, f"ls {folder}", check=False).stderr
 
-    os.kill(status["pid"], signal.SIGKILL)
+    kill_together(*open_processes(status))
     wait_until(
         lambda: system.shell(ROOT, "stat -f workspace", check=False).returncode, "it is dead"
     )

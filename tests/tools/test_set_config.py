@@ -21,10 +21,10 @@ def test_a_bad_file_is_a_bad_option(workspace):
 
 
 def test_set_reads_the_largest_file_from_inside_the_mount(mount):
-    (mount.path / "t.toml").write_text('keep = 4\nram = "25%"\n'.ljust(30 << 10, "\n"))
+    (mount.path / "t.toml").write_text('keep = 4\nramdir = "/dev/shm"\n'.ljust(30 << 10, "\n"))
     changed = run("tierfs", "set", "config=./t.toml", cwd=mount.path)
     assert "keep=4" in changed.stdout
-    assert changed.stderr.endswith("cannot change while mounted: ram\n")
+    assert changed.stderr.endswith("cannot change while mounted: ramdir\n")
 
 
 @pytest.mark.parametrize("text", ['demote = "1d"', '[[rule]]\nmatch = "a"\ntier = "cold"'])

@@ -28,7 +28,8 @@ enum class SlipKind : uint8_t {
   kMark,
   kJob,
   kListing,
-  kStanding
+  kStanding,
+  kReservation
 };
 
 // Owns one place on a board, once something has been posted there.

@@ -2,7 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include "tiering/direct/reservations.h"
+#include "tiering/model/slips.h"
 
 #include <numeric>
 
@@ -185,6 +185,7 @@ DirectSaver::OpenSave DirectSaver::Open(Model& model, Node* folder, uint64_t rep
   BeforeDirectSave(model, folder, replaces, name);
   const OpenSave save{model.open_saves().reservations.emplace(core_.clock.Now(),
                                                               folder != nullptr ? folder->id : 0)};
+  core_.board.Post(*save.slip, ReservationSlip{save.entry->second, save.entry->first, owner_});
   JournalReservations(model);
   return save;
 }
@@ -202,6 +203,7 @@ void DirectSaver::Close(Model& model, const OpenSave& save, bool is_lost) {
       AbandonSave(model, job, is_its_own);
   }
   JournalReservations(model);
+  *save.slip = Slip();
   model.NoteSave();
 }
 

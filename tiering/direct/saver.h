@@ -25,6 +25,9 @@ class DirectSaver {
   // What was not renamed leaves nothing.
   ~DirectSaver();
 
+  // Says that the client finishes its saves by other means if the daemon dies. `owner` is not 0.
+  void set_owner(uint32_t owner) { owner_ = owner; }
+
   // Opens a save that stands in for a program's own writing of a file, before its size is known. If
   // the client goes away, that counts as the death of a writer. `in_place` says that the program
   // would have truncated the file. It is refused if the file is open, since whoever has it would
@@ -58,6 +61,7 @@ class DirectSaver {
     std::multimap<Instant, NodeId>::iterator entry;  // Among the model's reservations.
     bool stands_in = false;
     bool in_place = false;
+    std::shared_ptr<Slip> slip = std::make_shared<Slip>();
   };
 
   struct Lent {
@@ -93,6 +97,7 @@ class DirectSaver {
   std::map<uint32_t, Lent> lent_;
   std::map<uint32_t, OpenSave> announced_;
   uint32_t last_announcement_ = 0;
+  uint32_t owner_ = 0;
   bool has_run_short_ = false;
 };
 

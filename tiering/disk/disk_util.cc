@@ -86,9 +86,10 @@ Result<std::optional<Stat>> StatIfPresent(Disk& disk, const std::string& path) {
 
 Status MakeFolders(Disk& disk, const std::string& path, SyncBatch& batch) {
   std::vector<std::string> missing = {path};
-  while (!missing.empty()) {
+  for (bool has_parent = false; !missing.empty();) {
     Status made = disk.MakeNode(missing.back(), S_IFDIR | 0700, 0, {});
-    if (FailedWith(made, ENOENT) && !missing.back().empty()) {
+    // If the top itself has been removed, it seems to be there, and takes nothing.
+    if (FailedWith(made, ENOENT) && !missing.back().empty() && !has_parent) {
       std::string parent(FolderOf(missing.back()));
       missing.push_back(std::move(parent));
       continue;
@@ -96,6 +97,7 @@ Status MakeFolders(Disk& disk, const std::string& path, SyncBatch& batch) {
     if (!made && !FailedWith(made, EEXIST)) return made;
     batch.AddFolderOf(missing.back());
     missing.pop_back();
+    has_parent = true;
   }
   return {};
 }

@@ -80,7 +80,7 @@ struct Drafting {
   static auto Fields(auto& self) { return std::tie(self.id, self.serial); }
 };
 
-// The folder of each direct save that is under way; 0 for an unknown one.
+// The folders for which direct saves are under way; 0 for an unknown one.
 struct Reservations {
   static constexpr Tag kTag = Tag::kReservations;
 

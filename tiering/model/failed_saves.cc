@@ -166,6 +166,14 @@ void AbandonInterrupted(Model& model, Job& job, FileTime until) {
   });
 }
 
+void AbandonDirectSave(Model& model, NodeId folder) {
+  const Node* in = model.tree().Find(folder);
+  for (Job& job : model.jobs().all()) {
+    if (folder == 0 || (in != nullptr && model.jobs().Find(*in) == &job))
+      AbandonInterrupted(model, job, INT64_MAX);
+  }
+}
+
 void AbandonCutOffSaves(Model& model) {
   for (Job& job : model.jobs().all()) {
     if (!job.burst || model.clock().Now() >= job.burst->last_change + kMoment) continue;

@@ -21,6 +21,8 @@ void AbandonShortSaves(ModelLock& lock, Instant since,
 // A file of the job's present save has been lost with the daemon. Abandons that save if it replaces
 // or removes anything, or fills a checkpoint's folder. Files from after `until` are not part of it.
 void AbandonInterrupted(Model& model, Job& job, FileTime until);
+// The same for a direct save to this folder, or to any if that is 0.
+void AbandonDirectSave(Model& model, NodeId folder);
 // The mount is ending. Abandons what jobs that are still at work have evidently left half done.
 void AbandonCutOffSaves(Model& model);
 

@@ -65,6 +65,10 @@ Mark::~Mark() {
       node->marked = false;
       lock->journal().RecordSeal(*node);
     }
+    for (const uint64_t other : has_failed ? job.marks : std::set<uint64_t>()) {
+      lock->open_saves().marks.at(other).is_spoiled = true;
+      PostMark(*lock, other);
+    }
     if (has_failed) AbandonSave(*lock, job);
     job.has_failed_mark = has_failed && !job.marks.empty();
     if (has_failed || mark.extent == Marked::kWholeSave) {

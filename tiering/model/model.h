@@ -59,6 +59,14 @@ struct OpenMark {
   NodeId folder = 0;  // Or 0, if it covers processes.
   Marked extent = Marked::kWholeSave;
   std::vector<NodeId> reached;  // A folder in each of the first jobs that it has come to cover.
+  bool is_spoiled = false;      // By another mark over its job, which has failed.
+  Slip slip;
+};
+
+// A direct save that was begun with the last daemon.
+struct Orphan {
+  std::multimap<Instant, NodeId>::iterator reservation;
+  uint32_t owner = 0;  // Stands for the process that will finish it another way.
   Slip slip;
 };
 
@@ -67,7 +75,8 @@ struct OpenSaves {
   std::set<NodeId> drafts;
   std::map<uint64_t, OpenMark> marks;
   std::multimap<Instant, NodeId> reservations;  // When each direct save began, and its folder or 0.
-  std::vector<decltype(reservations)::iterator> orphans;  // Of those, the last daemon's.
+  std::vector<Orphan> orphans;
+  std::vector<Handle*> stand_ins;  // For writers whose requests are yet to be run again.
   std::map<std::string, Offer, std::less<>> offers;
   std::map<uint32_t, Instant> abandoned_at;  // By save.
   Instant next_sealing = kNever;  // When the schedule will next see whether any has ended.
@@ -258,6 +267,7 @@ class Core {
   Counters counters;
   Board board;
   Custody custody = [](NodeId, std::shared_ptr<DiskFile> file) { return file; };
+  std::function<bool(uint32_t owner)> is_gone = [](uint32_t) { return true; };  // An Orphan's.
   Handles handles;
 
  private:

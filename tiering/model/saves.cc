@@ -111,8 +111,9 @@ Job& JoinMarks(Model& model, Job& first, const Node& folder) {
   for (const uint64_t mark : MarksOver(model, folder)) {
     if (job->marks.contains(mark)) continue;
     job = &Cover(model, *job, mark);
-    std::vector<NodeId>& reached = model.open_saves().marks.at(mark).reached;
-    if (reached.size() < kMostReached) reached.push_back(folder.id);
+    OpenMark& open = model.open_saves().marks.at(mark);
+    if (open.reached.size() < kMostReached) open.reached.push_back(folder.id);
+    open.is_spoiled = job->has_failed_mark;
     PostMark(model, mark);
   }
   return *job;
@@ -364,6 +365,13 @@ bool HoldsUpRemovals(const Model& model, const Job& job, const Node& node) {
   const Draft* draft = node.draft();
   if (draft == nullptr || !node.HasName() || HasLogName(node)) return false;
   return IsOpenSave(model, node) || (job.burst && draft->started >= job.burst->began);
+}
+
+void JournalReservations(Model& model) {
+  std::set<NodeId> folders;
+  for (const auto& [began, id] : model.open_saves().reservations) folders.insert(id);
+  model.journal().RecordReservations({folders.begin(), folders.end()});
+  model.journal().Commit();
 }
 
 std::vector<NodeId> ReservedIn(const Model& model, const Job& job) {

@@ -51,6 +51,8 @@ bool IsOverdue(const Model& model, const Draft& draft);
 bool IsOpenSave(const Model& model, const Node& node);
 // That, or it was opened since the last savepoint and is no log.
 bool HoldsUpRemovals(const Model& model, const Job& job, const Node& node);
+// Call it when the model's reservations have changed.
+void JournalReservations(Model& model);
 // The folders for which direct saves are under way that may be the job's; 0 for an unknown one.
 std::vector<NodeId> ReservedIn(const Model& model, const Job& job);
 // Why the job cannot be sealed however long it pauses, as a phrase; null if it can.

@@ -56,7 +56,8 @@ void PostDraft(Board& board, Draft& draft, uint64_t begin, uint64_t end) {
 
 void PostMark(Model& model, uint64_t id) {
   OpenMark& mark = model.open_saves().marks.at(id);
-  model.core().board.Post(mark.slip, MarkSlip{id, mark.folder, mark.extent, mark.reached});
+  model.core().board.Post(mark.slip,
+                          MarkSlip{id, mark.folder, mark.extent, mark.reached, mark.is_spoiled});
 }
 
 void PostJob(Model& model, JobRecord& record) {

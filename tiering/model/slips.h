@@ -97,10 +97,22 @@ struct MarkSlip {
   NodeId folder = 0;
   Marked extent = Marked::kWholeSave;
   std::vector<NodeId> reached;
+  bool is_spoiled = false;
 
   static auto Fields(auto& self) {
-    return std::tie(self.id, self.folder, self.extent, self.reached);
+    return std::tie(self.id, self.folder, self.extent, self.reached, self.is_spoiled);
   }
+};
+
+// A direct save that is under way.
+struct ReservationSlip {
+  static constexpr SlipKind kKind = SlipKind::kReservation;
+
+  NodeId folder = 0;
+  Instant began;
+  uint32_t owner = 0;
+
+  static auto Fields(auto& self) { return std::tie(self.folder, self.began, self.owner); }
 };
 
 struct JobSlip {

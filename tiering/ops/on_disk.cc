@@ -42,10 +42,12 @@ std::shared_ptr<DiskFile> Pin(ModelLock& lock, const Node& node, const std::stri
   return file ? lock.core().custody(node.id, *file) : nullptr;
 }
 
-// It must last until the journal has followed.
-Slip Announce(Core& core, const RelinkSlip& relink) {
+// It must last until the journal has followed. That must know the folder beforehand, in case it has
+// the node.
+Slip Announce(Model& model, const RelinkSlip& relink) {
+  if (relink.to) Change(model).Touch(model.tree().Get(relink.to->folder));
   Slip slip;
-  core.board.Post(slip, relink);
+  model.core().board.Post(slip, relink);
   return slip;
 }
 
@@ -84,7 +86,7 @@ Result<bool> RemoveUnused(ModelLock& lock, Entry& entry) {
   const std::string path = JoinPath(of_folder.path(), name);
   std::shared_ptr<DiskFile> pinned = Pin(lock, node, path);
   const Slip announced =
-      Announce(lock.core(), {.node = node.id, .from = EntryName{folder.id, name}, .path = path});
+      Announce(*lock, {.node = node.id, .from = EntryName{folder.id, name}, .path = path});
   const bool is_folder = node.IsFolder();
   const Status removed = WithoutLock(lock, [&] {
     return is_folder ? lock.core().disk.RemoveFolder(path) : lock.core().disk.Unlink(path);
@@ -175,8 +177,8 @@ Status LinkOnDisk(ModelLock& lock, Node& node, Node& folder, std::string_view na
   const std::string from = PathOnDisk(node);
   const Lease lease(*lock, folder);
   const std::string to = JoinPath(lease.path(), name);
-  const Slip announced = Announce(
-      lock.core(), {.node = node.id, .to = EntryName{folder.id, std::string(name)}, .path = to});
+  const Slip announced =
+      Announce(*lock, {.node = node.id, .to = EntryName{folder.id, std::string(name)}, .path = to});
   TRY(WithoutLock(lock, [&] { return lock.core().disk.Link(from, to); }));
   Change change(*lock);
   ++node.attr.nlink;
@@ -192,9 +194,9 @@ Status RenameOnDisk(ModelLock& lock, Entry& from, Node& to, std::string_view to_
   const std::string from_path = PathOnDisk(from);
   const std::string to_path = JoinPath(PathOnDisk(to), to_name);
   std::shared_ptr<DiskFile> pinned = target != nullptr ? Pin(lock, *target, to_path) : nullptr;
-  const Slip announced = Announce(lock.core(), {source.id, EntryName{from.folder->id, *from.name},
-                                                EntryName{to.id, std::string(to_name)},
-                                                target != nullptr ? target->id : 0, from_path});
+  const Slip announced = Announce(*lock, {source.id, EntryName{from.folder->id, *from.name},
+                                          EntryName{to.id, std::string(to_name)},
+                                          target != nullptr ? target->id : 0, from_path});
   TRY(WithoutLock(lock, [&] { return lock.core().disk.Rename(from_path, to_path); }));
 
   Change change(*lock);

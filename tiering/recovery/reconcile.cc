@@ -118,7 +118,8 @@ class Reconciler {
     std::ranges::sort(placeless_, std::greater());
     for (const auto& [depth, node] : placeless_) {
       if (node->IsFolder()) node->folder->complete = true;
-      if (node->IsFolder() ? node->folder->entries.empty() : !HasBytes(*node))
+      if (node->IsFolder() ? node->folder->entries.empty()
+                           : !HasBytes(*node) && node->draft() == nullptr)
         DropNames(model_, *node);
     }
   }

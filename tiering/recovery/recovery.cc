@@ -261,12 +261,10 @@ class Recovery {
     }
   }
 
-  // Just as they were, since its draft goes on.
+  // Just as they were. Its draft is filled in once its handles are open.
   void ResumeBytes(Node& node) {
     auto& [current, fallback, draft, sealed] = versions_[node.id];
-    // An unanswered request has made it, and is about to make it again.
-    if (!current && !draft && node.HasName() && !node.OnDisk())
-      current = std::make_shared<Version>(Version{.serial = model_.NextSerial(), .broken = true});
+    if (draft) (node.open = std::make_shared<OpenFile>())->draft = std::make_unique<Draft>();
     std::tie(node.version, node.fallback) = std::tie(current, fallback);
     node.version_dirty = current != nullptr;
     node.superseded = !current && !node.HasName();

@@ -28,7 +28,11 @@ Resumption::Resumption(ModelLock& lock, const Succession& succession)
     lock->tree().SkipIds(id);
   }
   std::erase_if(handles_, [&](const auto& handle) {
-    return succession.unanswered.contains(handle.value.id);
+    if (!succession.unanswered.contains(handle.value.id)) return false;
+    // The kernel has not heard that it is to drop what it has cached.
+    if (const auto known = known_.find(handle.value.node); known != known_.end())
+      known->second.value.traits |= NodeSlip::kStale;
+    return true;
   });
   for (size_t index = 0; index < handles_.size(); ++index) {
     open_.emplace(handles_[index].value.node, index);
@@ -75,7 +79,6 @@ Status Resumption::FollowRelink(const RelinkSlip& relink, JournalContents& journ
   return {};
 }
 
-// One without a writer was begun by an unanswered request.
 void Resumption::AddDrafts(JournalContents& journal) {
   for (Inherited<DraftSlip>& draft : lock_.core().board.Take<DraftSlip>()) {
     const uint64_t serial = draft.value.serial;
@@ -101,8 +104,10 @@ void Resumption::AddDrafts(JournalContents& journal) {
     const auto [first, end] = open_.equal_range(id);
     if (std::none_of(first, end, [&](const auto& open) {
           return handles_[open.second].value.lineage == draft.lineage;
-        }))
-      continue;
+        })) {
+      open_.emplace(id, handles_.size());
+      handles_.push_back({{.node = id, .writable = true, .lineage = draft.lineage}});
+    }
     if (candidate.present) found->second.journalled = candidate.closing;
     std::ranges::sort(extents[draft.serial], {}, &records::ExtentState::index);
     node[records::Role::kCandidate] = {
@@ -162,14 +167,15 @@ Status Resumption::Reopen() {
   for (auto& [id, known] : known_) TRY(Place(known));
   for (auto& [posted, slip] : handles_) {
     Node& node = lock_->tree().Get(posted.node);
-    const bool is_first = !node.open;
-    lock_.core().handles.Add({posted.id, &node, Tree::Attach(node), posted.writable,
-                              posted.mappable, posted.syncs_writes, false, posted.reopens,
-                              posted.closing, posted.closed_by, posted.last_writer,
-                              posted.written_to, std::move(slip)});
+    const bool is_first = !node.open || node.open->users == 0;
+    Handle& handle = lock_.core().handles.Add(
+        {posted.id, &node, Tree::Attach(node), posted.writable, posted.mappable,
+         posted.syncs_writes, false, posted.reopens, posted.closing, posted.closed_by,
+         posted.last_writer, posted.written_to, std::move(slip)});
+    if (std::exchange(posted.id, handle.id) == 0) lock_->open_saves().stand_ins.push_back(&handle);
     if (posted.reopens) ++node.open->reopeners;
     if (!is_first) continue;
-    const uint8_t traits = known_.at(node.id).value.traits;
+    const uint8_t traits = known_.contains(node.id) ? known_.at(node.id).value.traits : 0;
     node.open->log = (traits & NodeSlip::kLog) != 0;
     node.open->edited = (traits & NodeSlip::kEdited) != 0;
 
@@ -187,7 +193,7 @@ Status Resumption::Reopen() {
 
 void Resumption::ResumeDraft(Node& node, uint64_t serial, std::shared_ptr<Version> bytes) {
   Open& open = drafts_.at(serial);
-  Draft& draft = *(node.open->draft = std::make_unique<Draft>());
+  Draft& draft = *node.draft();
   PostedFieldsOf(draft) = PostedFieldsOf(open.value);
   draft.holes = Holes(open.value.holes);
   draft.journalled = open.journalled;
@@ -214,6 +220,8 @@ void Resumption::ResumeBurst(Job& job) {
   for (const NodeId id : job.nodes) {
     Node& node = lock_->tree().Get(id);
     if (node.open && node.open->reopeners > 0) job.open.push_back(id);
+    if (node.abandoned && node.save != kSeveralSaves)
+      job.failed_save = std::max(job.failed_save, node.save);
     if (node.save != 0 || !job.burst) continue;
     const auto known = known_.find(id);
     const bool led = known != known_.end() && (known->second.value.traits & NodeSlip::kLeads) != 0;
@@ -234,10 +242,10 @@ void Resumption::ResumeMarks(JournalContents& journal) {
     for (const NodeId id : mark.reached) {
       const Node* folder = model.tree().Find(id);
       if (Job* job = folder != nullptr ? model.jobs().Find(*folder) : nullptr)
-        Cover(model, *job, mark.id);
+        Cover(model, *job, mark.id).has_failed_mark |= mark.is_spoiled;
     }
     model.open_saves().marks[mark.id] = {mark.folder, mark.extent, std::move(mark.reached),
-                                         std::move(slip)};
+                                         mark.is_spoiled, std::move(slip)};
   }
   for (Job& job : model.jobs().all()) {
     bool is_marked = false;
@@ -271,9 +279,15 @@ void Resumption::ResumeJobs(JournalContents& journal) {
   for (Job& job : lock_->jobs().all()) ResumeBurst(job);
   ResumeMarks(journal);
   OpenSaves& open = lock_->open_saves();
-  for (const NodeId folder : journal.reservations.folders)
-    open.orphans.push_back(open.reservations.emplace(lock_->clock().Now(), folder));
-  lock_->journal().RecordReservations(journal.reservations.folders);
+  for (auto& [save, slip] : lock_.core().board.Take<ReservationSlip>()) {
+    if (save.owner == 0) {
+      AbandonDirectSave(*lock_, save.folder);
+    } else {
+      open.orphans.push_back(
+          {open.reservations.emplace(save.began, save.folder), save.owner, std::move(slip)});
+    }
+  }
+  JournalReservations(*lock_);
   ResumeSchedule();
 }
 

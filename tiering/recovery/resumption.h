@@ -2,6 +2,7 @@
 // kernel's nodes, the open files with their drafts, and the saves that are under way.
 //
 // What an unanswered request has opened or looked up is taken back, since it will be run again.
+// If that leaves a draft without a writer, a handle stands in until then.
 #pragma once
 
 #include "tiering/model/slips.h"
@@ -13,6 +14,7 @@ namespace tierfs {
 struct Succession {
   Fd board;  // An empty file for the first daemon. Without one, there can be no successor.
   Custody custody;
+  std::function<bool(uint32_t owner)> is_gone;
   std::set<uint64_t> unanswered;  // The requests that the last daemon had read.
   std::map<NodeId, std::shared_ptr<DiskFile>> in_custody;
 };

@@ -1,4 +1,5 @@
 add_executable(engine_test
+  board_test.cc
   budget_test.cc
   cold_test.cc
   concurrency_test.cc

@@ -129,7 +129,6 @@ TEST_F(Gaps, ALogThatWasEmptiedUnderItsWriterPasses) {
 TEST(HolesTest, AreJustTheBytesThatNobodyWrote) {
   ForEachSeed(300, [](uint64_t seed) {
     std::mt19937_64 random(seed);
-    const std::array<char, 2> writers{};
     Holes holes;
     std::vector<bool> written;
     for (size_t step = 0; step < 30; ++step) {
@@ -137,7 +136,7 @@ TEST(HolesTest, AreJustTheBytesThatNobodyWrote) {
       const bool resizes = step > 1 && random() % 5 == 0;
       const Mutation change{resizes ? Mutation::Kind::kResize : Mutation::Kind::kWrite,
                             random() % 40, resizes ? "" : std::string_view(bytes)};
-      holes.Note(change, written.size(), &writers.at(step % 2), false);
+      holes.Note(change, written.size(), 1 + step % 2, false);
       written.resize(change.SizeAfter(written.size()));
       std::fill_n(written.begin() + static_cast<ptrdiff_t>(change.offset), change.bytes.size(),
                   true);

@@ -1,0 +1,43 @@
+#include "fs/headroom.h"
+
+#include <gtest/gtest.h>
+
+#include "tiering/base/text.h"
+
+namespace tierfs {
+namespace {
+
+using std::chrono::milliseconds;
+using std::chrono::seconds;
+
+// In a cgroup of 4 GiB, of which the RAM tier holds one.
+Headroom::Verdict Look(Headroom& headroom, Duration at, uint64_t others_in_mib) {
+  return headroom.Note(Instant() + at, {4 * kGiB, 3 * kGiB - others_in_mib * kMiB}, kGiB);
+}
+
+TEST(Headroom, ASteadyJobLeavesAllButAMargin) {
+  Headroom headroom;
+  Look(headroom, seconds(100), 1024);
+  const Headroom::Verdict verdict = Look(headroom, seconds(101), 1024);
+  EXPECT_EQ(verdict.ceiling, 3 * kGiB - 256 * kMiB);
+  EXPECT_FALSE(verdict.is_tight);
+}
+
+TEST(Headroom, AGrowingJobGetsRoomBeforeItNeedsIt) {
+  Headroom headroom;
+  Look(headroom, milliseconds(100'000), 824);
+  const Headroom::Verdict verdict = Look(headroom, milliseconds(100'100), 1024);
+  EXPECT_LT(verdict.ceiling, kGiB);
+  EXPECT_TRUE(verdict.is_tight);
+  EXPECT_GT(Look(headroom, seconds(102), 1024).ceiling, 2 * kGiB);
+}
+
+TEST(Headroom, APeakIsRememberedForAWhile) {
+  Headroom headroom;
+  EXPECT_EQ(Look(headroom, seconds(100), 3000).ceiling, 840 * kMiB);
+  EXPECT_EQ(Look(headroom, seconds(120), 0).ceiling, 840 * kMiB);
+  EXPECT_GT(Look(headroom, seconds(131), 0).ceiling, 3 * kGiB);
+}
+
+}  // namespace
+}  // namespace tierfs
