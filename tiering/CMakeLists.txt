@@ -111,6 +111,7 @@ add_library(tierfs_tiering STATIC
   tree/holes.cc
   tree/logs.cc
   tree/node.cc
+  tree/node_slip.cc
   tree/treatment.cc
   tree/tree.cc
   tree/vetting.cc

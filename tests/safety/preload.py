@@ -10,7 +10,7 @@ from tests.support.mounts import run
 
 
 def environment_with(source, folder):
-    """Builds one of those beside this file in `folder`, and returns the environment that loads it."""
+    """Builds one in `folder`, and returns the environment that loads it."""
     if not shutil.which("c++"):
         pytest.skip("needs a C++ compiler")
     library, source = folder / "preload.so", Path(__file__).with_name(source)

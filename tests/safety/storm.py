@@ -13,12 +13,19 @@ from pathlib import Path
 
 from tests.safety.witnesses import WITNESSES
 from tests.support.mounts import TIMEOUT, Mount, wait_until
+from tests.support.tiers import as_mirrored, assert_same
 from tests.support.writers import assert_unmount_keeps_all
 
 ROOT = Path(__file__).resolve().parents[2]
 RULES = '[[rule]]\nmatch = "disk/"\ntier = "disk"\n'
-# With these, it also dies in flushes and in spills.
-OPTIONS = ("flush=300ms,ram=256M", "flush=1s,ram=16M,keep=0", "flush=never,ram=256M")
+COLD_RULE = '[[rule]]\nmatch = "checkpoint-*/"\ntier = "cold"\n'
+# With these, it also dies in flushes, in spills, and in moves to other disks.
+OPTIONS = (
+    "flush=300ms,ram=256M",
+    "flush=1s,ram=16M,keep=0",
+    "flush=never,ram=256M",
+    "flush=300ms,ram=32M,cold={}/cold,demote=200ms,mirror={}/mirror",
+)
 
 
 def kill_successor(keeper, chance):
@@ -63,8 +70,11 @@ def running(command, **options):
 def storm(mount, scratch, options, kills, upgrades, seed, fsx=None):
     """Returns how many steps each program has taken."""
     chance = random.Random(seed)
-    (scratch / "rules.toml").write_text(RULES)
-    mount.mount(f"{options},config={scratch}/rules.toml,log={scratch}/log")
+    has_tiers = "cold" in options
+    (scratch / "rules.toml").write_text(RULES + COLD_RULE * has_tiers)
+    (scratch / "cold").mkdir(), (scratch / "mirror").mkdir()
+    options = f"{options},config={{}}/rules.toml,log={{}}/log".replace("{}", str(scratch))
+    mount.mount(options)
     with contextlib.ExitStack() as stack:
         programs = {}
         for name in WITNESSES:
@@ -95,7 +105,15 @@ def storm(mount, scratch, options, kills, upgrades, seed, fsx=None):
             steps[name] = int(said.split()[-1])
     mount.flush()
     assert mount.status()["held_back"] == []
-    assert_unmount_keeps_all(mount)
+    if has_tiers:
+        seen = as_mirrored(mount.path)
+        mount.unmount()
+        assert_same(seen, as_mirrored(scratch / "mirror"))
+        mount.mount(options)
+        assert_same(seen, as_mirrored(mount.path))
+        mount.unmount()
+    else:
+        assert_unmount_keeps_all(mount)
     return steps
 
 

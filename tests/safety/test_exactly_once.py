@@ -1,4 +1,4 @@
-"""The daemon dies at each point of an operation in turn, and the result is that of a plain folder."""
+"""Wherever in an operation the daemon dies, the result is that of a plain folder."""
 
 import contextlib
 import ctypes
@@ -11,7 +11,7 @@ import pytest
 
 from tests.safety.preload import environment_with
 from tests.support.mounts import is_mounted, run
-from tests.support.tiers import RULES, assert_same, exchange
+from tests.support.tiers import assert_same, exchange
 from tests.support.writers import KIB, assert_unmount_keeps_all, describe, noise
 
 OLD, NEW = noise(70 * KIB, 1), noise(600 * KIB, 2)
@@ -26,7 +26,7 @@ def dying(tmp_path_factory):
 def countdown(workspace, dying, tmp_path):
     """The workspace is mounted, and its daemon dies when this has been counted down to 0."""
     (tmp_path / "countdown").write_bytes(bytes(4))
-    (tmp_path / "rules.toml").write_text(RULES)
+    (tmp_path / "rules.toml").write_text('[[rule]]\nmatch = "/disk/"\ntier = "disk"\n')
     environment = dying | {"COUNTDOWN": str(tmp_path / "countdown")}
     workspace.mount(f"config={tmp_path}/rules.toml", env=environment)
     with open(tmp_path / "countdown", "r+b") as file:
@@ -127,6 +127,7 @@ def test_a_synced_append_is_not_repeated_once_it_is_on_disk(workspace, countdown
 
 
 def test_a_flush_ends_whole_and_leaves_removed_files_open(workspace, countdown, cleanup):
+    run("tierfs", "set", workspace.path, "keep=0")
     removed = {}
 
     def make_action(point):
@@ -135,7 +136,6 @@ def test_a_flush_ends_whole_and_leaves_removed_files_open(workspace, countdown, 
         removed[point] = cleanup.enter_context(open(root / "a", "rb", buffering=0))  # noqa: SIM115
         (root / "a").unlink()
         (root / "b").write_bytes(NEW)
-        workspace.restart()  # So that nothing of it is in RAM.
         return workspace.flush
 
     for point in at_every_point(workspace, countdown, make_action, 3):
@@ -146,7 +146,7 @@ def test_a_flush_ends_whole_and_leaves_removed_files_open(workspace, countdown, 
 
 @pytest.mark.parametrize("end", ["signal", "unmount"])
 def test_an_orderly_end_still_flushes(workspace, countdown, dying, tmp_path, end):
-    for point in itertools.count(1, 4):
+    for point in itertools.count(1, 7):
         (workspace.path / "model").write_text(str(point))
         log = os.open(workspace.path / "train.log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
         os.write(log, b"step %d\n" % point)

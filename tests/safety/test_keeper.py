@@ -96,7 +96,7 @@ def test_marks_go_on_and_a_failed_one_is_not_forgotten(mount, pause, other):
     assert [(mount.disk / name).read_text() for name in "ab"] == [expected] * 2
 
 
-@pytest.mark.parametrize("client", ["settles", "dies", "is of the first release"])
+@pytest.mark.parametrize("client", ["settles", "dies", "is old"])
 def test_a_direct_save_under_way_keeps_its_set_together(mount, start_python, client):
     for name in "ab":
         (mount.path / name).write_text("old")
@@ -108,7 +108,7 @@ sys.path.insert(0, {str(Path(__file__).parents[2])!r})
 from tests.cuda.raw_client import RawClient
 mount = types.SimpleNamespace(path=pathlib.Path(sys.argv[1]))
 lost = RawClient(mount)
-assert "slot" in lost.ask("reserve", size=9, folder=[], settles={client != "is of the first release"})
+assert "slot" in lost.ask("reserve", size=9, folder=[], settles={client != "is old"})
 print("ready", flush=True)
 input()
 (mount.path / "b").write_text("new")

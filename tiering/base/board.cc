@@ -12,9 +12,9 @@ namespace {
 
 // The file is a row of pages, each split into cells of one size. The first page has only a Preface.
 // A cell's number is its offset in grains.
-constexpr size_t kGrain = 16;
+constexpr size_t kGrain = 8;
 constexpr size_t kPage = 64 << 10;
-constexpr size_t kSegment = 1 << 20;
+constexpr size_t kSegment = 256 << 10;
 constexpr uint32_t kGrainsPerPage = kPage / kGrain;
 
 struct Preface {
@@ -60,7 +60,7 @@ std::string& Board::Scratch() {
   return bytes;
 }
 
-Board::Header& Board::At(uint32_t cell) const {
+Board::Header& Board::At(Cell cell) const {
   const size_t offset = cell * kGrain;
   return *reinterpret_cast<Header*>(segments_[offset / kSegment] + offset % kSegment);
 }
@@ -130,8 +130,16 @@ bool Board::is_incomplete() const {
   return !segments_.empty() && reinterpret_cast<Preface*>(segments_.front())->is_incomplete;
 }
 
-std::string_view Board::Read(const Slip& slip) const {
-  return {At(slip.cell_).text(), At(slip.cell_).size};
+std::vector<Inherited<std::string_view>> Board::Take(SlipKind kind) {
+  std::vector<Inherited<std::string_view>> taken;
+  for (Slip& slip : std::exchange(inherited_[kind], {}))
+    taken.push_back({Read(slip.cell_), std::move(slip)});
+  return taken;
+}
+
+std::string_view Board::Read(Cell cell) const {
+  const std::lock_guard lock(mutex_);
+  return {At(cell).text(), At(cell).size};
 }
 
 bool Board::AddPage(uint8_t size_class) {
@@ -145,7 +153,7 @@ bool Board::AddPage(uint8_t size_class) {
   return true;
 }
 
-void Board::Write(Slip& slip, SlipKind kind, std::string_view bytes) {
+void Board::Write(Cell& place, SlipKind kind, std::string_view bytes) {
   const uint8_t size_class = ClassOf(sizeof(Header) + bytes.size());
   const std::lock_guard lock(mutex_);
   if (bytes.size() > kLargestSlip || (vacant_.at(size_class).empty() && !AddPage(size_class))) {
@@ -157,18 +165,17 @@ void Board::Write(Slip& slip, SlipKind kind, std::string_view bytes) {
   Header& header = At(cell);
   header.size = bytes.size();
   header.size_class = size_class;
-  header.replaces.store(slip.cell_, std::memory_order_relaxed);
+  header.replaces.store(place, std::memory_order_relaxed);
   bytes.copy(header.text(), bytes.size());
   header.kind.store(kind, std::memory_order_release);
-  slip.board_ = this;
-  if (const uint32_t old = std::exchange(slip.cell_, cell); old != 0) {
+  if (const uint32_t old = std::exchange(place, cell); old != 0) {
     At(old).kind.store(SlipKind::kNone, std::memory_order_release);
     header.replaces.store(0, std::memory_order_release);
     vacant_.at(At(old).size_class).push_back(old);
   }
 }
 
-void Board::Erase(uint32_t cell) {
+void Board::Erase(Cell cell) {
   const std::lock_guard lock(mutex_);
   if (!is_live_) return unowned_.push_back(cell);
   At(cell).kind.store(SlipKind::kNone, std::memory_order_release);

@@ -17,7 +17,7 @@ namespace tierfs {
 
 class Board;
 
-// The board stores these values. Each names the one struct that has it as its kKind.
+// The board stores these values. Each stands for one struct.
 enum class SlipKind : uint8_t {
   kNone,
   kNode,
@@ -32,7 +32,10 @@ enum class SlipKind : uint8_t {
   kReservation
 };
 
-// Owns one place on a board, once something has been posted there.
+// A place on a board, or 0.
+using Cell = uint32_t;
+
+// Owns one cell, once something has been posted there.
 class Slip {
  public:
   Slip() = default;
@@ -44,13 +47,13 @@ class Slip {
   }
   ~Slip();
 
-  explicit operator bool() const { return cell_ != 0; }
+  Cell Release() { return std::exchange(cell_, 0); }
 
  private:
   friend class Board;
 
   Board* board_ = nullptr;
-  uint32_t cell_ = 0;
+  Cell cell_ = 0;
 };
 
 template <typename T>
@@ -76,11 +79,12 @@ class Board {
   Status Attach(Fd file);
   bool is_inherited() const { return is_inherited_; }
   // Each of the predecessor's slips is handed out once. Thaw() removes those without an owner.
+  std::vector<Inherited<std::string_view>> Take(SlipKind kind);
   template <Record T>
   std::vector<Inherited<T>> Take() {
     std::vector<Inherited<T>> taken;
-    for (Slip& slip : std::exchange(inherited_[T::kKind], {}))
-      taken.push_back({Decoder(Read(slip)).Take<T>(), std::move(slip)});
+    for (auto& [bytes, slip] : Take(T::kKind))
+      taken.push_back({Decoder(bytes).Take<T>(), std::move(slip)});
     return taken;
   }
   void Thaw();
@@ -93,20 +97,21 @@ class Board {
     if (!is_live()) return;
     std::string& bytes = Scratch();
     Encoder(bytes).Put(value);
-    Write(slip, T::kKind, bytes);
+    slip.board_ = this;
+    Write(slip.cell_, T::kKind, bytes);
   }
+  // For an owner of so many that it keeps bare cells. The board must be live to write.
+  void Write(Cell& place, SlipKind kind, std::string_view bytes);
+  std::string_view Read(Cell cell) const;  // Good until it is written or erased.
+  void Erase(Cell cell);
   // Set once a slip has found no room. No successor can use the board then.
   bool is_incomplete() const;
 
  private:
-  friend class Slip;
   struct Header;
 
   static std::string& Scratch();
-  Header& At(uint32_t cell) const;
-  std::string_view Read(const Slip& slip) const;
-  void Write(Slip& slip, SlipKind kind, std::string_view bytes);
-  void Erase(uint32_t cell);
+  Header& At(Cell cell) const;
   Status MapSegment();
   bool AddPage(uint8_t size_class);
   void Survey();
@@ -118,8 +123,8 @@ class Board {
   mutable std::mutex mutex_;  // Guards all below.
   std::vector<char*> segments_;
   uint32_t pages_ = 0;
-  std::array<std::vector<uint32_t>, 24> vacant_;  // By size class.
-  std::vector<uint32_t> unowned_;                 // To be erased by Thaw().
+  std::array<std::vector<Cell>, 26> vacant_;  // By size class.
+  std::vector<Cell> unowned_;                 // To be erased by Thaw().
   std::map<SlipKind, std::vector<Slip>> inherited_;
 };
 

@@ -28,6 +28,11 @@ concept Record = requires(T record) {
   T::Fields(record);
 };
 
+// A number that takes a byte for each seven bits that it needs, the lowest first.
+struct Short {
+  uint64_t value = 0;
+};
+
 class Encoder {
  public:
   explicit Encoder(std::string& out) : out_(out) {}
@@ -38,6 +43,10 @@ class Encoder {
   template <Record T>
   void Put(const T& record) {
     std::apply([&](const auto&... fields) { (Put(fields), ...); }, T::Fields(record));
+  }
+  void Put(Short number) {
+    for (; number.value >= 0x80; number.value >>= 7) out_ += static_cast<char>(number.value | 0x80);
+    out_ += static_cast<char>(number.value);
   }
   void Put(std::chrono::nanoseconds duration) { Put(duration.count()); }
   void Put(std::chrono::steady_clock::time_point instant) { Put(instant.time_since_epoch()); }
@@ -82,13 +91,14 @@ class Decoder {
     return value;
   }
 
- private:
   std::string_view Bytes(size_t count) {
     ok_ = ok_ && count <= rest_.size();
     const std::string_view bytes = rest_.substr(0, ok_ ? count : 0);
     rest_.remove_prefix(ok_ ? count : rest_.size());
     return bytes;
   }
+
+ private:
   void Get(Scalar auto& value) {
     const std::string_view bytes = Bytes(sizeof(value));
     if (ok_) std::memcpy(&value, bytes.data(), sizeof(value));
@@ -96,6 +106,13 @@ class Decoder {
   template <Record T>
   void Get(T& record) {
     std::apply([&](auto&... fields) { (Get(fields), ...); }, T::Fields(record));
+  }
+  void Get(Short& number) {
+    number = {};
+    for (unsigned shift = 0, byte = 0x80; byte >= 0x80 && shift < 64; shift += 7) {
+      byte = Take<uint8_t>();
+      number.value |= uint64_t{byte & 0x7f} << shift;
+    }
   }
   void Get(std::chrono::nanoseconds& duration) {
     duration = std::chrono::nanoseconds(Take<int64_t>());

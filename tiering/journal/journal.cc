@@ -190,7 +190,7 @@ void Journal::Retrack() {
   }
   for (Node* node : before) {
     if (node->tracked) continue;
-    if (node->slip) tree_.Post(*node);
+    if (node->slip != 0) tree_.Post(*node);
     if (node->lookups == 0) tree_.Release(*node);
   }
   flush_frames_.clear();

@@ -4,7 +4,7 @@ namespace tierfs {
 namespace {
 
 // As measured with names of 16 bytes.
-constexpr uint64_t kBytesPerNode = 510;
+constexpr uint64_t kBytesPerNode = 450;
 constexpr uint64_t kBytesPerPendingNode = 550;  // Further: its version, and a flush's plan for it.
 constexpr uint64_t kBytesPerRemembered = 64;
 

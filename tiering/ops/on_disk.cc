@@ -28,7 +28,7 @@ void Enter(Change& change, Node& folder, std::string_view name, Node* node) {
   tree.SetInAllLayers(entry, node);
   tree.Prune(entry);
   for (Node* changed : {old, node}) {
-    if (changed != nullptr && changed->slip) tree.Post(*changed);
+    if (changed != nullptr && changed->slip != 0) tree.Post(*changed);
   }
   NoteChangeIn(change, folder, name);
 }

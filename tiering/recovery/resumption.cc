@@ -22,10 +22,12 @@ Resumption::Resumption(ModelLock& lock, const Succession& succession)
       handles_(lock.core().board.Take<HandleSlip>()),
       relinks_(lock.core().board.Take<RelinkSlip>()) {
   Board& board = lock.core().board;
-  for (Inherited<NodeSlip>& node : board.Take<NodeSlip>()) {
-    const NodeId id = node.value.id;
-    known_.emplace(id, Known{std::move(node)});
-    lock->tree().SkipIds(id);
+  std::vector<Inherited<std::string_view>> nodes = board.Take(SlipKind::kNode);
+  known_.reserve(nodes.size());
+  for (auto& [bytes, slip] : nodes) {
+    Known known{{NodeSlip::Decode(bytes), std::move(slip)}};
+    lock->tree().SkipIds(known.value.id);
+    known_.emplace(NodeId{known.value.id}, std::move(known));
   }
   std::erase_if(handles_, [&](const auto& handle) {
     if (!succession.unanswered.contains(handle.value.id)) return false;
@@ -158,7 +160,7 @@ Status Resumption::Place(Known& known) {
   node->cache_is_stale = (slip.traits & NodeSlip::kStale) != 0;
   node->changed_on_disk = node->IsFolder();
   if (node->IsFolder()) node->folder->is_database = (slip.traits & NodeSlip::kDatabase) != 0;
-  node->slip = std::move(known.slip);
+  node->slip = known.slip.Release();
   lock_->tree().Release(*node);
   return {};
 }
@@ -293,7 +295,7 @@ void Resumption::ResumeJobs(JournalContents& journal) {
 
 // A slip that was taken over may tell of more than was restored.
 void Resumption::Repost() {
-  for (const auto& [id, known] : known_) lock_->tree().Post(lock_->tree().Get(id));
+  for (const auto& [id, known] : known_) lock_->tree().Post(lock_->tree().Get(id), 0);
   for (const NodeId id : lock_->open_saves().drafts)
     PostDraft(lock_.core().board, *lock_->tree().Get(id).draft(), 0, UINT64_MAX);
 }

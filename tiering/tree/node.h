@@ -18,6 +18,8 @@ namespace tierfs {
 
 using NodeId = uint64_t;  // Never used twice in one mount.
 constexpr NodeId kRootId = 1;
+// Files born in RAM have no inode yet. Their numbers lie above those that disks give out.
+constexpr uint64_t kFirstOwnNumber = uint64_t{1} << 52;
 
 struct Job;
 struct Node;
@@ -250,8 +252,6 @@ struct Node {
   uint32_t leases = 0;         // Disk calls in flight that rely on its place.
   uint64_t lookups = 0;        // The kernel's references.
   uint64_t written_bytes = 0;  // Since it was loaded, and to the files that it has replaced.
-  uint64_t referred_by = 0;    // The request that has added the last of its `lookups`.
-  Slip slip;                   // Once the kernel has known it, or something in it.
 
   std::shared_ptr<Version> version;  // The latest finished one. Copied before an edit if shared.
   // The last complete version, if the disk lacks it and `version` is absent or may be a fragment.
@@ -265,8 +265,8 @@ struct Node {
   uint32_t save = 0;                 // The one that changed it last; 0 while that is under way.
   uint32_t writer = 0;               // Stands for the process that wrote it in that save, or is 0.
 
+  Cell slip = 0;  // Once the kernel has known it, or something in it. The tree owns it.
   Dirt dirt;
-  uint8_t posted_traits = 0;
   std::optional<Worth> disk_verdict;  // Of the file on disk, once examined.
   bool version_dirty : 1 = false;     // Otherwise `version` is a clean copy, free to drop.
   bool tracked : 1 = false;           // It is in the journal, and so stays loaded.
@@ -285,6 +285,7 @@ struct Node {
   bool marked : 1 = false;      // Its last change was under a mark, which has not ended.
   bool gone_first : 1 = false;  // It was removed or truncated before its successor was written.
   bool leads : 1 = false;       // It was its job's first file when it was last changed.
+  uint8_t posted_traits : 5 = 0;
 
   bool IsFile() const { return S_ISREG(attr.mode); }
   bool IsFolder() const { return S_ISDIR(attr.mode); }

@@ -7,14 +7,12 @@
 namespace tierfs {
 
 struct NodeSlip {
-  static constexpr SlipKind kKind = SlipKind::kNode;
-
   enum Trait : uint8_t { kStale = 1, kDatabase = 2, kLog = 4, kEdited = 8, kLeads = 16 };
 
   NodeId id = 0;
   uint64_t number = 0;
   uint64_t lookups = 0;
-  uint64_t referred_by = 0;
+  uint64_t referred_by = 0;  // The request that has added the last of those.
   uint16_t mode = 0;
   uint8_t traits = 0;
   std::vector<EntryName> names;  // Two at most: one is left if the daemon dies removing the other.
@@ -25,10 +23,10 @@ struct NodeSlip {
            (node.open && node.open->log ? kLog : 0) |
            (node.open && node.open->edited ? kEdited : 0);
   }
-  static auto Fields(auto& self) {
-    return std::tie(self.id, self.number, self.lookups, self.referred_by, self.mode, self.traits,
-                    self.names);
-  }
+  // There may be millions, so they have a short form of their own.
+  static void Encode(const Node& node, uint64_t referred_by, std::string& out);
+  static NodeSlip Decode(std::string_view bytes);
+  static uint64_t ReferrerIn(std::string_view bytes) { return Decoder(bytes).Take<Short>().value; }
 };
 
 }  // namespace tierfs

@@ -4,12 +4,6 @@
 #include "tiering/policy/rhythm.h"
 
 namespace tierfs {
-namespace {
-
-// Files born in RAM have no inode yet. Their numbers lie above those that disks give out.
-constexpr uint64_t kFirstOwnNumber = uint64_t{1} << 52;
-
-}  // namespace
 
 Node* Tree::Find(NodeId id) const {
   const auto found = nodes_.find(id);
@@ -143,8 +137,7 @@ uint64_t Tree::NumberOf(uint64_t inode) const {
 
 void Tree::Refer(Node& node) {
   ++node.lookups;
-  node.referred_by = CurrentRequest();
-  Post(node);
+  Post(node, CurrentRequest());
 }
 
 // A death between these two steps leaves a reference too many, never one too few.
@@ -154,30 +147,24 @@ void Tree::Forget(Node& node, uint64_t& references) {
   Release(node);
 }
 
-void Tree::Post(Node& node) {
+void Tree::Post(Node& node, std::optional<uint64_t> referred_by) {
   if (!board_.is_live()) return;
   std::vector<Node*> unposted;
-  slip_.names.clear();
   for (const Entry& entry : node.names) {
-    if (slip_.names.size() == 2) break;
-    slip_.names.push_back({entry.folder->id, *entry.name});
-    for (Node* above = entry.folder; above != nullptr && !above->slip; above = Parent(*above))
+    for (Node* above = entry.folder; above != nullptr && above->slip == 0; above = Parent(*above))
       unposted.push_back(above);
+    if (&entry != &node.names.front()) break;
   }
-  if (!unposted.empty()) {
-    std::vector<EntryName> names = std::move(slip_.names);
-    for (; !unposted.empty(); unposted.pop_back()) Post(*unposted.back());
-    slip_.names = std::move(names);
-  }
+  for (; !unposted.empty(); unposted.pop_back()) Post(*unposted.back());
+  if (!referred_by && node.slip != 0) referred_by = NodeSlip::ReferrerIn(board_.Read(node.slip));
+  buffer_.clear();
+  NodeSlip::Encode(node, referred_by.value_or(0), buffer_);
+  board_.Write(node.slip, SlipKind::kNode, buffer_);
   node.posted_traits = NodeSlip::TraitsOf(node);
-  std::tie(slip_.id, slip_.number, slip_.lookups, slip_.referred_by, slip_.mode, slip_.traits) =
-      std::tie(node.id, node.number, node.lookups, node.referred_by, node.attr.mode,
-               node.posted_traits);
-  board_.Post(node.slip, slip_);
 }
 
 void Tree::PostTraits(Node& node) {
-  if (node.slip && node.posted_traits != NodeSlip::TraitsOf(node)) Post(node);
+  if (node.slip != 0 && node.posted_traits != NodeSlip::TraitsOf(node)) Post(node);
 }
 
 std::shared_ptr<OpenFile> Tree::Attach(Node& node) {
@@ -237,6 +224,7 @@ void Tree::Evict(Node& node) {
     Prune(entry);
   }
   if (node.IsFolder()) spellings_.erase(node.id);
+  if (node.slip != 0) board_.Erase(node.slip);
   nodes_.erase(node.id);
 }
 

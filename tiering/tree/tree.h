@@ -78,7 +78,7 @@ class Tree {
   void Refer(Node& node);
   void Forget(Node& node, uint64_t& references);
   // Brings the node's slip up to date, as is needed when its names change without the journal.
-  void Post(Node& node);
+  void Post(Node& node, std::optional<uint64_t> referred_by = std::nullopt);
   // The same, if it has a slip whose traits are no longer the node's.
   void PostTraits(Node& node);
 
@@ -102,7 +102,7 @@ class Tree {
   void Evict(Node& node);
 
   Board& board_;
-  NodeSlip slip_;  // Kept for its buffers.
+  std::string buffer_;
   std::unordered_map<NodeId, std::unique_ptr<Node>> nodes_;
   std::unordered_map<uint64_t, Node*> with_unseen_links_;  // By inode on disk.
   std::unordered_map<uint64_t, Remembered> remembered_;    // By inode on disk.

@@ -12,8 +12,9 @@ import time
 from pathlib import Path
 
 from .commands import BenchError
-from .filesystems import PEERS, TIERFS, Peer
+from .filesystems import BOTH, PEERS, TIERFS, Peer
 from .report import Report, RowReport, describe_machine
+from .results import judge_keeper
 from .rig import Settings
 from .rows import ROWS
 
@@ -79,13 +80,13 @@ def _obstacle(settings: Settings, json_path: Path | None) -> str | None:
             return f"{folder} is not a folder"
     built = [
         "tierfs-load",
-        *(["mount.tierfs", "tierfs", "tierfs-replay"] if TIERFS in settings.filesystems else []),
+        *(["mount.tierfs", "tierfs", "tierfs-replay"] if settings.among(*BOTH) else []),
     ]
     for name in built:
         if not (settings.programs / name).is_file():
             return f"{settings.programs} has no {name}; build that target, or run tools/benchmark"
     for peer in settings.among(*PEERS):
-        if peer.program and not shutil.which(peer.program):
+        if peer.program and peer not in BOTH and not shutil.which(peer.program):
             return f"{peer.program} is not installed; run tools/benchmark, or choose other --peers"
     return None
 
@@ -103,6 +104,8 @@ def _measure(name: str, settings: Settings) -> RowReport:
     start = time.monotonic()
     try:
         row.results = ROWS[name](settings)
+        for result in row.results:
+            judge_keeper(result)
     except (BenchError, OSError) as error:
         row.error = str(error)
     print(row.error or f"done in {time.monotonic() - start:.0f} s", file=sys.stderr)

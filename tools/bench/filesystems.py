@@ -47,8 +47,10 @@ MERGERFS_CACHED = Peer(
 RCLONE = Peer("rclone", "rclone", True, f"{_RCLONE_OPTIONS} --vfs-cache-mode=writes")
 RCLONE_CACHED = Peer("rclone-cached", "rclone", True, f"{RCLONE.options} --write-back-cache")
 FUSE_PEERS = (MERGERFS, MERGERFS_CACHED, RCLONE, RCLONE_CACHED)
-PEERS = (TMPFS, EXT4, *FUSE_PEERS)
 TIERFS = Peer("tierfs", "mount.tierfs", True, TIERFS_OPTIONS)
+NO_KEEPER = Peer("nokeeper", "mount.tierfs", True, f"{TIERFS_OPTIONS},nokeeper")
+BOTH = (TIERFS, NO_KEEPER)
+PEERS = (NO_KEEPER, TMPFS, EXT4, *FUSE_PEERS)
 
 
 @dataclass(frozen=True)
@@ -82,12 +84,19 @@ def _end_daemon(pidfd: int) -> None:
 
 @contextmanager
 def mount_tierfs(
-    programs: Path, folder: Path, launcher: Sequence[Word] = (), options: str = TIERFS_OPTIONS
+    programs: Path,
+    folder: Path,
+    launcher: Sequence[Word] = (),
+    options: str = TIERFS_OPTIONS,
+    peer: Peer = TIERFS,
 ) -> Iterator[TierfsMount]:
     """Mounts in place. On the way out, fails if the daemon reported trouble."""
+    options += ",nokeeper" if peer == NO_KEEPER else ""
     seconds = timed(*launcher, programs / "mount.tierfs", folder, "-o", options)
-    pid = _status(programs, folder)["pid"]
-    pidfd = os.pidfd_open(pid)
+    status = _status(programs, folder)
+    pid = status["pid"]
+    # The keeper comes first, so that it starts no other daemon.
+    pidfds = [os.pidfd_open(each) for each in (status["keeper_pid"], pid) if each]
     try:
         yield TierfsMount(programs, folder, pid, seconds)
         status = _status(programs, folder)
@@ -95,8 +104,9 @@ def mount_tierfs(
             raise BenchError(f"tierfs reported trouble: {trouble}")
         run(programs / "tierfs", "unmount", folder)
     finally:
-        _end_daemon(pidfd)
-        os.close(pidfd)
+        for pidfd in pidfds:
+            _end_daemon(pidfd)
+            os.close(pidfd)
         detach(folder)
 
 

@@ -24,13 +24,22 @@ def require_available(needed: int) -> None:
         )
 
 
+def _is_shared_memory(fd: Path) -> bool:
+    try:
+        return str(fd.readlink()).startswith("/memfd:")
+    except FileNotFoundError:
+        return False
+
+
 class PeakMemory:
-    """Samples RssAnon + RssFile. The RAM tier's slots are RssShmem."""
+    """Samples RssAnon + RssFile, and either all of RssShmem or what is not the RAM tier's."""
 
     def __init__(self, pid: int, with_ram_tier: bool = False) -> None:
         self._fields = ["RssAnon", "RssFile", *(["RssShmem"] if with_ram_tier else [])]
         self.bytes = 0
         self._status = Path(f"/proc/{pid}/status")
+        shared = [] if with_ram_tier else Path(f"/proc/{pid}/fd").iterdir()
+        self._shared = {fd.stat().st_ino: fd for fd in shared if _is_shared_memory(fd)}.values()
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
 
@@ -47,7 +56,8 @@ class PeakMemory:
         while not last_sample:
             last_sample = self._done.wait(0.02)
             try:
-                self.bytes = max(self.bytes, _sum_of_fields(self._status, *self._fields))
+                shared = sum(fd.stat().st_blocks * 512 for fd in self._shared)
+                self.bytes = max(self.bytes, _sum_of_fields(self._status, *self._fields) + shared)
             except OSError:
                 # The daemon died, which the command under way reports better.
                 return

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from statistics import median
 
-from .filesystems import FUSE_PEERS, TIERFS
+from .filesystems import FUSE_PEERS, NO_KEEPER, TIERFS
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,13 @@ def ahead_of_fuse_peers(figures: Mapping[str, float]) -> Check:
     ran = [peer.name for peer in FUSE_PEERS if peer.name in figures]
     best = min(ran, key=lambda name: figures[name], default="the best FUSE peer")
     return under(1, figures, figures.get(best), best)
+
+
+def judge_keeper(result: Result) -> None:
+    """Adds what the keeper costs, if tierfs has also run without one."""
+    if baseline := result.figures.get(NO_KEEPER.name):
+        judge, limit = (at_least, 0.95) if result.unit == "MB/s" else (at_most, 1.05)
+        result.checks.append(judge(limit, result.figures, baseline, NO_KEEPER.name))
 
 
 def is_zero(figures: Mapping[str, float]) -> Check:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .commands import Word, run
 from .disk import Disk, loop_disk
-from .filesystems import TIERFS, Peer, mount_peer, mount_tierfs
+from .filesystems import BOTH, Peer, mount_peer, mount_tierfs
 from .scratch import new_folder, scratch_folder
 
 MIB = 1 << 20
@@ -51,8 +51,8 @@ class Rig:
     def mount_all(self, backings: Mapping[Peer, Path]) -> Iterator[dict[str, Path]]:
         with ExitStack() as stack:
             yield {
-                peer.name: stack.enter_context(mount_tierfs(self.programs, backing)).path
-                if peer == TIERFS
+                peer.name: stack.enter_context(mount_tierfs(self.programs, backing, peer=peer)).path
+                if peer in BOTH
                 else stack.enter_context(mount_peer(peer, backing, self.ram))
                 for peer, backing in backings.items()
             }

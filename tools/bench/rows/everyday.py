@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ..commands import run
-from ..filesystems import EXT4, RCLONE, RCLONE_CACHED, TIERFS
+from ..filesystems import BOTH, EXT4, RCLONE, RCLONE_CACHED, TIERFS
 from ..memory import page_cache, require_available
 from ..results import Result, ahead_of_fuse_peers, at_most, medians, times
 from ..rig import MIB, Rig, Settings, new_rig
@@ -54,13 +54,13 @@ def read_shards(settings: Settings) -> list[Result]:
     """Shards of 16 MiB that exist before the mount does, each read whole. The page cache is
     measured over a first pass from the disk. Then five warm passes, as in `read`."""
     count, size = settings.scaled(256), 16 * MIB
-    require_available(3 * count * size)
+    require_available(4 * count * size)
     with new_rig(settings, disk_mib=4608) as rig:
         shards = rig.new_backing(EXT4)
         rig.load("create", shards, count=count, bytes=size)
         rig.disk.drop_caches()
         with rig.mount_all(
-            {peer: _alias(rig, shards) for peer in settings.among(TIERFS, EXT4)}
+            {peer: _alias(rig, shards) for peer in settings.among(*BOTH, EXT4)}
         ) as paths:
             cached: dict[str, float] = {}
             if TIERFS.name in paths:

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from ..commands import BenchError, Child, Word, run, timed
-from ..filesystems import EXT4, TIERFS, TMPFS, mount_tierfs
+from ..filesystems import BOTH, EXT4, TIERFS, TMPFS, mount_tierfs
 from ..results import Result, at_least, at_most, medians, times
 from ..rig import MIB, Rig, Samples, Settings, new_rig
 from ..throttle import throttled
@@ -54,11 +54,11 @@ def save_during_flush(settings: Settings) -> list[Result]:
         launcher = stack.enter_context(throttled(rig.disk, limit)).launcher()
         models: dict[str, Path] = {}
         flushes: dict[str, list[Word]] = {}
-        for peer in settings.among(TIERFS, TMPFS):
+        for peer in settings.among(*BOTH, TMPFS):
             folder = rig.new_backing(peer)
             models[peer.name] = folder / "model"
-            if peer == TIERFS:
-                mount = stack.enter_context(mount_tierfs(rig.programs, folder, launcher))
+            if peer in BOTH:
+                mount = stack.enter_context(mount_tierfs(rig.programs, folder, launcher, peer=peer))
                 flushes[peer.name] = mount.flush_command()
             else:
                 # dd would stop short if the saves truncated the file that it reads.
@@ -95,7 +95,7 @@ def flush_speed(settings: Settings) -> list[Result]:
     write a new file; five rounds. The clock starts 0.3 s after the save, because flush-now first
     waits for 0.25 s of quiet. The disk image is written once beforehand."""
     size = settings.scaled(1024) * MIB
-    peers = {peer.name: peer for peer in settings.among(TIERFS, EXT4)}
+    peers = {peer.name: peer for peer in settings.among(*BOTH, EXT4)}
     with new_rig(settings, disk_mib=2048, prewrite=True) as rig:
         source = rig.ram / "model"
         rig.load("rewrite", source, bytes=size)
@@ -103,8 +103,8 @@ def flush_speed(settings: Settings) -> list[Result]:
         def turn(name: str) -> list[float]:
             folder = rig.new_backing(peers[name])
             copy = ("dd", f"if={source}", f"of={folder / 'model'}", "bs=1M")
-            if peers[name] == TIERFS:
-                with mount_tierfs(rig.programs, folder) as mount:
+            if peers[name] in BOTH:
+                with mount_tierfs(rig.programs, folder, peer=peers[name]) as mount:
                     run(*copy)
                     time.sleep(QUIET_SECONDS)
                     start = rig.disk.written_bytes()

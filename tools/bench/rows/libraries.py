@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from ..commands import BenchError, run
-from ..filesystems import TIERFS, TMPFS
+from ..filesystems import BOTH, TMPFS
 from ..results import Result, at_most, medians, times
 from ..rig import Settings, new_rig
 from .saving import MODEL_BYTES
@@ -29,7 +29,7 @@ def real_savers(settings: Settings) -> list[Result]:
     each kind on a new mount. The other peers are left out."""
     if not _PYTHON.exists():
         raise BenchError("the libraries are not installed; run tools/benchmark")
-    peers = settings.among(TIERFS, TMPFS)
+    peers = settings.among(*BOTH, TMPFS)
     results = []
     for kind, (work, target) in _KINDS.items():
         with (

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 from ..commands import BenchError, Word, run
 from ..disk import loop_disk
-from ..filesystems import EXT4, TIERFS, TIERFS_OPTIONS, TMPFS, mount_tierfs
+from ..filesystems import BOTH, EXT4, TIERFS, TIERFS_OPTIONS, TMPFS, mount_tierfs
 from ..results import Check, Result, at_most, under
 from ..rig import MIB, Rig, Settings, new_rig
 from ..scratch import new_folder
@@ -72,12 +72,14 @@ def hard_disk(settings: Settings) -> list[Result]:
         new_rig(settings, disk_mib=3072) as rig,
         throttled(rig.disk, limit, _HARD_DISK_IOPS) as throttle,
     ):
-        for peer in settings.among(TIERFS, TMPFS, EXT4):
+        for peer in settings.among(*BOTH, TMPFS, EXT4):
             with ExitStack() as stack:
                 folder = rig.new_backing(peer)
-                if peer == TIERFS:
+                if peer in BOTH:
                     stack.enter_context(
-                        mount_tierfs(rig.programs, folder, throttle.launcher(), "flush=15s,ram=3G")
+                        mount_tierfs(
+                            rig.programs, folder, throttle.launcher(), "flush=15s,ram=3G", peer
+                        )
                     )
                 load = (
                     *throttle.launcher(),
@@ -94,7 +96,7 @@ def hard_disk(settings: Settings) -> list[Result]:
                     timeout=600,
                 )
                 written = rig.disk.written_bytes() - before
-                if peer == TIERFS and not 2 * size <= written <= limit * (
+                if peer in BOTH and not 2 * size <= written <= limit * (
                     time.perf_counter() - start
                 ):
                     raise BenchError(f"{written} bytes reached the disk during the loop")

@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 
 from ..commands import BenchError, timed
-from ..filesystems import EXT4, MERGERFS, TIERFS, mount_peer, mount_tierfs
+from ..filesystems import BOTH, EXT4, MERGERFS, TIERFS, mount_peer, mount_tierfs
 from ..memory import PeakMemory
 from ..results import Result, at_most, medians, times, under
 from ..rig import MIB, Settings, new_rig
@@ -22,38 +22,38 @@ def _require_files(folder: Path, count: int) -> None:
 def many_files(settings: Settings) -> list[Result]:
     """Files of 1,000 B, 1,000 to a folder, then `tierfs flush-now` (its wait for quiet included)
     or `sync -f`; three rounds. The daemon's soft and hard descriptor limits are 1,024. Its memory
-    outside the RAM tier is the highest RssAnon + RssFile of any round, sampled every 20 ms."""
+    outside the RAM tier is the highest of any round, sampled every 20 ms: RssAnon + RssFile, and
+    what it shares with a successor."""
     count = settings.scaled(100_000)
-    peers = {peer.name: peer for peer in settings.among(TIERFS, EXT4)}
-    peaks: list[float] = []
+    peers = {peer.name: peer for peer in settings.among(*BOTH, EXT4)}
+    peaks: dict[str, float] = {}
     launcher = ("prlimit", f"--nofile={DESCRIPTORS}:{DESCRIPTORS}")
-    with new_rig(settings, disk_mib=4096, inodes=8 * count) as rig:
+    with new_rig(settings, disk_mib=5632, inodes=11 * count) as rig:
 
         def turn(name: str) -> list[float]:
             folder = rig.new_backing(peers[name])
             if peers[name] == EXT4:
                 seconds, _ = rig.load("create", folder, count=count, bytes=FILE_BYTES)
                 return [seconds + timed("sync", "--file-system", folder)]
-            with mount_tierfs(rig.programs, folder, launcher) as mount:
+            with mount_tierfs(rig.programs, folder, launcher, peer=peers[name]) as mount:
                 with PeakMemory(mount.pid) as peak:
                     seconds, _ = rig.load("create", folder, count=count, bytes=FILE_BYTES)
                     seconds += mount.flush()
                 limits = Path(f"/proc/{mount.pid}/limits").read_text().partition("open files")[2]
                 if int(limits.split()[0]) > DESCRIPTORS:
                     raise BenchError("the daemon raised its descriptor limit")
-            peaks.append(peak.bytes / MIB)
+            peaks[name] = max(peaks.get(name, 0), peak.bytes / MIB)
             _require_files(folder, count)
             return [seconds]
 
         samples = rig.interleave(list(peers), 3, turn, warm_up=False)
     figures = medians(samples)
     speed = at_most(2.5, figures, figures.get(EXT4.name), "ext4 and sync")
-    memory = {TIERFS.name: max(peaks)} if peaks else {}
     allowed = 64 + 500 * count / MIB
-    size = under(1, memory, allowed, f"{allowed:.1f} MiB")
+    size = under(1, peaks, allowed, f"{allowed:.1f} MiB")
     return [
         Result(f"Create and flush {count:,} small files", "s", figures, [speed], samples),
-        Result("Daemon memory meanwhile", "MiB", memory, [size]),
+        Result("Daemon memory meanwhile", "MiB", peaks, [size]),
     ]
 
 
@@ -62,12 +62,12 @@ def a_million_files(settings: Settings) -> list[Result]:
     to its close. Memory is the highest sum of the daemon's own and the RAM tier's."""
     count, ram = settings.scaled(1_000_000), 512
     longest, memory = {}, {}
-    with new_rig(settings, disk_mib=5120, inodes=count * 11 // 10) as rig:
-        for peer in settings.among(TIERFS):
+    for peer in settings.among(*BOTH):
+        with new_rig(settings, disk_mib=5120, inodes=count * 11 // 10) as rig:
             folder = rig.new_backing(peer)
             options = f"flush=never,idle=never,ram={ram}M"
             with (
-                mount_tierfs(rig.programs, folder, options=options) as mount,
+                mount_tierfs(rig.programs, folder, options=options, peer=peer) as mount,
                 PeakMemory(mount.pid, with_ram_tier=True) as peak,
             ):
                 _, seconds = rig.load("create", folder, count=count, bytes=FILE_BYTES)
@@ -87,7 +87,7 @@ def mount_time(settings: Settings) -> list[Result]:
     folder and half in subfolders. mergerfs is over the disk here. rclone is left out, since it
     lists a whole folder to answer one lookup."""
     count = settings.scaled(1_000_000)
-    peers = settings.among(TIERFS, MERGERFS)
+    peers = settings.among(*BOTH, MERGERFS)
     with new_rig(settings, disk_mib=1024, inodes=count * 11 // 10) as rig:
         folders = {"empty": rig.new_backing(EXT4), "full": rig.new_backing(EXT4)}
         rig.load("create", folders["full"], "--flat", count=count // 2)
@@ -97,8 +97,8 @@ def mount_time(settings: Settings) -> list[Result]:
         def turn(name: str) -> list[float]:
             peer, state = cases[name]
             rig.disk.drop_caches()
-            if peer == TIERFS:
-                with mount_tierfs(rig.programs, folders[state]) as mount:
+            if peer in BOTH:
+                with mount_tierfs(rig.programs, folders[state], peer=peer) as mount:
                     return [mount.seconds_to_mount + rig.load("lookup", mount.path / "absent")[0]]
             start = time.perf_counter()
             with mount_peer(peer, folders[state], rig.ram) as path:
