@@ -150,7 +150,12 @@ Status Engine::CheckResumable() {
   if (core_.mounted_with.read_only) return {};
   if (faccessat(ram_.fd(), Journal::kFileName, F_OK, 0) != 0)
     return Refuse("the RAM tier has no journal; `tierfs status` says why");
-  return {};
+  if (ModelLock(core_)->is_stuck()) return Refuse("a flush is stuck; `tierfs status` says why");
+  // A daemon needs to write to the disk in order to start, unless that is only full.
+  const std::string trial = JoinPath(layout::kSpill, "upgrade");
+  const Status written = WriteSmallFile(core_.disk, trial, "");
+  std::ignore = core_.disk.Unlink(trial);
+  return IsDiskFull(written) ? Status() : written;
 }
 
 bool Engine::IsAtRest() {

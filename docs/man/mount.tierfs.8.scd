@@ -59,7 +59,7 @@ open for writing, such as a log, stays current through the mount.
 
 *ram=*_SIZE_
 	The limit of the RAM tier, from 4 MiB: 2G, 512MiB, 25%. The default is a quarter of RAM. It is
-	lowered to fit the cgroup and the tmpfs.
+	lowered to fit the cgroup and the tmpfs. The RAM tier also shrinks while memory is short.
 
 *ramdir=*_DIR_
 	A tmpfs folder in which tierfs makes its private one. The default is /dev/shm, and for root a
@@ -92,6 +92,10 @@ open for writing, such as a log, stays current through the mount.
 
 *foreground*
 	Stay in the foreground, and log to stderr.
+
+*nokeeper*
+	Do without the process that restarts a dead daemon under the live mount, and so without
+	*tierfs upgrade*.
 
 *allow_other*
 	Let other users in, as the modes allow. Only the mount's owner and root can control it. A normal
@@ -142,7 +146,10 @@ for a flush, but does not learn whether it worked, and the daemon exits a moment
 
 *umount -l*, *-f* and *-i*, and *fusermount3 -u*, do not wait: the daemon flushes after they return.
 SIGTERM, SIGINT, SIGHUP and SIGQUIT make it flush and unmount. It ignores SIGUSR1, SIGUSR2 and
-SIGALRM, and under nohup SIGHUP.
+SIGALRM, and under nohup SIGHUP. They may go to the daemon or to its keeper.
+
+After SIGKILL or a crash, the keeper starts another daemon, and programs go on. *mount.tierfs* then
+succeeds once more on that directory, and gives the mount its options. See restarts.md.
 
 # EXIT STATUS
 

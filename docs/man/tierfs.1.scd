@@ -44,9 +44,13 @@ appear as \\xNN. commands.md lists the keys of *--json*.
 	not safe under its name, it unmounts and exits with 1.
 
 *set* [_PATH_] _OPTION_=_VALUE_...
-	Changes flush, idle, fsync, keep, budget or demote until the unmount, all or none, and prints
+	Changes flush, idle, ram, fsync, keep, budget or demote until the unmount, all or none, and prints
 	them. config=_FILE_ replaces the rules, and sets those of these options that the file has; it
 	names the other keys on stderr.
+
+*upgrade* [_PATH_]
+	Hands the live mount to the installed *mount.tierfs*, with its open files and all that is pending.
+	If that cannot start, the old one goes on, and the command fails.
 
 *explain* [*--json*] _PATH_
 	Where a file is, how old its copy on disk is, its job, which rules match it, and when it will be

@@ -94,6 +94,15 @@ def test_without_a_journal_it_is_refused(mount):
     assert mount.status()["pid"] == mount.pid
 
 
+def test_on_a_disk_that_has_turned_read_only_it_is_refused(disk, on_disk):
+    on_disk.mount()
+    (on_disk.path / "model").write_text("saved")
+    run("mount", "-o", "remount,ro", disk.root)
+    done = run("tierfs", "upgrade", on_disk.path, check=False)
+    assert "Read-only" in done.stderr and on_disk.status()["pid"] == on_disk.pid
+    assert (on_disk.path / "model").read_text() == "saved"
+
+
 def test_a_daemon_of_the_first_release_is_told_to_be_remounted(mount):
     device, status = mount.path.stat().st_dev, mount.status()
     del status["keeper_pid"]
