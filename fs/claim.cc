@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "fs/private_tmpfs.h"
+#include "fs/remount.h"
 #include "fs/unmount.h"
 
 namespace tierfs {
@@ -102,6 +103,7 @@ Result<Fd> ClaimDirectory(const MountPaths& paths, const MountOptions& options,
       return std::move(source);
     }
     if (errno != EWOULDBLOCK) return FailErrno("lock", paths.source);
+    if (attempt == 5) AskToMakeWay(source);
     if (attempt == 25) {
       notify(
           "waiting for the previous daemon, which is still flushing, or serving files that were "

@@ -7,6 +7,7 @@
 #include "fs/direct_requests.h"
 #include "fs/history_requests.h"
 #include "fs/policy_requests.h"
+#include "fs/remount.h"
 #include "fs/replies.h"
 #include "fs/tier_requests.h"
 
@@ -142,19 +143,15 @@ void ControlServer::ServeEnd(Client& client) {
   while (connection.Receive(kLongestRequest)) continue;
 }
 
-// A script that mounts again after a kill gets the restarted mount, or else a new one.
 void ControlServer::ServeRemount(Client& client) {
-  Connection& connection = client.connection();
   client.LetGo();
   const std::vector<Fd> files = client.Consume();
-  if (files.empty() || !parts_.link.TakeKilled()) return;
-  const Result<bool> taken = ReadCharter(files.front()).and_then([&](const Charter& wanted) {
-    return TakeOptions(engine_, parts_.charter, wanted.options);
-  });
-  if (!taken || (!*taken && parts_.runs.for_run())) return;
-  if (!connection.Send({{"goes_on", *taken}}) || *taken) return;
+  const Remounted remounted = AnswerRemount(engine_, parts_.link, parts_.charter, files);
+  if (remounted == Remounted::kNo) return;
+  std::ignore = client.connection().Send({{"goes_on", remounted == Remounted::kGoesOn}});
+  if (remounted == Remounted::kGoesOn) return;
   kill(getpid(), SIGTERM);
-  std::ignore = connection.Send(Follow(connection, ended_));
+  std::ignore = client.connection().Send(Follow(client.connection(), ended_));
 }
 
 Json ControlServer::Report() {

@@ -121,7 +121,7 @@ Result<int> Run(const MountPaths& paths, MountOptions& options, Fd ready) {
   Result<Fd> directory = ClaimDirectory(paths, options, Tell);
   if (!directory && directory.error().operation == kMountTwice && !options.for_run) {
     const Remounted remounted = Remount(paths, options);
-    if (remounted == Remounted::kEnded) directory = ClaimDirectory(paths, options, Tell);
+    if (remounted == Remounted::kEnds) directory = ClaimDirectory(paths, options, Tell);
     if (remounted == Remounted::kGoesOn) {
       Tell("the mount has outlived the kill, and goes on with these options");
       return kExitOk;

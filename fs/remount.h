@@ -1,16 +1,24 @@
 // A script may kill the daemon and mount again, unaware that the keeper has restarted it.
 #pragma once
 
-#include "fs/claim.h"
+#include "fs/keeper/charter.h"
+#include "tiering/engine.h"
 
 namespace tierfs {
 
 enum class Remounted {
-  kNo,      // Nothing was killed, so the directory is simply mounted already.
+  kNo,      // Nothing was killed, so the directory is simply in use.
   kGoesOn,  // The mount serves, and has taken the options.
-  kEnded,   // It could not take them, and has flushed and ended.
+  kEnds,    // It cannot be the mount that is asked for, so it flushes and makes way.
 };
 
+// The side of `mount.tierfs`. Each returns once a mount that ends has done so.
 Remounted Remount(const MountPaths& paths, const MountOptions& options);
+// For a directory whose daemon has no mount here: that is detached, or in another namespace.
+void AskToMakeWay(const Fd& directory);
+
+// The daemon's side. `files` came with the request.
+Remounted AnswerRemount(Engine& engine, KeeperLink& link, KeptCharter& charter,
+                        const std::vector<Fd>& files);
 
 }  // namespace tierfs

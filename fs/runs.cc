@@ -92,7 +92,7 @@ void Runs::Serve(Client& client, Upgrades& upgrades, const History::OnChanged& o
   }
   const bool is_last = --working_ == 0;
   // It stays connected while it unmounts, so that the daemon does not try the same.
-  if (leaves && client.Answer({{"unmount", for_run_ && is_last}, {"to", "leave"}}))
+  if (leaves && client.Answer({{"unmount", for_run_ && is_last}}))
     std::ignore = client.AwaitRequest();
   --connected_;
 }

@@ -10,6 +10,15 @@
 
 namespace tierfs {
 
+void NoteKill(Items& items) {
+  items[kLifeItem].note["killed_at"] = SystemClock().Now().time_since_epoch().count();
+}
+
+std::optional<Duration> TimeSinceKill(const Json& life) {
+  if (!life.contains("killed_at")) return std::nullopt;
+  return SystemClock().Now() - Instant(Duration(life.at("killed_at").get<int64_t>()));
+}
+
 Result<std::pair<Fd, Fd>> CreateLink() {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0)

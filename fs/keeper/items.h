@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "fs/protocol/control_socket.h"
+#include "tiering/base/clock.h"
 
 namespace tierfs {
 
@@ -26,6 +27,10 @@ constexpr const char* kDaemonRole = "daemon";
 constexpr const char* kKeeperRole = "keeper";
 constexpr const char* kWaiterRole = "waiter";
 constexpr const char* kTrialRole = "trial";
+
+// In the life item: when either process last died.
+void NoteKill(Items& items);
+std::optional<Duration> TimeSinceKill(const Json& life);
 
 // The other end of the link.
 struct Partner {

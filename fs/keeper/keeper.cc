@@ -123,7 +123,7 @@ class Keeper {
     }
     LogWarning(fmt::format("the daemon has died ({}); starting another", cause));
     Count("restarts", 1);
-    Life()["killed"] = true;
+    NoteKill(items_);
     std::this_thread::sleep_for(failures_ * failures_ * 20ms);
     return true;
   }

@@ -83,14 +83,15 @@ void KeeperLink::AnnounceServing() {
   watcher_ = std::thread([this] { Watch(); });
 }
 
-bool KeeperLink::TakeKilled() {
+std::optional<Duration> KeeperLink::TakeKill() {
   const std::lock_guard lock(mutex_);
-  if (!keeper_) return false;
+  if (!keeper_) return std::nullopt;
+  if (IsHungUp(keeper_->link.fd())) NoteKill(items_);
   Item& life = items_[kLifeItem];
-  const bool killed = life.note.value("killed", false) || IsHungUp(keeper_->link.fd());
-  life.note["killed"] = false;
+  const std::optional<Duration> since = TimeSinceKill(life.note);
+  life.note.erase("killed_at");
   std::ignore = SendItem(keeper_->link, kLifeItem, life);
-  return killed;
+  return since;
 }
 
 Status KeeperLink::Ask(const Json& message, std::span<const int> files) {
@@ -141,7 +142,7 @@ void KeeperLink::ReplaceIfDead() {
   const std::lock_guard lock(mutex_);
   if (!IsHungUp(keeper_->link.fd())) return;
   if (std::exchange(is_child_, false)) waitpid(keeper_->pid, nullptr, 0);
-  items_[kLifeItem].note["killed"] = true;
+  NoteKill(items_);
   LogWarning("the keeper has died; starting another");
   StartKeeper();
 }

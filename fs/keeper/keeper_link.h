@@ -30,8 +30,8 @@ class KeeperLink {
 
   // From now on, each of the two replaces the other if that dies.
   void AnnounceServing();
-  // True once after either of the two has died.
-  bool TakeKilled();
+  // How long ago either of the two has died. It is told once.
+  std::optional<Duration> TakeKill();
   // Has the keeper start `program` once this process has exited.
   Status HandOver(const Fd& program);
   // Returns once the keeper has let go of all. It exits after the daemon.

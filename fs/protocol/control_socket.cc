@@ -8,6 +8,7 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 #include <random>
+#include <set>
 #include <sstream>
 
 namespace tierfs {
@@ -99,18 +100,25 @@ Result<Fd> Listen(const Mount& mount) {
   return std::move(fd);
 }
 
-Result<Connection> Connection::To(const Mount& mount) {
-  TRY_VALUE(table, ReadWholeFile(AT_FDCWD, "/proc/net/unix"));
-  std::istringstream lines(table);
+std::vector<Connection> Connection::ToEach(uid_t owner, const std::string& prefix) {
+  std::vector<Connection> connections;
+  std::set<std::string> tried;  // Each accepted connection is listed under the same name.
+  std::istringstream lines(ReadWholeFile(AT_FDCWD, "/proc/net/unix").value_or(""));
   for (std::string line; std::getline(lines, line);) {
-    const size_t name = line.find(" @" + PrefixOf(mount));
-    if (name == std::string::npos) continue;
+    const size_t name = line.find(" @" + prefix);
+    if (name == std::string::npos || !tried.insert(line.substr(name)).second) continue;
     Result<Fd> fd = OpenSocket(line.substr(name + 2), connect);
     if (!fd) continue;
     Connection connection(std::move(*fd));
-    if (connection.Peer().uid == mount.owner) return connection;
+    if (connection.Peer().uid == owner) connections.push_back(std::move(connection));
   }
-  return Fail(ENOTCONN, "reach the daemon of", mount.point);
+  return connections;
+}
+
+Result<Connection> Connection::To(const Mount& mount) {
+  std::vector<Connection> connections = ToEach(mount.owner, PrefixOf(mount));
+  if (connections.empty()) return Fail(ENOTCONN, "reach the daemon of", mount.point);
+  return std::move(connections.front());
 }
 
 ucred Connection::Peer() const {

@@ -31,6 +31,8 @@ class Connection {
 
   // Fails with ENOTCONN if no daemon of the mount's owner listens.
   static Result<Connection> To(const Mount& mount);
+  // To all of a user's daemons whose sockets' names begin so.
+  static std::vector<Connection> ToEach(uid_t owner, const std::string& prefix = "tierfs/");
 
   int fd() const { return socket_.get(); }
   ucred Peer() const;

@@ -217,6 +217,15 @@ def test_mounting_again_right_after_a_kill_succeeds(mount, options):
     assert "already mounted" in run("mount.tierfs", mount.path, check=False).stderr
 
 
+def test_so_does_mounting_after_the_killed_mount_was_detached(mount):
+    with open(mount.path / "train.log", "ab", buffering=0) as log:
+        log.write(b"saved")
+        mount.signal(signal.SIGKILL)
+        run("fusermount3", "-uz", mount.path)
+        mount.mount()
+    assert (mount.path / "train.log").read_text() == "saved"
+
+
 def test_without_a_keeper_a_kill_ends_the_mount(workspace):
     workspace.mount("nokeeper")
     assert workspace.status()["keeper_pid"] is None
