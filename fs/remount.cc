@@ -12,13 +12,8 @@ namespace {
 constexpr std::chrono::minutes kRightAfter(1);
 
 // `file` is a charter with the wanted options, or the directory.
-Remounted AskForRemount(Connection& connection, int file) {
+void AskForRemount(Connection& connection, int file) {
   std::ignore = connection.Send({{"command", "remount"}}, std::span(&file, 1));
-  const Result<Json> reply = connection.Receive(kLongestReply);
-  if (!reply || !reply->contains("goes_on")) return Remounted::kNo;
-  if (reply->at("goes_on")) return Remounted::kGoesOn;
-  while (connection.Receive(kLongestReply)) continue;
-  return Remounted::kEnds;
 }
 
 }  // namespace
@@ -28,18 +23,21 @@ Remounted Remount(const MountPaths& paths, const MountOptions& options) {
   if (!mount || mount->source != paths.source) return Remounted::kNo;
   Result<Connection> connection = Connection::To(*mount);
   const Result<Fd> wanted = WriteCharter({options});
-  return connection && wanted ? AskForRemount(*connection, wanted->get()) : Remounted::kNo;
+  if (!connection || !wanted) return Remounted::kNo;
+  AskForRemount(*connection, wanted->get());
+  const Result<Json> reply = connection->Receive(kLongestReply);
+  if (!reply || !reply->contains("goes_on")) return Remounted::kNo;
+  if (reply->at("goes_on")) return Remounted::kGoesOn;
+  while (connection->Receive(kLongestReply)) continue;
+  return Remounted::kEnds;
 }
 
 void AskToMakeWay(const Fd& directory) {
   // It is opened anew, since a daemon that is stopped would keep the lock of the one that it gets.
   const Result<Fd> unlocked = OpenAt(directory.get(), ".", O_PATH);
   if (!unlocked) return;
-  for (Connection& connection : Connection::ToEach(geteuid())) {
-    const timeval patience{.tv_sec = 5};
-    setsockopt(connection.fd(), SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
-    if (AskForRemount(connection, unlocked->get()) != Remounted::kNo) return;
-  }
+  for (Connection& connection : Connection::ToEach(geteuid()))
+    AskForRemount(connection, unlocked->get());
 }
 
 Remounted AnswerRemount(Engine& engine, KeeperLink& link, KeptCharter& charter,

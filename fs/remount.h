@@ -12,9 +12,10 @@ enum class Remounted {
   kEnds,    // It cannot be the mount that is asked for, so it flushes and makes way.
 };
 
-// The side of `mount.tierfs`. Each returns once a mount that ends has done so.
+// The side of `mount.tierfs`. It returns once a mount that ends has done so.
 Remounted Remount(const MountPaths& paths, const MountOptions& options);
-// For a directory whose daemon has no mount here: that is detached, or in another namespace.
+// For a directory whose daemon has no mount here: that is detached, or in another namespace. It
+// waits for no answer.
 void AskToMakeWay(const Fd& directory);
 
 // The daemon's side. `files` came with the request.

@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <sys/un.h>
 
+#include <chrono>
 #include <cstring>
 #include <nlohmann/json.hpp>
 #include <random>
@@ -94,20 +95,26 @@ Result<std::string> PathFromJson(const Json& bytes) {
 
 Result<Fd> Listen(const Mount& mount) {
   std::random_device random;
-  TRY_VALUE(fd,
-            OpenSocket(fmt::format("{}{:08x}{:08x}", PrefixOf(mount), random(), random()), bind));
+  const auto now = std::chrono::steady_clock::now().time_since_epoch().count();
+  // The letter sorts it after the name of an older release's daemon, which has no time in it.
+  TRY_VALUE(fd, OpenSocket(
+                    fmt::format("{}t{:016x}{:08x}{:08x}", PrefixOf(mount), now, random(), random()),
+                    bind));
   if (listen(fd.get(), SOMAXCONN) != 0) return FailErrno("listen on the control socket");
   return std::move(fd);
 }
 
-std::vector<Connection> Connection::ToEach(uid_t owner, const std::string& prefix) {
-  std::vector<Connection> connections;
-  std::set<std::string> tried;  // Each accepted connection is listed under the same name.
+std::vector<Connection> Connection::ToEach(uid_t owner, const std::string& prefix, size_t most) {
+  std::set<std::string, std::greater<>> names;
   std::istringstream lines(ReadWholeFile(AT_FDCWD, "/proc/net/unix").value_or(""));
   for (std::string line; std::getline(lines, line);) {
-    const size_t name = line.find(" @" + prefix);
-    if (name == std::string::npos || !tried.insert(line.substr(name)).second) continue;
-    Result<Fd> fd = OpenSocket(line.substr(name + 2), connect);
+    if (const size_t at = line.find(" @" + prefix); at != std::string::npos)
+      names.insert(line.substr(at + 2));
+  }
+  std::vector<Connection> connections;
+  for (const std::string& name : names) {
+    if (connections.size() == most) break;
+    Result<Fd> fd = OpenSocket(name, connect);
     if (!fd) continue;
     Connection connection(std::move(*fd));
     if (connection.Peer().uid == owner) connections.push_back(std::move(connection));
@@ -116,9 +123,9 @@ std::vector<Connection> Connection::ToEach(uid_t owner, const std::string& prefi
 }
 
 Result<Connection> Connection::To(const Mount& mount) {
-  std::vector<Connection> connections = ToEach(mount.owner, PrefixOf(mount));
-  if (connections.empty()) return Fail(ENOTCONN, "reach the daemon of", mount.point);
-  return std::move(connections.front());
+  std::vector<Connection> newest = ToEach(mount.owner, PrefixOf(mount), 1);
+  if (newest.empty()) return Fail(ENOTCONN, "reach the daemon of", mount.point);
+  return std::move(newest.front());
 }
 
 ucred Connection::Peer() const {

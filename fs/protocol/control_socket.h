@@ -3,7 +3,8 @@
 //
 // It is an abstract socket, so no clean-up of /tmp or /run can take it away. Its name holds the
 // mount's device number and a random part, which nobody can take first; a client finds it in
-// /proc/net/unix. Each side checks the other's user.
+// /proc/net/unix. Each side checks the other's user. The kernel gives the number out again at once,
+// while a slow daemon may still be listening, so the name also has the time, and the newest counts.
 #pragma once
 
 #include <sys/socket.h>
@@ -31,8 +32,9 @@ class Connection {
 
   // Fails with ENOTCONN if no daemon of the mount's owner listens.
   static Result<Connection> To(const Mount& mount);
-  // To all of a user's daemons whose sockets' names begin so.
-  static std::vector<Connection> ToEach(uid_t owner, const std::string& prefix = "tierfs/");
+  // To all of a user's daemons whose sockets' names begin so, a device's newest first.
+  static std::vector<Connection> ToEach(uid_t owner, const std::string& prefix = "tierfs/",
+                                        size_t most = SIZE_MAX);
 
   int fd() const { return socket_.get(); }
   ucred Peer() const;

@@ -13,7 +13,7 @@ def _address_of(mount):
     device = mount.path.stat().st_dev
     prefix = f"@tierfs/{os.major(device)}:{os.minor(device)}/"
     words = Path("/proc/net/unix").read_text(errors="replace").split()
-    (name,) = {word for word in words if word.startswith(prefix)}
+    name = max(word for word in words if word.startswith(prefix))
     return "\0" + name[1:]
 
 

@@ -145,6 +145,18 @@ def test_busy_unmount_flushes_names_the_holder_and_stays_mounted(mount, holding)
     assert_ended_cleanly(mount)
 
 
+def test_a_slow_daemon_does_not_answer_for_the_next_mount_with_its_device(mount, make_mount):
+    device, other = mount.path.stat().st_dev, mount.path.with_name("other")
+    other.mkdir()
+    mount.signal(signal.SIGSTOP)
+    run("fusermount3", "-uz", mount.path)
+    second = make_mount(other)
+    second.mount()
+    if other.stat().st_dev != device:
+        pytest.skip("the kernel has given the number to another filesystem")
+    assert second.status()["mountpoint"] == str(other)
+
+
 def test_mount_waits_for_the_previous_daemon_to_flush(mount):
     save(mount)
     mount.signal(signal.SIGSTOP)
