@@ -61,7 +61,11 @@ Result<std::unique_ptr<Reserved>> Reserved::For(const Target& target, uint64_t s
 
 Reserved::~Reserved() {
   slot_.reset();
-  client_->Finish(number_, goes_on_, folder_);
+  try {
+    client_->Finish(number_, goes_on_, folder_);
+  } catch (const std::exception&) {
+    return;  // The daemon ends the save when the connection closes.
+  }
 }
 
 // Fails with ENOTCONN if the daemon that gave the slot is gone.

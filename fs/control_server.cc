@@ -22,7 +22,8 @@ constexpr timeval kPatience{.tv_sec = 5};
 
 }  // namespace
 
-ControlServer::ControlServer(const Parts& parts, const Session& session, Fd listener, Items clients)
+ControlServer::ControlServer(const Parts& parts, const Session& session, Fd listener,
+                             Items&& clients)
     : parts_(parts),
       engine_(parts.engine),
       mount_(session.mount()),

@@ -26,7 +26,7 @@ class ControlServer {
   };
 
   // `clients` are the last daemon's. There is no listener if that one had left the session.
-  ControlServer(const Parts& parts, const Session& session, Fd listener, Items clients);
+  ControlServer(const Parts& parts, const Session& session, Fd listener, Items&& clients);
   // Waits for the requests that are being served. Call AnnounceEnd() first.
   ~ControlServer();
 

@@ -29,7 +29,7 @@ Engine::Engine(const Settings& settings, Disk& disk, OtherDisks others, Clock& c
       core_(settings, others_.With(disk), clock, ram_.fd(), std::move(pool)),
       kept_(core_.disk),
       flusher_(core_, kept_),
-      side_files_(core_, flusher_),
+      side_files_(flusher_),
       through_(core_, flusher_),
       names_(core_, flusher_, side_files_, through_),
       attributes_(core_, flusher_, through_),

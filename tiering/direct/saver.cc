@@ -183,8 +183,8 @@ Status DirectSaver::CheckNotTooMany() const {
 DirectSaver::OpenSave DirectSaver::Open(Model& model, Node* folder, uint64_t replaces,
                                         std::string_view name) {
   BeforeDirectSave(model, folder, replaces, name);
-  const OpenSave save{model.open_saves().reservations.emplace(core_.clock.Now(),
-                                                              folder != nullptr ? folder->id : 0)};
+  OpenSave save{model.open_saves().reservations.emplace(core_.clock.Now(),
+                                                        folder != nullptr ? folder->id : 0)};
   core_.board.Post(*save.slip, ReservationSlip{save.entry->second, save.entry->first, owner_});
   JournalReservations(model);
   return save;

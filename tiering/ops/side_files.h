@@ -10,7 +10,7 @@ namespace tierfs {
 
 class SideFiles {
  public:
-  SideFiles(Core& core, Flusher& flusher) : core_(core), flusher_(flusher) {}
+  explicit SideFiles(Flusher& flusher) : flusher_(flusher) {}
 
   // Creates the file on disk if it is the side file of a database; null if it is not.
   Result<Node*> CreateOnDisk(ModelLock& lock, Node& folder, std::string_view name,
@@ -26,7 +26,6 @@ class SideFiles {
   Status PublishFamily(ModelLock& lock, Node& folder, const std::string& database,
                        std::string_view also_vacate);
 
-  Core& core_;
   Flusher& flusher_;
 };
 
