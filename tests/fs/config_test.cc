@@ -140,13 +140,14 @@ TEST_F(ConfigFiles, WhileMountedReplaceTheRulesAndPassOverWhatCannotChange) {
   Settings settings =
       Read("cold = '/c'\nidle = '1s'\n[[rule]]\nmatch = 'a'\nkeep = 9").value().settings;
   const std::vector<std::string> lists = {
-      "keep=3", Option("keep = 2\nram = '25%'\ncold = 'off'\ndemote = '1h'")};
+      "keep=3", Option("keep = 2\nram = '3G'\ncold = 'off'\ndemote = '1h'")};
   const PolicyChange change = PreparePolicyChange(lists).value();
-  EXPECT_EQ(change.passed_over, (std::vector<std::string>{"ram", "cold"}));
+  EXPECT_EQ(change.passed_over, (std::vector<std::string>{"cold"}));
   ASSERT_TRUE(ApplyPolicyOptions({"keep=4"}, {}, settings));
   EXPECT_EQ(settings.rules.size(), 1U);
   ASSERT_TRUE(ApplyPolicyOptions(lists, change.config, settings));
   EXPECT_EQ(settings.keep, 3U);
+  EXPECT_EQ(settings.ram, 3 * kGiB);
   EXPECT_EQ(settings.idle, 1s);
   EXPECT_EQ(settings.demote, 1h);
   EXPECT_TRUE(settings.rules.empty());

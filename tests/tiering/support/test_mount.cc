@@ -110,9 +110,7 @@ void TestMount::CheckInvariants() {
   if (step < 1000 || std::has_single_bit(step)) Must(engine_->CheckInvariants());
 }
 
-TestMount::~TestMount() {
-  for (const auto& [handle, node] : handles_) delete handle;
-}
+TestMount::~TestMount() = default;
 
 Result<Handle*> TestMount::OpenFile(const std::string& path, int flags, mode_t mode) {
   Walker walker(*this);
