@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ..commands import run
-from ..filesystems import BOTH, EXT4, RCLONE, RCLONE_CACHED, TIERFS
+from ..filesystems import EXT4, NO_KEEPER, RCLONE, RCLONE_CACHED, TIERFS
 from ..memory import page_cache, require_available
 from ..results import Result, ahead_of_fuse_peers, at_most, medians, times
 from ..rig import MIB, Rig, Settings, new_rig
@@ -26,7 +26,8 @@ def read_images(settings: Settings) -> list[Result]:
     save time rclone reads a twentieth of the images; rclone-cached differs from it only in writing,
     and is left out."""
     count = settings.scaled(20_000)
-    peers = settings.without(RCLONE_CACHED)
+    # Two tierfs mounts cannot share one copy.
+    peers = [peer for peer in settings.without(RCLONE_CACHED) if peer != NO_KEEPER]
     require_available(count * IMAGE_BYTES * (len(peers) + 1))
     with new_rig(settings, disk_mib=3072) as rig:
         # The filesystems share one copy per medium, or the caches would not all fit in RAM.
@@ -60,7 +61,7 @@ def read_shards(settings: Settings) -> list[Result]:
         rig.load("create", shards, count=count, bytes=size)
         rig.disk.drop_caches()
         with rig.mount_all(
-            {peer: _alias(rig, shards) for peer in settings.among(*BOTH, EXT4)}
+            {peer: _alias(rig, shards) for peer in settings.among(TIERFS, EXT4)}
         ) as paths:
             cached: dict[str, float] = {}
             if TIERFS.name in paths:
