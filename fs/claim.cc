@@ -107,7 +107,8 @@ Result<Fd> ClaimDirectory(const MountPaths& paths, const MountOptions& options,
     if (attempt == 25) {
       notify(
           "waiting for the previous daemon, which is still flushing, or serving files that were "
-          "open when it was unmounted");
+          "open when it was unmounted. If the directory is still mounted in another container or "
+          "under another path, unmount it there.");
     }
     std::this_thread::sleep_for(20ms);
   }

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ..commands import run
-from ..filesystems import EXT4, NO_KEEPER, RCLONE, RCLONE_CACHED, TIERFS
+from ..filesystems import BOTH, EXT4, NO_KEEPER, RCLONE, RCLONE_CACHED, Peer
 from ..memory import page_cache, require_available
 from ..results import Result, ahead_of_fuse_peers, at_most, medians, times
 from ..rig import MIB, Rig, Settings, new_rig
@@ -12,8 +12,13 @@ from ..scratch import new_folder
 IMAGE_BYTES = 100_000
 
 
-def _alias(rig: Rig, folder: Path) -> Path:
-    """A second path to `folder`, which can be mounted over without covering the first."""
+def _alias(rig: Rig, folder: Path, peer: Peer) -> Path:
+    """A second path to the files in `folder`, which can be mounted over without covering the first.
+    A directory takes one tierfs, so the second gets hard links."""
+    if peer == NO_KEEPER:
+        links = rig.new_backing(peer)
+        run("cp", "--archive", "--link", "--no-target-directory", folder, links)
+        return links
     parent = new_folder(rig.root, "alias")
     run("mount", "--bind", "--make-private", folder.parent, parent)
     return parent / folder.name
@@ -26,8 +31,7 @@ def read_images(settings: Settings) -> list[Result]:
     save time rclone reads a twentieth of the images; rclone-cached differs from it only in writing,
     and is left out."""
     count = settings.scaled(20_000)
-    # Two tierfs mounts cannot share one copy.
-    peers = [peer for peer in settings.without(RCLONE_CACHED) if peer != NO_KEEPER]
+    peers = settings.without(RCLONE_CACHED)
     require_available(count * IMAGE_BYTES * (len(peers) + 1))
     with new_rig(settings, disk_mib=3072) as rig:
         # The filesystems share one copy per medium, or the caches would not all fit in RAM.
@@ -36,7 +40,7 @@ def read_images(settings: Settings) -> list[Result]:
             if peer.on_disk not in copies:
                 copies[peer.on_disk] = rig.new_backing(peer)
                 rig.load("create", copies[peer.on_disk], count=count, bytes=IMAGE_BYTES)
-        backings = {peer: _alias(rig, copies[peer.on_disk]) for peer in peers}
+        backings = {peer: _alias(rig, copies[peer.on_disk], peer) for peer in peers}
         with rig.mount_all(backings) as paths:
 
             def turn(name: str) -> list[float]:
@@ -60,14 +64,13 @@ def read_shards(settings: Settings) -> list[Result]:
         shards = rig.new_backing(EXT4)
         rig.load("create", shards, count=count, bytes=size)
         rig.disk.drop_caches()
-        with rig.mount_all(
-            {peer: _alias(rig, shards) for peer in settings.among(TIERFS, EXT4)}
-        ) as paths:
+        backings = {peer: _alias(rig, shards, peer) for peer in settings.among(*BOTH, EXT4)}
+        with rig.mount_all(backings) as paths:
             cached: dict[str, float] = {}
-            if TIERFS.name in paths:
+            for peer in settings.among(*BOTH):
                 before = page_cache()
-                rig.load("read", paths[TIERFS.name], count=count, bytes=size)
-                cached[TIERFS.name] = (page_cache() - before) / MIB
+                rig.load("read", paths[peer.name], count=count, bytes=size)
+                cached[peer.name] = (page_cache() - before) / MIB
 
             def turn(name: str) -> list[float]:
                 return [rig.load("read", paths[name], count=count, bytes=size) for _ in range(3)][

@@ -23,11 +23,11 @@ def _rewrite_milliseconds(settings: Settings, size: int, block: int, saves: int)
             count = 1 if name in (RCLONE.name, RCLONE_CACHED.name) else saves
             return rig.load("rewrite", paths[name] / "model", count=count, bytes=size, block=block)
 
-        return times(rig.interleave(list(paths), 9, turn, warm_up=True), 1e3)
+        return times(rig.interleave(list(paths), 15, turn, warm_up=True), 1e3)
 
 
 def large_writes(settings: Settings) -> list[Result]:
-    """From open with O_TRUNC to the end of close, without fsync. Nine rounds of three saves
+    """From open with O_TRUNC to the end of close, without fsync. Fifteen rounds of three saves
     (one for rclone, to save time), after one round of warm-up."""
     size = settings.scaled(MODEL_BYTES)
     samples = _rewrite_milliseconds(settings, size, MIB, saves=3)
