@@ -46,6 +46,7 @@ add_library(tierfs_daemon STATIC
   memory_watch.cc
   name_operations.cc
   notices.cc
+  on_flush.cc
   operations.cc
   policy_requests.cc
   ram_place.cc
@@ -59,6 +60,8 @@ add_library(tierfs_daemon STATIC
   tier_requests.cc
   umount_hooks.cc
   upgrades.cc
+  view_operations.cc
+  view_requests.cc
   workers.cc)
 target_compile_definitions(tierfs_daemon PRIVATE FUSE_USE_VERSION=35 TIERFS_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tierfs_daemon PUBLIC tierfs_common PRIVATE PkgConfig::fuse3 PkgConfig::mount)

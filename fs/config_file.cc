@@ -107,15 +107,37 @@ Result<std::string> ValueOf(const std::string& key, const toml::node& node) {
                             key == "match" ? "; write one rule for each pattern" : ""));
 }
 
+// Empty unless the key is one that takes a list, and has one.
+Result<std::optional<std::vector<std::string>>> WordsOf(const KeyedNode& keyed) {
+  const toml::array* list = keyed.node->as_array();
+  if (list == nullptr || (keyed.key != "on_flush" && keyed.key != "latest")) return std::nullopt;
+  std::vector<std::string> words;
+  for (const toml::node& word : *list) {
+    if (!word.is_string() || word.as_string()->get().find('\0') != std::string::npos)
+      return Refuse("each word of " + keyed.key + " must be a text in quotes, without a NUL");
+    words.push_back(word.as_string()->get());
+  }
+  return words;
+}
+
+// Whoever put another file in its place would own that.
+bool IsPrivate(const Fd& file) {
+  struct stat about {};
+  return fstat(file.get(), &about) == 0 && (about.st_uid == 0 || about.st_uid == geteuid()) &&
+         (about.st_mode & (S_IWGRP | S_IWOTH)) == 0;
+}
+
 Status AddEntry(const Config& config, const KeyedNode& keyed, std::vector<ConfigEntry>& entries) {
   const auto& [key, place, node] = keyed;
-  const Result<std::string> value = ValueOf(key, *node);
+  const auto words = WordsOf(keyed);
+  if (!words) return config.RefuseAt(place.line, words.error().Message());
+  const Result<std::string> value = *words ? std::string() : ValueOf(key, *node);
   if (!value) return config.RefuseAt(place.line, value.error().Message());
   if (const auto twin = std::ranges::find(entries, key, &ConfigEntry::key); twin != entries.end()) {
     return config.RefuseAt(place.line,
                            fmt::format("{} is already set on line {}", Printable(key), twin->line));
   }
-  entries.push_back({key, *value, node->is_string(), place.line});
+  entries.push_back({key, *value, node->is_string(), place.line, *words});
   return {};
 }
 
@@ -159,11 +181,11 @@ Result<ConfigText> ReadConfigText(const std::string& path) {
   std::error_code error;
   const std::filesystem::path whole = std::filesystem::absolute(path, error);
   if (error) return Fail(error.value(), "find the folder of", path);
-  return ConfigText{name, whole.parent_path(), std::move(text)};
+  return ConfigText{name, whole.parent_path(), std::move(text), IsPrivate(*file)};
 }
 
 Result<Config> ParseConfig(const ConfigText& source) {
-  Config config{.name = source.name, .folder = source.folder};
+  Config config{.name = source.name, .folder = source.folder, .is_private = source.is_private};
   TRY_VALUE(top, ParseToml(config, source.text));
   for (const KeyedNode& keyed : InFileOrder(top))
     TRY(keyed.key == "rule" ? AddRules(config, keyed) : AddEntry(config, keyed, config.options));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,7 @@ struct ConfigText {
   std::string name;    // Printable.
   std::string folder;  // Absolute.
   std::string text;
+  bool is_private = false;  // Nobody but root and the reader can write to it.
 };
 
 struct ConfigEntry {
@@ -20,6 +22,7 @@ struct ConfigEntry {
   std::string value;  // A number or a boolean as it would be typed after -o.
   bool is_string = false;
   uint32_t line = 0;
+  std::optional<std::vector<std::string>> words;  // Of a list, in place of a value.
 };
 
 struct ConfigRule {
@@ -31,6 +34,7 @@ struct ConfigRule {
 struct Config {
   std::string name;
   std::string folder;
+  bool is_private = false;
   std::vector<ConfigEntry> options;
   std::vector<ConfigRule> rules;
 

@@ -10,6 +10,7 @@
 #include "fs/remount.h"
 #include "fs/replies.h"
 #include "fs/tier_requests.h"
+#include "fs/view_requests.h"
 
 namespace tierfs {
 namespace {
@@ -102,6 +103,7 @@ void ControlServer::Serve(Client& client) try {
     return ServeLasting(client,
                         [&] { parts_.runs.Serve(client, parts_.upgrades, Invalidating()); });
   if (command == "mark") return ServeLasting(client, [&] { parts_.marks.Serve(client); });
+  if (command == "snapshot") return ServeLasting(client, [&] { ServeSnapshot(engine_, client); });
   if (command == "await_end") return ServeEnd(client);
   if (command == "remount") return ServeRemount(client);
   const Result<Json> reply = request ? Answer(client, *request) : request;
@@ -159,7 +161,8 @@ Json ControlServer::Report() {
   Json status = StatusOf(engine_, mount_);
   const std::optional<pid_t> keeper = parts_.link.keeper_pid();
   const Json life = parts_.link.Get(kLifeItem).note;
-  status.update({{"keeper_pid", keeper ? Json(*keeper) : Json()},
+  status.update({{"on_flush", parts_.on_flush.Report()},
+                 {"keeper_pid", keeper ? Json(*keeper) : Json()},
                  {"restarts", life.value("restarts", 0)},
                  {"upgrades", life.value("upgrades", 0)}});
   return status;
@@ -175,8 +178,13 @@ Result<Json> ControlServer::Answer(Client& client, const Json& request) {
                     return engine_.FlushNow(force);
                   }));
   }
-  if (command == "versions") return AnswerHistory(engine_.history(), request, Invalidating());
-  if (command == "restore") {
+  if (command == "await_on_flush") {
+    TRY(parts_.on_flush.CatchUp([&] { return !IsHungUp(client.connection().fd()); }));
+    return Json::object();
+  }
+  if (command == "versions" || command == "history" || command == "pin" || command == "unpin")
+    return AnswerHistory(engine_, request, Invalidating());
+  if (command == "restore" || command == "go_back") {
     // A second restore would undo the first.
     if (client.note().contains("kind"))
       return Refuse(
@@ -184,7 +192,7 @@ Result<Json> ControlServer::Answer(Client& client, const Json& request) {
           "mount again, and see what the files are");
     const auto no_upgrade = parts_.upgrades.PutOff();
     client.Note({{"kind", command}});
-    return AnswerHistory(engine_.history(), request, Invalidating());
+    return AnswerHistory(engine_, request, Invalidating());
   }
   if (command == "explain" || command == "demote" || command == "promote")
     return AnswerAboutTiers(engine_, request);

@@ -6,6 +6,7 @@
 #include <set>
 #include <thread>
 
+#include "fs/on_flush.h"
 #include "fs/runs.h"
 #include "fs/session.h"
 #include "fs/upgrades.h"
@@ -23,6 +24,7 @@ class ControlServer {
     Runs& runs;
     Marks& marks;
     Upgrades& upgrades;
+    OnFlushRunner& on_flush;
   };
 
   // `clients` are the last daemon's. There is no listener if that one had left the session.

@@ -153,7 +153,7 @@ Result<int> Run(const MountPaths& paths, MountOptions& options, Fd ready) {
     }
     keeper = {Connection(std::move(ends.second)), own};
   }
-  umask(0);  // The kernel has applied the caller's.
+  options.umask = umask(0);  // The kernel has applied the caller's.
   TRY(founder.Run(std::move(*directory), room, std::move(keeper)));
   return kExitOk;
 }

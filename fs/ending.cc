@@ -18,8 +18,8 @@ using namespace std::chrono_literals;
 // children.
 class LeftMount {
  public:
-  LeftMount(Engine& engine, const Runs& runs, Mount mount)
-      : engine_(engine), runs_(runs), mount_(std::move(mount)) {}
+  LeftMount(Engine& engine, const Runs& runs, OnFlushRunner& on_flush, Mount mount)
+      : engine_(engine), runs_(runs), on_flush_(on_flush), mount_(std::move(mount)) {}
 
   // Each returns true if the daemon is to stop now.
   bool OnSignal() {
@@ -57,6 +57,7 @@ class LeftMount {
   void TryToUnmount() {
     if (std::chrono::steady_clock::now() < next_try_) return;
     const Result<FlushReport> flushed = engine_.FlushNow(false);
+    if (on_flush_.IsBusy()) return;
     if (flushed && !flushed->main_failure && !flushed->stranded)
       std::ignore = UnmountIfThere(mount_);
     next_try_ = std::chrono::steady_clock::now() + pause_;
@@ -65,6 +66,7 @@ class LeftMount {
 
   Engine& engine_;
   const Runs& runs_;
+  OnFlushRunner& on_flush_;
   const Mount mount_;
   bool stopping_ = false;
   pid_t holder_ = 0;
@@ -87,12 +89,12 @@ void IgnoreOtherSignals() {
 }
 
 bool AwaitEnd(Engine& engine, const Session& session, const Workers& workers, const Runs& runs,
-              const Fd& signals) {
+              OnFlushRunner& on_flush, const Fd& signals) {
   const Fd mount_table(open(kMountInfo, O_RDONLY | O_CLOEXEC));
   std::array<pollfd, 3> events = {
       {{workers.ended_fd(), POLLIN}, {signals.get(), POLLIN}, {mount_table.get(), POLLPRI}}};
   auto& [ended, signalled, table] = events;
-  LeftMount left(engine, runs, session.mount());
+  LeftMount left(engine, runs, on_flush, session.mount());
   for (;;) {
     poll(events.data(), events.size(), runs.for_run() ? 1000 : -1);
     if (ended.revents != 0) return true;

@@ -1,6 +1,7 @@
 // Waits for the end of a mount.
 #pragma once
 
+#include "fs/on_flush.h"
 #include "fs/runs.h"
 #include "fs/session.h"
 #include "fs/workers.h"
@@ -14,6 +15,6 @@ void IgnoreOtherSignals();
 
 // True if the kernel ended the session, false if a signal asks for that.
 bool AwaitEnd(Engine& engine, const Session& session, const Workers& workers, const Runs& runs,
-              const Fd& signals);
+              OnFlushRunner& on_flush, const Fd& signals);
 
 }  // namespace tierfs

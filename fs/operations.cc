@@ -123,6 +123,7 @@ fuse_lowlevel_ops MakeOperations() {
   operations.removexattr = RemoveXattr;
   AddNameOperations(operations);
   AddFileOperations(operations);
+  AddViewOperations(operations);
   return operations;
 }
 

@@ -14,6 +14,7 @@ namespace tierfs {
 namespace {
 
 constexpr uint32_t kMostKept = 1000;
+constexpr size_t kMostSeries = 64;
 
 struct Option {
   std::string_view name;
@@ -82,12 +83,51 @@ Status SetFsync(OptionTarget& target, std::string_view value) {
   return {};
 }
 
-Status SetKeep(OptionTarget& target, std::string_view value) {
-  uint32_t& keep = target.options.settings.keep;
-  const auto [end, error] = std::from_chars(value.begin(), value.end(), keep);
-  if (error != std::errc() || end != value.end() || keep > kMostKept) {
+template <auto kField>
+Status SetCount(OptionTarget& target, std::string_view value) {
+  uint32_t& count = target.options.settings.*kField;
+  const auto [end, error] = std::from_chars(value.begin(), value.end(), count);
+  if (error != std::errc() || end != value.end() || count > kMostKept) {
     return Refuse(fmt::format("it must be a whole number from 0 to {}", kMostKept));
   }
+  return {};
+}
+
+Status SetFlush(OptionTarget& target, std::string_view value) {
+  if (Lowercase(value) == "now")
+    return Refuse("only a rule for some files can say that; for all of them, write flush=1s");
+  return SetDuration<&Settings::flush>(target, value);
+}
+
+Status SetIdle(OptionTarget& target, std::string_view value) {
+  Settings& settings = target.options.settings;
+  settings.idle_follows = Lowercase(value) == "auto";
+  settings.idle = Settings().idle;
+  return settings.idle_follows ? Status() : SetDuration<&Settings::idle>(target, value);
+}
+
+Status SetHistory(OptionTarget& target, std::string_view value) {
+  return SetCount<&Settings::history>(target, Lowercase(value) == "off" ? "0" : value);
+}
+
+Status AddLatest(OptionTarget& target, std::string_view value) {
+  std::vector<Pattern>& patterns = target.options.settings.latest;
+  TRY_VALUE(pattern, ParseSeries(value));
+  if (pattern.text().empty()) patterns.clear();
+  if (pattern.text().empty() || std::ranges::count(patterns, pattern.text(), &Pattern::text) > 0)
+    return {};
+  if (patterns.size() == kMostSeries)
+    return Refuse(fmt::format("there are over {} series", kMostSeries));
+  patterns.push_back(std::move(pattern));
+  return {};
+}
+
+// A command needs a list of words, and a file that is known to be the owner's.
+Status StopOnFlush(OptionTarget& target, std::string_view value) {
+  if (Lowercase(value) != "off")
+    return Refuse(
+        R"(name it in the config file, as on_flush = ["rclone", "sync", "{}", "to:dir"])");
+  target.options.settings.on_flush = {};
   return {};
 }
 
@@ -106,16 +146,23 @@ Status SetBudget(OptionTarget& target, std::string_view value) {
 }
 
 constexpr std::array kOptions = {
-    Option{"flush", "TIME", "flush when the oldest change is this old (30m; or never)",
-           SetDuration<&Settings::flush>, true},
-    Option{"idle", "TIME", "flush when nothing was saved for this long (10m; or never)",
-           SetDuration<&Settings::idle>, true},
+    Option{"flush", "TIME", "flush when the oldest change is this old (30m; or never)", SetFlush,
+           true},
+    Option{"idle", "TIME", "flush when nothing was saved for this long (auto; or never)", SetIdle,
+           true},
     Option{"ram", "SIZE", "limit of the RAM tier: 2G, 512MiB, 25% (a quarter of RAM)", SetRam,
            true},
     Option{"ramdir", "DIR", "tmpfs folder in which to keep the RAM tier (in /dev/shm)",
            SetPath<&MountOptions::ramdir>},
     Option{"fsync", "ram|disk", "where fsync puts a saved file (ram)", SetFsync, true},
-    Option{"keep", "COUNT", "replaced versions of each file to keep on disk (1)", SetKeep, true},
+    Option{"keep", "COUNT", "replaced versions of each file to keep on disk (1)",
+           SetCount<&Settings::keep>, true},
+    Option{"history", "COUNT", "earlier savepoints of each job to keep in spare RAM (3)",
+           SetHistory, true},
+    Option{"latest", "PATTERN", "flush only the newest of a series, and DISCARD the rest (off)",
+           AddLatest, true},
+    Option{"on_flush", "off", "run no command after flushes; a config file can name one",
+           StopOnFlush, true},
     Option{"budget", "SIZE", "most that flushes may write in any 24 hours: 20G (off)", SetBudget,
            true},
     Option{"cold", "DIR", "folder of the cold tier, on a hard disk or the network (off)",
@@ -180,6 +227,13 @@ std::optional<std::string_view> NearestName(std::string_view name,
   const std::string_view nearest = *std::ranges::min_element(names, {}, distance);
   if (distance(nearest) > std::max<size_t>(2, name.size() / 2)) return std::nullopt;
   return nearest;
+}
+
+Result<Pattern> ParseSeries(std::string_view text) {
+  if (const std::string word = Lowercase(text); word == "off" || word == "false") return Pattern();
+  if (text.find_first_of("*?[") == std::string_view::npos)
+    return Refuse("it needs a * where the number is, as in checkpoint-*; in a shell, quote it");
+  return Pattern::Parse(text);
 }
 
 Result<OptionTraits> FindOption(const std::string& name) {

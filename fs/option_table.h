@@ -27,6 +27,9 @@ Result<OptionTraits> FindOption(const std::string& name);
 // A flag's value is "true" or "false".
 Status ApplyOption(OptionTarget& target, const std::string& name, std::string_view value);
 
+// A value of `latest`. For "off", the pattern is empty.
+Result<Pattern> ParseSeries(std::string_view text);
+
 // The one of `names` that `name` is likely a slip for.
 std::optional<std::string_view> NearestName(std::string_view name,
                                             const std::vector<std::string_view>& names);

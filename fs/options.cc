@@ -107,6 +107,9 @@ Status ApplyBoth(const OptionTarget& target, const std::optional<ConfigText>& te
                  const TypedOptions& typed, bool mounted) {
   TRY_VALUE(config, text ? ParseConfig(*text) : Config());
   if (text) TRY(ApplyConfig(config, target, mounted));
+  // Those that are typed add up, and replace any that were given before.
+  if (std::ranges::count(typed, "latest", &TypedOption::name) > 0)
+    target.options.settings.latest.clear();
   TRY(ApplyTyped(target, typed));
   return CheckCold(target.options.settings, config, typed, mounted);
 }
@@ -124,6 +127,7 @@ Result<MountOptions> ParseMountOptions(const std::vector<std::string>& lists, ui
   options = {};
   options.settings.fsync = FsyncMode::kDisk;
   options.settings.idle = std::chrono::milliseconds(100);
+  options.settings.idle_follows = false;
   TRY(ApplyBoth({options, total_ram}, text, typed, false));
   return options;
 }

@@ -12,9 +12,9 @@
 namespace tierfs {
 
 struct MountOptions {
-  Settings settings;            // Its `ram` is chosen at mount time, from the next.
-  std::optional<uint64_t> ram;  // What the user asked for.
-  std::string ramdir;           // If empty, the daemon chooses.
+  Settings settings{.idle_follows = true};  // Its `ram` is chosen at mount time, from the next.
+  std::optional<uint64_t> ram;              // What the user asked for.
+  std::string ramdir;                       // If empty, the daemon chooses.
   std::string log;
   std::string config;
   bool foreground = false;
@@ -26,6 +26,7 @@ struct MountOptions {
   std::vector<std::string> kernel_flags;        // Such as noexec.
   std::vector<std::string> propagation;         // Such as rshared.
   std::map<std::string, std::string> contexts;  // SELinux labels, by the option's name.
+  uint32_t umask = 022;                         // The caller's, for the `on_flush` command.
   bool in_utab = true;                          // False with mount's -n.
   bool for_run = false;                         // The mount ends with the last `tierfs run` on it.
 };

@@ -36,8 +36,11 @@ auto FixedPartOf(const MountOptions& options) {
 Result<std::string> AnswerSet(Engine& engine, KeptCharter& charter, const Json& request) {
   const std::vector<std::string> options = request.at("options");
   std::optional<ConfigText> config;
-  if (request.contains("config"))
-    config = {.name = request.at("config").at("name"), .text = request.at("config").at("text")};
+  if (request.contains("config")) {
+    const Json& file = request.at("config");
+    TRY_VALUE(folder, PathFromJson(file.value("folder", PathToJson("/"))));
+    config = {file.at("name"), folder, file.at("text"), file.value("is_private", false)};
+  }
   TRY_VALUE(note, ChangeSettings(engine, charter, [&](Settings& settings) {
               return ApplyPolicyOptions(options, config, settings);
             }));

@@ -79,6 +79,18 @@ Json StatusOf(Engine& engine, const Mount& mount) {
   Json busiest = Json::array();
   for (const auto& [path, bytes] : status.busiest)
     busiest.push_back({{"path", Printable(path)}, {"written_bytes", bytes}});
+  Json latest = Json::array();
+  for (const Pattern& pattern : settings.latest) latest.push_back(Printable(pattern.text()));
+  Json series = Json::array();
+  for (const auto& [pattern, bytes] : status.series)
+    series.push_back({{"option", "latest=" + pattern}, {"would_save_bytes", bytes}});
+  Json pinned = Json::array();
+  for (const PinnedPoint& pin : status.pinned) {
+    pinned.push_back({{"job", Printable(pin.job.empty() ? "." : pin.job)},
+                      {"nans_in", Printable(pin.culprit)},
+                      {"saved_at", ToTimespec(pin.saved_at).tv_sec},
+                      {"on_disk", pin.is_on_disk}});
+  }
   Json mirror = VolumeToJson(status.mirror);
   if (status.mirror)
     mirror.update(
@@ -92,6 +104,9 @@ Json StatusOf(Engine& engine, const Mount& mount) {
           {"idle_seconds", Seconds(settings.idle)},
           {"fsync", NameOfMode(settings.fsync)},
           {"keep", settings.keep},
+          {"idle_follows_saves", settings.idle_follows},
+          {"history", settings.history},
+          {"latest", latest},
           {"disk_device", DeviceName(engine.disk_device())},
           {"written_bytes", status.written_bytes},
           {"flushed_bytes", status.flushed_bytes},
@@ -109,6 +124,9 @@ Json StatusOf(Engine& engine, const Mount& mount) {
           {"flush_total_bytes", status.flush_total_bytes},
           {"ram_bytes", status.ram_bytes},
           {"direct_slot_bytes", status.direct_slot_bytes},
+          {"history_bytes", status.history_bytes},
+          {"passed_over_bytes", status.passed_over_bytes},
+          {"discarded_bytes", status.discarded_bytes},
           {"ram_limit_bytes", status.ram_limit_bytes},
           {"ram_path", Printable(engine.ram_path())},
           {"budget_bytes", OrNull(settings.budget)},
@@ -124,6 +142,8 @@ Json StatusOf(Engine& engine, const Mount& mount) {
           {"cold", VolumeToJson(status.cold)},
           {"mirror", mirror},
           {"jobs", JobsToJson(status.jobs)},
+          {"series", series},
+          {"pinned", pinned},
           {"busiest", busiest},
           {"being_written", status.being_written},
           {"held_back", ToJson(status.held_back)},

@@ -52,5 +52,6 @@ void Reply(fuse_req_t request, const Result<T>& result, OnValue on_value) {
 
 void AddNameOperations(fuse_lowlevel_ops& operations);
 void AddFileOperations(fuse_lowlevel_ops& operations);
+void AddViewOperations(fuse_lowlevel_ops& operations);  // It comes last.
 
 }  // namespace tierfs

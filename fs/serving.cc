@@ -10,6 +10,7 @@
 #include "fs/memory_watch.h"
 #include "fs/shedding.h"
 #include "fs/umount_hooks.h"
+#include "fs/view_requests.h"
 #include "fs/workers.h"
 #include "tiering/base/log.h"
 
@@ -67,7 +68,10 @@ Status Serve(Station station, const Fd& signals, const std::function<void()>& on
   });
   std::jthread shedding = StartShedding(engine, *session);
   std::jthread memory_watch = StartMemoryWatch(engine);
-  ControlServer control({engine, link, charter, runs, marks, upgrades}, *session,
+  CloseViewsWithoutClient(engine, clients);
+  OnFlushRunner on_flush(engine, link, session->mount(), station.charter.options.umask);
+  std::jthread upkeep([&](const std::stop_token& stop) { engine.upkeep().Run(stop); });
+  ControlServer control({engine, link, charter, runs, marks, upgrades, on_flush}, *session,
                         std::move(station.listener), std::move(clients));
   std::thread schedule(&Engine::RunSchedule, &engine);
   const std::jthread mover(&Tiers::RunMover, &engine.tiers());
@@ -76,11 +80,13 @@ Status Serve(Station station, const Fd& signals, const std::function<void()>& on
   on_serving();
 
   const bool unmounted = station.charter.end != Charter::kBySignal &&
-                         AwaitEnd(engine, *session, workers, runs, signals);
+                         AwaitEnd(engine, *session, workers, runs, on_flush, signals);
   const auto no_upgrade = upgrades.PutOff();
   charter.Amend(
       [&](Charter& kept) { kept.end = unmounted ? Charter::kUnmounted : Charter::kBySignal; });
   growing.Stop();
+  on_flush.Stop();
+  upkeep = std::jthread();
   shedding = std::jthread();
   if (unmounted) {
     control.LeaveSession();
@@ -96,6 +102,9 @@ Status Serve(Station station, const Fd& signals, const std::function<void()>& on
   engine.StopSchedule();
   schedule.join();
   const Result<FlushReport> outcome = engine.End(unmounted);
+  if (const Json command = on_flush.Report();
+      command.is_object() && command["behind_seconds"] != Json())
+    LogWarning("on_flush has not run on the last flush; `tierfs unmount` would have waited for it");
   control.LeaveSession();
   workers.Stop();
   link.End();

@@ -37,6 +37,8 @@ std::jthread StartShedding(Engine& engine, const Session& session) {
     std::mutex mutex;
     std::condition_variable_any never;
     for (Lock lock(mutex); !stop.stop_requested();) {
+      for (const auto& [folder, name] : engine.TakeVanished())
+        session.InvalidateEntry(folder, name);
       footprint.Count();
       std::vector<NodeId> files = can_prune ? footprint.ChooseExcess() : std::vector<NodeId>();
       const bool has_pruned = !files.empty() && Prune(session, files);

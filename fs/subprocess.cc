@@ -34,7 +34,8 @@ Result<std::string> ReadUntilEnd(const Fd& pipe, const std::string& program, Ins
 
 }  // namespace
 
-Result<pid_t> Spawn(std::vector<std::string> words, const posix_spawn_file_actions_t* actions) {
+Result<pid_t> Spawn(std::vector<std::string> words, const posix_spawn_file_actions_t* actions,
+                    bool stands_apart) {
   std::vector<char*> arguments(words.size() + 1);
   for (size_t i = 0; i < words.size(); ++i) arguments[i] = words[i].data();
   sigset_t none;
@@ -42,13 +43,25 @@ Result<pid_t> Spawn(std::vector<std::string> words, const posix_spawn_file_actio
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setsigmask(&attributes, &none);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+  sigset_t all;
+  sigfillset(&all);
+  posix_spawnattr_setsigdefault(&attributes, &all);
+  constexpr int kApart = POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGDEF;
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | (stands_apart ? kApart : 0));
   pid_t child = 0;
   const int failure =
       posix_spawnp(&child, words[0].c_str(), actions, &attributes, arguments.data(), environ);
   posix_spawnattr_destroy(&attributes);
   if (failure != 0) return Fail(failure, "run", words[0]);
   return child;
+}
+
+std::vector<std::string> WithPath(std::vector<std::string> words, const std::string& path) {
+  for (std::string& word : words) {
+    for (size_t at = 0; (at = word.find("{}", at)) != std::string::npos; at += path.size())
+      word.replace(at, 2, path);
+  }
+  return words;
 }
 
 std::optional<int> Reap(pid_t child, const std::function<bool()>& give_up) {

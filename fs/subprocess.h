@@ -13,9 +13,12 @@
 
 namespace tierfs {
 
-// Fails with ENOENT if there is no such program.
+// Fails with ENOENT if there is no such program. One that `stands_apart` leads a session of its
+// own, and ignores no signal.
 Result<pid_t> Spawn(std::vector<std::string> words,
-                    const posix_spawn_file_actions_t* actions = nullptr);
+                    const posix_spawn_file_actions_t* actions = nullptr, bool stands_apart = false);
+// Puts `path` wherever a word has {}.
+std::vector<std::string> WithPath(std::vector<std::string> words, const std::string& path);
 
 // Waits for the child, and returns its wait status. If `give_up` is true before it has ended, it is
 // killed, and there is none.

@@ -34,6 +34,7 @@ Json ExplanationToJson(const std::string& path, const Explanation& found) {
           {"fsync", NameOfMode(treatment.fsync)},
           {"keep", treatment.keep},
           {"rules", rules},
+          {"passed_over", found.passed_over},
           {"next_flush_seconds", Seconds(found.next_flush)},
           {"demote_seconds", Seconds(found.demoted_in)}};
 }

@@ -27,6 +27,7 @@ add_library(tierfs_tiering STATIC
   disk/posix_disk.cc
   disk/posix_file.cc
   disk/posix_metadata.cc
+  disk/still_disk.cc
   disk/tenancy.cc
   engine.cc
   explain.cc
@@ -56,6 +57,7 @@ add_library(tierfs_tiering STATIC
   flush/suspects.cc
   flush/unchanged.cc
   history.cc
+  journal/album.cc
   journal/journal.cc
   mirror/bypass.cc
   mirror/commit.cc
@@ -79,10 +81,14 @@ add_library(tierfs_tiering STATIC
   model/loader.cc
   model/mark.cc
   model/model.cc
+  model/past.cc
+  model/recorder.cc
   model/saves.cc
   model/sealing.cc
   model/selection.cc
+  model/series.cc
   model/slips.cc
+  model/views.cc
   ops/attributes.cc
   ops/files.cc
   ops/listings.cc
@@ -91,16 +97,26 @@ add_library(tierfs_tiering STATIC
   ops/side_files.cc
   ops/write_through.cc
   ops/writer.cc
+  past/guard.cc
+  past/imposing.cc
+  past/pictures.cc
+  past/pinboard.cc
+  past/snapshots.cc
+  past/timeline.cc
+  past/upkeep.cc
   policy/budget.cc
   policy/pattern.cc
   policy/rhythm.cc
   policy/schedule.cc
+  policy/series.cc
   recovery/journal_reader.cc
   recovery/open_files.cc
   recovery/reconcile.cc
   recovery/recovery.cc
   recovery/resumption.cc
+  recovery/version_loader.cc
   recovery/workspace.cc
+  rewinder.cc
   status.cc
   store/direct_slots.cc
   store/ram_bytes.cc
@@ -112,6 +128,7 @@ add_library(tierfs_tiering STATIC
   tree/logs.cc
   tree/node.cc
   tree/node_slip.cc
+  tree/picture.cc
   tree/treatment.cc
   tree/tree.cc
   tree/vetting.cc

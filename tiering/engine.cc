@@ -2,12 +2,15 @@
 
 #include <fcntl.h>
 
+#include "tiering/base/log.h"
 #include "tiering/disk/layout.h"
 #include "tiering/flush/backlog.h"
 #include "tiering/flush/readiness.h"
 #include "tiering/flush/resting.h"
 #include "tiering/flush/set_aside.h"
 #include "tiering/model/failed_saves.h"
+#include "tiering/model/loader.h"
+#include "tiering/model/series.h"
 #include "tiering/recovery/recovery.h"
 
 namespace tierfs {
@@ -36,6 +39,10 @@ Engine::Engine(const Settings& settings, Disk& disk, OtherDisks others, Clock& c
       files_(core_, names_, side_files_, through_, flusher_, kept_),
       listings_(core_, names_),
       history_(core_, names_, flusher_, kept_),
+      pins_(core_, kept_),
+      guard_(core_, kept_, pins_, [this](const auto& path) { return history_.ListOnDisk(path); }),
+      rewinder_(core_, names_, flusher_, guard_, pins_),
+      upkeep_(core_, guard_),
       tiers_(core_, flusher_) {}
 
 Result<std::unique_ptr<Engine>> Engine::Open(const Settings& settings, Disk& disk, Clock& clock,
@@ -63,6 +70,7 @@ Status Engine::Start(Ledger ledger, std::vector<std::string> problems,
   if (succession.custody) core_.custody = succession.custody;
   if (succession.is_gone) core_.is_gone = succession.is_gone;
   listings_.Inherit();
+  std::ranges::move(pins_.Load(), std::back_inserter(problems));
   ModelLock lock(core_);
   for (std::string& problem : problems) lock->ReportError(std::move(problem));
   if (ledger.was_damaged)
@@ -90,6 +98,7 @@ Status Engine::ChangePolicy(const std::function<Status(Settings&)>& change) {
   for (Node* node : lock->journal().Tracked()) {
     if (node->job == nullptr) NoteChanged(*lock, *node);
   }
+  ReviewSeries(*lock);
   if (MeasureBacklog(*lock).nodes > 0) lock->NoteSavepoint(core_.clock.Now());
   RestartIntervals(*lock, Duration::max(),
                    std::min(lock->activity().oldest_change, core_.clock.Now()));
@@ -101,8 +110,22 @@ Result<Loan> Engine::Lend(const std::string& path, uint64_t number) {
 }
 
 Result<FlushReport> Engine::FlushNow(bool force) {
-  return tiers_.CatchUp({.kind = FlushRequest::kOnDemand, .force = force},
-                        flusher_.FlushNow(force));
+  Result<FlushReport> flushed = flusher_.FlushNow(force);
+  std::ignore = guard_.CatchUp();  // `status` tells of a pin that is only in RAM.
+  return tiers_.CatchUp({.kind = FlushRequest::kOnDemand, .force = force}, std::move(flushed));
+}
+
+Status Engine::Pin(const std::string& path) {
+  ModelLock lock(core_);
+  const Tree::Hold hold(lock->tree());
+  TRY_VALUE(node, LoadPath(lock, path));
+  node->wanted = true;
+  AwaitEndOfSaves(lock, path);
+  // No save is cut short for it.
+  TRY(WithoutLock(
+      lock, [&] { return flusher_.Flush({.kind = FlushRequest::kOnDemand, .asked_at = {}}); }));
+  if (node->OnDisk()) return {};
+  return Refuse(Printable(path) + " is not on disk yet; `tierfs explain` says why");
 }
 
 FlushProgress Engine::GetProgress() {
@@ -113,6 +136,8 @@ FlushProgress Engine::GetProgress() {
 EngineStatus Engine::GetStatus() {
   const ModelLock lock(core_);
   EngineStatus status = MakeStatus(*lock, flusher_.progress(lock));
+  status.pinned = pins_.List();
+  for (const PinnedPoint& pin : status.pinned) status.warnings.push_back(pin.Warning());
   tiers_.AddTo(status, lock);
   tierfs::PostStanding(*lock);  // No count that has been shown goes back.
   return status;
@@ -186,6 +211,7 @@ void Engine::RunDueWork() {
   ModelLock lock(core_);
   ReviewOrphans(*lock);
   SealEndedSaves(*lock);
+  if (lock->series().is_stale) ReviewSeries(*lock);
   if (NextFlushAt(*lock) <= core_.clock.Now()) {
     // The flusher reports a failure, and asks for the retry.
     std::ignore =
@@ -196,13 +222,14 @@ void Engine::RunDueWork() {
                 [&](const Unlinked& old) { return now >= old.at + kUnlinkedLifetime; });
   const bool idle = now >= IdleAt(*lock);
   if (idle) lock->DropExpendable();
+  if (idle) lock->past().ForgetFirstSaves();
   tierfs::PostStanding(*lock);
   lock.unlock();
   flusher_.RelieveCrowding();
   flusher_.ExpireKept();
   core_.spills.Sweep();
-  core_.direct_slots.Sweep();
-  core_.pool->FreeSpares(idle);
+  ShedSpares(core_);
+  if (idle) core_.pool->FreeSpares();
 }
 
 void Engine::RunSchedule() {
@@ -260,8 +287,14 @@ Result<FlushReport> Engine::EndOnMainDisk(const FlushRequest& last) {
   std::erase_if(report.left, [&](const Left& left) {
     return std::ranges::find(report.held_back, left.path, &Left::path) != report.held_back.end();
   });
+  if (const uint64_t bytes = MeasureBacklog(*lock).passed_over_bytes; bytes > 0)
+    LogInfo("discarded " + FormatSize(bytes) + " of a series that `latest` had passed over");
   lock.unlock();
+  if (const Status pinned = guard_.CatchUp(); !pinned)
+    report.conflicts.push_back("the last savepoint without NaNs is lost: " +
+                               pinned.error().Message());
   ram_.Remove();
+  std::ignore = RemoveTree(core_.disk, layout::kViews);
   std::ignore = EmptyFolder(core_.disk, layout::kSpill);  // Else the next mount does.
   return std::move(report);
 }

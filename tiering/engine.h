@@ -19,8 +19,11 @@
 #include "tiering/ops/listings.h"
 #include "tiering/ops/side_files.h"
 #include "tiering/ops/write_through.h"
+#include "tiering/past/snapshots.h"
+#include "tiering/past/upkeep.h"
 #include "tiering/recovery/resumption.h"
 #include "tiering/recovery/workspace.h"
+#include "tiering/rewinder.h"
 #include "tiering/status.h"
 #include "tiering/tiers.h"
 
@@ -42,6 +45,10 @@ class Engine {
   Flusher& flusher() { return flusher_; }
   Tiers& tiers() { return tiers_; }
   History& history() { return history_; }
+  Rewinder& rewinder() { return rewinder_; }
+  Upkeep& upkeep() { return upkeep_; }
+  Views& views() { return core_.views; }
+  const Counters& counters() const { return core_.counters; }
   uint64_t disk_device() const { return core_.disk.traits().device; }
   const std::string& ram_path() const { return ram_.path(); }
 
@@ -71,6 +78,17 @@ class Engine {
 
   // Flushes all that is finished, and waits for the mirror and the cold tier to follow.
   Result<FlushReport> FlushNow(bool force);
+
+  // Close it with views().
+  Result<OpenedView> OpenView(Layer layer, const std::string& path) {
+    return tierfs::OpenView(core_, flusher_, layer, path);
+  }
+  // Flushes what is at the path, even if it is in a member of a series that was passed over.
+  Status Pin(const std::string& path);
+  // The members of series that were discarded since the last call.
+  std::vector<EntryName> TakeVanished() {
+    return std::exchange(ModelLock(core_)->series().vanished, {});
+  }
 
   Result<Explanation> Explain(const std::string& path) { return ExplainPath(core_, tiers_, path); }
   Status CheckInvariants() { return tierfs::CheckInvariants(*ModelLock(core_)); }
@@ -130,6 +148,10 @@ class Engine {
   Files files_;
   Listings listings_;
   History history_;
+  Pinboard pins_;
+  Guard guard_;
+  Rewinder rewinder_;
+  Upkeep upkeep_;
   Tiers tiers_;
   bool stopping_ = false;  // Guarded by the model's lock.
 };

@@ -3,6 +3,7 @@
 #include "tiering/flush/backlog.h"
 #include "tiering/flush/suspects.h"
 #include "tiering/model/loader.h"
+#include "tiering/model/series.h"
 #include "tiering/tree/treatment.h"
 #include "tiering/tree/vetting.h"
 
@@ -42,7 +43,9 @@ Result<Explanation> ExplainPath(Core& core, const Tiers& tiers, const std::strin
   explanation.type = node.attr.mode & S_IFMT;
   explanation.in_ram = node.HasBytesInRam();
   explanation.being_written = node.draft() != nullptr;
-  if (!IsScratch(lock->settings(), node)) {
+  ReviewSeries(*lock);
+  explanation.passed_over = node.passed_over;
+  if (!node.passed_over && !IsScratch(lock->settings(), node)) {
     explanation.pending = node.Pending() || PathOnDisk(node) != PathNow(node);
     explanation.held_back = WhyHeldBack(node);
   }

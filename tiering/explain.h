@@ -14,6 +14,7 @@ struct Explanation {
   std::string cold_path;  // If that is where.
   bool cold_present = false;
   bool pending = false;
+  bool passed_over = false;
   bool being_written = false;
   const char* held_back = nullptr;
   Treatment treatment;

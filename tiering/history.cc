@@ -356,15 +356,32 @@ Result<Restored> History::Restore(const std::string& path, size_t index,
   TRY(flusher_.Flush(keeping));
 
   const Lock no_flush = flusher_.Exclude();
-  core_.spills.Sweep();
   const EarlierSet& set = restored.set;
   if (!set.stamp.empty() && HasPublished(set)) kept_.Forget(set.stamp, set.filed_as);
-  ModelLock lock(core_);
-  const Settings settings = lock->settings();
-  lock.unlock();
   nothing_expires.reset();
-  kept_.Prune([&](std::string_view file) { return std::max(settings.For(file).keep, 1U); });
+  PruneAfterRestore(core_, kept_);
   return restored;
+}
+
+std::vector<Picture> History::ListOnDisk(const std::string& path) {
+  std::vector<Picture> pictures;
+  for (const EarlierSet& set : List(path).value_or(std::vector<EarlierSet>())) {
+    Picture picture;
+    for (const EarlierSet::File& file : set.files) {
+      const Result<Stat> stat = core_.disk.GetStat(file.source);
+      if (file.version || !stat) continue;
+      FileState& state = picture[file.path] = FileState::Of(Attributes::Of(*stat));
+      std::tie(state.source, state.disk) = std::tuple(file.source, Identity::Of(*stat));
+    }
+    if (picture.size() == set.files.size()) pictures.push_back(std::move(picture));
+  }
+  return pictures;
+}
+
+void PruneAfterRestore(Core& core, Kept& kept) {
+  core.spills.Sweep();
+  const Settings settings = ModelLock(core)->settings();
+  kept.Prune([&](std::string_view file) { return std::max(settings.For(file).keep, 1U); });
 }
 
 }  // namespace tierfs

@@ -46,6 +46,8 @@ class History {
   // Newest first: what fragments hide, what the next flush will replace or remove, then what is
   // kept. Of a folder that exists, all that was replaced comes before all that was removed.
   Result<std::vector<EarlierSet>> List(const std::string& path);
+  // Those of them that are wholly on disk.
+  std::vector<Picture> ListOnDisk(const std::string& path);
   // Brings back the set at `index` in that list, and flushes. What it replaces becomes the newest
   // kept set, so restoring that undoes it. Removed files leave the list as they come back.
   Result<Restored> Restore(const std::string& path, size_t index, const OnChanged& on_changed);
@@ -80,5 +82,8 @@ class History {
   Flusher& flusher_;
   Kept& kept_;
 };
+
+// Leaves what a restore has replaced, whatever `keep` says. No flush may be running.
+void PruneAfterRestore(Core& core, Kept& kept);
 
 }  // namespace tierfs

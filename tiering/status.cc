@@ -6,6 +6,7 @@
 #include "tiering/flush/suspects.h"
 #include "tiering/model/failed_saves.h"
 #include "tiering/model/saves.h"
+#include "tiering/model/series.h"
 
 namespace tierfs {
 namespace {
@@ -118,6 +119,7 @@ void AddBudget(Model& model, EngineStatus& status) {
 EngineStatus MakeStatus(Model& model, const FlushProgress& progress) {
   const Instant now = model.clock().Now();
   const Counters& counters = model.core().counters;
+  if (model.series().is_stale) ReviewSeries(model);
   const Backlog backlog = MeasureBacklog(model);
   EngineStatus status{.written_bytes = counters.written_bytes,
                       .flushed_bytes = counters.flushed_bytes,
@@ -126,6 +128,9 @@ EngineStatus MakeStatus(Model& model, const FlushProgress& progress) {
                       .dirty_files = backlog.nodes,
                       .ram_bytes = model.core().pool->resident_bytes() + model.journal().size(),
                       .direct_slot_bytes = model.core().direct_slots.bytes(),
+                      .history_bytes = model.past().OwnBytes(),
+                      .passed_over_bytes = backlog.passed_over_bytes,
+                      .discarded_bytes = model.series().discarded_bytes,
                       .ram_limit_bytes = model.settings().ram,
                       .saves = counters.saves,
                       .direct_saves = counters.direct_saves,
@@ -156,6 +161,11 @@ EngineStatus MakeStatus(Model& model, const FlushProgress& progress) {
     }
   }
   status.lifetime = model.LedgerNow();
+  status.series = UndeclaredSeries(model);
+  for (const auto& [pattern, bytes] : model.series().needless) {
+    const auto& given = model.settings().latest;
+    if (std::ranges::count(given, pattern, &Pattern::text) == 0) status.series[pattern] += bytes;
+  }
   status.busiest = Busiest(model);
   AddBudget(model, status);
   status.jobs = JobsOf(model, status.waiting_for_budget);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tiering/flush/flusher.h"
+#include "tiering/past/pinboard.h"
 
 namespace tierfs {
 
@@ -34,6 +35,9 @@ struct EngineStatus {
   uint64_t dirty_files = 0;  // With folders, renames and removals.
   uint64_t ram_bytes = 0;
   uint64_t direct_slot_bytes = 0;  // Part of ram_bytes.
+  uint64_t history_bytes = 0;      // This and the next too.
+  uint64_t passed_over_bytes = 0;
+  uint64_t discarded_bytes = 0;
   uint64_t ram_limit_bytes = 0;
   uint64_t saves = 0;
   uint64_t direct_saves = 0;  // Part of saves.
@@ -53,6 +57,8 @@ struct EngineStatus {
   std::optional<Duration> mirror_behind;
   bool mirror_ahead = false;
   std::vector<JobStatus> jobs;
+  std::map<std::string, uint64_t> series;  // What `latest` would have saved, by pattern.
+  std::vector<PinnedPoint> pinned;
   std::vector<BusyFile> busiest;
   std::vector<std::string> being_written;
   std::vector<Left> held_back;

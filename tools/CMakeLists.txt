@@ -24,6 +24,7 @@ add_library(tierfs_cli STATIC
   cli/run_tmpdir.cc
   cli/set_command.cc
   cli/smart.cc
+  cli/snapshot_command.cc
   cli/status_command.cc
   cli/status_text.cc
   cli/terminal.cc

@@ -13,6 +13,7 @@ LAYERS = (
     *("tree", "journal", "model"),
     "flush",
     *("ops", "direct", "recovery"),
+    "past",
     *("cold", "mirror"),
     "",
 )

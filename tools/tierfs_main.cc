@@ -122,18 +122,43 @@ int main(int argc, char** argv) try {
   versions->add_flag("--json", json, "Print one JSON object");
   versions->callback([&] { outcome = tierfs::ListVersions(path, json); });
 
+  CLI::App* history = app.add_subcommand(
+      "history", "List the earlier savepoints in RAM and the versions on disk, newest first");
+  history->add_option("PATH", path, "A job's folder, or one of its files")->required();
+  history->add_flag("--json", json, "Print one JSON object");
+  history->callback([&] { outcome = tierfs::ListHistory(path, json); });
+
   int number = 1;
   CLI::App* restore = app.add_subcommand(
-      "restore", "Bring back an earlier or removed version, or take back a failed save");
+      "restore", "Bring back an earlier savepoint or version, or take back a failed save");
   restore->add_option("PATH", path, "A file or folder, mounted or not")->required();
-  restore->add_option("--version", number, "Its number in `tierfs versions` (1)")
-      ->check(CLI::PositiveNumber);
-  restore->callback([&] { outcome = tierfs::Restore(path, number); });
+  CLI::Option* version =
+      restore->add_option("--version", number, "Its number in `tierfs versions` (1)")
+          ->check(CLI::PositiveNumber);
+  CLI::Option* back =
+      restore->add_option("--back", number, "The whole job, as it was this many saves ago")
+          ->check(CLI::PositiveNumber)
+          ->excludes(version);
+  const CLI::Option* last_good = restore->add_flag("--last-good")
+                                     ->description("The last savepoint before NaNs appeared")
+                                     ->excludes(version, back);
+  restore->callback([&] {
+    outcome = *back || *last_good ? tierfs::GoBack(path, *back ? number : 0)
+                                  : tierfs::Restore(path, number);
+  });
+
+  CLI::App* pin = app.add_subcommand("pin", "Put a member of a series on disk, so that it stays");
+  pin->add_option("PATH", path, "A checkpoint that `latest` could discard")->required();
+  pin->callback([&] { outcome = tierfs::Pin(path); });
+
+  CLI::App* unpin = app.add_subcommand("unpin", "Let go of the last savepoint without NaNs");
+  unpin->add_option("PATH", path, "A job's folder, mounted or not; by default the current one");
+  unpin->callback([&] { outcome = tierfs::Unpin(path.empty() ? "." : path); });
 
   // CLI11 would split or unquote some of COMMAND's words, so it never sees them.
   const std::span<char*> typed(argv, argc);
   const std::string_view first = argc > 1 ? argv[1] : "";
-  const bool has_command = first == "run" || first == "mark";
+  const bool has_command = first == "run" || first == "mark" || first == "snapshot";
   const auto dashes = has_command ? std::ranges::find(typed, std::string_view("--")) : typed.end();
   int exit_status = 0;
   CLI::App* run = app.add_subcommand("run", "Mount, run a command, flush, and unmount");
@@ -164,6 +189,17 @@ int main(int argc, char** argv) try {
       throw CLI::ValidationError("write it as: tierfs mark [PATH] -- COMMAND");
     exit_status =
         tierfs::RunMarked(*marked ? std::optional(path) : std::nullopt, {dashes + 1, typed.end()});
+  });
+
+  CLI::App* snapshot = app.add_subcommand(
+      "snapshot", "Run a command on a read-only view of the last savepoint, which stays still");
+  snapshot->add_option("PATH", path, "A file or folder inside a mount")->required();
+  snapshot->footer("{} stands for the view, as in: tierfs snapshot out -- rsync -a {}/ host:out");
+  snapshot->allow_extras();
+  snapshot->callback([&] {
+    if (typed.end() - dashes < 2 || snapshot->remaining_size() > 0)
+      throw CLI::ValidationError("write it as: tierfs snapshot PATH -- COMMAND");
+    exit_status = tierfs::RunOnSnapshot(path, {dashes + 1, typed.end()});
   });
 
   CLI::App* doctor = app.add_subcommand("doctor", "Check this machine, and try a real mount");

@@ -19,7 +19,8 @@ auto FieldsOfCharter(auto& charter) {
                   options.allow_other, options.sync, options.dirsync, options.follows_symlinks,
                   options.kernel_flags, options.in_utab, options.for_run, options.has_keeper,
                   mount.device, mount.root, mount.point, mount.type, mount.source, mount.owner,
-                  charter.init, charter.has_had_run, charter.end);
+                  charter.init, charter.has_had_run, charter.end, settings.idle_follows,
+                  settings.history, settings.on_flush, options.umask);
 }
 
 auto FieldsOfRule(auto& rule) {
@@ -34,18 +35,25 @@ void TakeAll(Decoder& decoder, const auto& fields) {
   std::apply([&]<typename... T>(T&... each) { ((each = decoder.Take<T>()), ...); }, fields);
 }
 
+Result<Pattern> TakePattern(Decoder& decoder) {
+  const auto text = decoder.Take<std::string>();
+  return text.empty() ? Pattern() : Pattern::Parse(text);
+}
+
 }  // namespace
 
-// The first frame is the charter, and each further one a rule.
+// The first frame is the charter, and each further one a rule. Each ends with its series.
 Result<Fd> WriteCharter(const Charter& charter) {
   std::string bytes = FileHeader(kCharterFormat);
   std::string frame;
   PutAll(frame, FieldsOfCharter(charter));
+  for (const Pattern& series : charter.options.settings.latest) Encoder(frame).Put(series.text());
   AppendFrame(bytes, frame);
   for (const Rule& rule : charter.options.settings.rules) {
     frame.clear();
     Encoder(frame).Put(rule.match.text());
     PutAll(frame, FieldsOfRule(rule));
+    if (rule.latest) Encoder(frame).Put(rule.latest->text());
     AppendFrame(bytes, frame);
   }
   TRY_VALUE(file, CreateMemoryFile("tierfs-charter"));
@@ -61,11 +69,19 @@ Result<Charter> ReadCharter(const Fd& file) {
   Charter charter;
   Decoder first(frames.payloads.front());
   TakeAll(first, FieldsOfCharter(charter));
+  while (!first.done()) {
+    TRY_VALUE(series, TakePattern(first));
+    charter.options.settings.latest.push_back(std::move(series));
+  }
   for (const std::string_view frame : std::span(frames.payloads).subspan(1)) {
     Decoder decoder(frame);
-    TRY_VALUE(pattern, Pattern::Parse(decoder.Take<std::string>()));
+    TRY_VALUE(pattern, TakePattern(decoder));
     Rule rule{.match = std::move(pattern)};
     TakeAll(decoder, FieldsOfRule(rule));
+    if (!decoder.done()) {
+      TRY_VALUE(series, TakePattern(decoder));
+      rule.latest = std::move(series);
+    }
     charter.options.settings.rules.push_back(std::move(rule));
   }
   return charter;

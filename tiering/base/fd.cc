@@ -1,5 +1,6 @@
 #include "tiering/base/fd.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/uio.h>
@@ -44,6 +45,18 @@ Result<size_t> ReadAt(int fd, uint64_t offset, std::span<char> out) {
     done += count;
   }
   return done;
+}
+
+std::vector<std::string> ListNames(int folder, std::string_view prefix) {
+  std::vector<std::string> names;
+  dirent** entries = nullptr;
+  const int count = scandirat(folder, ".", &entries, nullptr, alphasort);
+  for (dirent* entry : std::span(entries, std::max(count, 0))) {
+    if (std::string_view(entry->d_name).starts_with(prefix)) names.emplace_back(entry->d_name);
+    free(entry);
+  }
+  free(entries);
+  return names;
 }
 
 Result<std::string> ReadWholeFile(int folder, const std::string& path) {

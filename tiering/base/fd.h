@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "tiering/base/error.h"
 
@@ -45,6 +46,8 @@ Result<Fd> OpenAt(int folder, const std::string& path, int flags, mode_t mode = 
 Status WriteAt(int fd, uint64_t offset, std::string_view bytes, int flags = 0);
 // Short only at the end of the file.
 Result<size_t> ReadAt(int fd, uint64_t offset, std::span<char> out);
+// Those in the folder that start with `prefix`, in order.
+std::vector<std::string> ListNames(int folder, std::string_view prefix);
 // Reads to the end, so it also suits the files of /proc, which state no size.
 Result<std::string> ReadWholeFile(int folder, const std::string& path);
 

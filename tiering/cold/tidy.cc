@@ -15,7 +15,8 @@ size_t ClaimOn(const std::string& path) { return std::hash<std::string>()(path);
 // Elsewhere in .tierfs, a link is only passing through.
 bool IsLasting(const std::string& path) {
   return !IsWithin(path, layout::kOwn) || IsWithin(path, layout::kKept) ||
-         IsWithin(path, layout::kHeld) || IsWithin(path, layout::kRescued);
+         IsWithin(path, layout::kViews) || IsWithin(path, layout::kHeld) ||
+         IsWithin(path, layout::kRescued);
 }
 
 void RemoveEmptyFolders(Disk& cold, std::string_view path, SyncBatch& batch) {

@@ -12,6 +12,7 @@
 #include "tiering/model/loader.h"
 #include "tiering/model/saves.h"
 #include "tiering/model/sealing.h"
+#include "tiering/model/series.h"
 #include "tiering/tree/vetting.h"
 
 namespace tierfs {
@@ -30,14 +31,8 @@ uint64_t CapacityFor(uint64_t size) {
   return size <= kLargestCopied ? kLargestCopied : RoundToChunks(size + size / 64);
 }
 
-// The number of the direct slot that it is in, or 0.
-uint32_t SlotOf(const std::shared_ptr<Version>& version) {
-  if (!version || version->ram.extents().empty()) return 0;
-  return DirectSlot::NumberAt(version->ram.extents().front().slot.position());
-}
-
 bool IsIn(const std::shared_ptr<Version>& version, const DirectSlot& slot) {
-  return SlotOf(version) == slot.number();
+  return version && version->DirectSlotNumber() == slot.number();
 }
 
 // The fallback of a direct save is there only in case its checksum fails.
@@ -55,6 +50,22 @@ std::vector<Node*> WithSpareFallback(Model& model) {
     return false;
   });
   return nodes;
+}
+
+// Past saves are copied out of their slots in the background. If that has yet to happen, a large
+// one is lost rather than slow the next save.
+void MovePastOutOf(Model& model, const DirectSlot& slot) {
+  if (!slot.InUse()) return;
+  SlotPool& pool = *model.core().pool;
+  model.past().Vacate(slot.number(), [&](const Version& version) -> std::shared_ptr<Version> {
+    if (version.size >= kSmallestPrepared || version.edited ||
+        pool.free_bytes() < version.size + model.settings().ram / 4)
+      return nullptr;
+    const auto copy = std::make_shared<Version>(version);
+    copy->ram = {};
+    Retired none;
+    return copy->ram.Write(pool, 0, slot.View(version.size), none) ? copy : nullptr;
+  });
 }
 
 // Nobody else can guess it, and the kernel has no cached entry for it.
@@ -84,7 +95,7 @@ DirectSaver::Lent* DirectSaver::BestSpare(uint64_t size, uint64_t largest) {
   return best;
 }
 
-// Drops the clean copies and deleted files that are in the slot. True if that has freed it.
+// Drops the clean copies, deleted files and past saves in the slot. True if that has freed it.
 bool DirectSaver::DropCopiesIn(Model& model, const DirectSlot& slot) {
   std::erase_if(model.spares().unlinked,
                 [&](const Unlinked& old) { return IsIn(old.version, slot); });
@@ -93,6 +104,7 @@ bool DirectSaver::DropCopiesIn(Model& model, const DirectSlot& slot) {
     if (node != nullptr && !node->version_dirty && IsIn(node->version, slot)) node->version.reset();
     return node == nullptr || !node->version;
   });
+  MovePastOutOf(model, slot);
   return !slot.InUse();
 }
 
@@ -149,20 +161,24 @@ Result<Reservation> DirectSaver::Choose(ModelLock& lock, uint64_t size, uint64_t
   if (chosen != nullptr) return Reservation{};
   // Slots that saves have outgrown go, so that pinned memory levels off.
   std::vector<uint32_t> outgrown = Spares(*lock, [&](const Lent& lent) {
-    return lent.IsSpare() && lent.slot->capacity() < size && lent.slot->capacity() > kLargestCopied;
+    if (lent.slot->capacity() >= size || lent.slot->capacity() <= kLargestCopied) return false;
+    MovePastOutOf(*lock, *lent.slot);
+    return lent.IsSpare();
   });
   if (!outgrown.empty()) return Reservation{.to_release = std::move(outgrown)};
 
   Result<Lent*> fresh = Allocate(lock, size);
-  if (!fresh) {
+  for (bool has_freed = true; !fresh && has_freed; fresh = Allocate(lock, size)) {
     for (Node* node : WithSpareFallback(*lock)) DropFallback(*lock, *node);
-    lock->DropExpendable();
-    if (BestSpare(size, UINT64_MAX) == nullptr) DropSealedBytes(*lock);
+    has_freed =
+        GiveUpSpare(*lock) || (BestSpare(size, UINT64_MAX) == nullptr && DropSealedBytes(*lock));
     chosen = BestSpare(size, UINT64_MAX);
     if (chosen != nullptr) return Reservation{};
-    std::vector<uint32_t> spares = Spares(*lock, [](const Lent&) { return true; });
-    if (!spares.empty()) return Reservation{.to_release = std::move(spares)};
-    fresh = Allocate(lock, size);
+    uint64_t room = core_.pool->free_bytes();
+    std::vector<uint32_t> spares = Spares(*lock, &Lent::IsSpare);
+    for (const uint32_t number : spares) room += lent_.at(number).slot->capacity();
+    if (!spares.empty() && (!has_freed || room >= RoundToChunks(size)))
+      return Reservation{.to_release = std::move(spares)};
   }
   if (!fresh) {
     lock->NoteShortage();
@@ -279,7 +295,7 @@ std::vector<uint64_t> DirectSaver::UnmetSizes(Model& model, std::multiset<uint64
     return {};
   std::set<uint32_t> taken;
   for (const Node* node : model.journal().Tracked()) {
-    if (node->HasName() && node->version_dirty) taken.insert(SlotOf(node->version));
+    if (node->HasName() && node->version_dirty) taken.insert(node->version->DirectSlotNumber());
   }
   std::multimap<uint64_t, Lent*> by_capacity;
   for (auto& [number, lent] : lent_) {
@@ -306,6 +322,9 @@ Result<Reservation> DirectSaver::Prepare(std::multiset<uint64_t> expected) {
   std::erase_if(expected, [&](uint64_t size) { return size < kSmallestPrepared || size > ram; });
   TRY(lock->CheckWritable(lock->tree().Get(kRootId)));
   const std::vector<uint64_t> unmet = UnmetSizes(*lock, std::move(expected));
+  while (!unmet.empty() && core_.pool->free_bytes() < CapacityFor(unmet.front()) + ram / 4 &&
+         lock->past().Shed())
+    continue;
   const uint64_t room = core_.pool->free_bytes();
   // A flush frees slots in time. Until it has run short, a trainer may be one that deletes first.
   if (has_run_short_ && room < std::accumulate(unmet.begin(), unmet.end(), uint64_t{0}))

@@ -17,6 +17,8 @@ inline const std::string kParked = ".tierfs/parked";    // The user's files, bet
 inline const std::string kSpill = ".tierfs/spill";      // Versions that did not fit in RAM.
 inline const std::string kKept = ".tierfs/kept";        // Replaced versions.
 inline const std::string kHeld = ".tierfs/held";        // What an unmount could not publish.
+inline const std::string kPinned = ".tierfs/pinned";    // The last savepoints without a NaN.
+inline const std::string kViews = ".tierfs/views";      // Replaced files that a view still shows.
 inline const std::string kRescued = ".tierfs/rescued";  // What recovery could not place.
 
 inline const std::string kColdAt = ".tierfs/cold-at";      // Where the cold tier is.

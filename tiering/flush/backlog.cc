@@ -9,6 +9,10 @@ namespace tierfs {
 Backlog MeasureBacklog(const Model& model) {
   Backlog backlog;
   for (const Node* node : model.journal().Tracked()) {
+    if (node->passed_over && !node->Unsealed()) {
+      backlog.passed_over_bytes += node->IsFile() ? node->attr.size : 0;
+      continue;
+    }
     if (!node->Pending() || IsScratch(model.settings(), *node)) continue;
     if (!node->IsFolder() || node->NamesPending() || node->dirt.access) ++backlog.nodes;
     if (!node->HasName()) continue;
@@ -33,7 +37,8 @@ uint64_t BytesToWrite(const Model& model) {
     const std::shared_ptr<Version> version = !node->HasName() ? nullptr
                                              : node->held     ? node->SealedVersion()
                                                               : VersionToWrite(*node);
-    if (!version || LinksSpill(model.core().disk, *version) || IsScratch(model.settings(), *node))
+    if (!version || node->passed_over || LinksSpill(model.core().disk, *version) ||
+        IsScratch(model.settings(), *node))
       continue;
     if (!cold_is_present || !IsRuled(model.settings(), *node, Tier::kCold))
       bytes += version->StoredBytes();

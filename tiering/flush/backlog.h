@@ -10,6 +10,7 @@ struct Backlog {
   uint64_t bytes = 0;
   uint64_t bytes_in_ram = 0;  // A spill is on the disk already.
   uint64_t nodes = 0;
+  uint64_t passed_over_bytes = 0;  // No part of the others.
   Instant oldest = kNever;
 };
 

@@ -14,6 +14,7 @@
 #include "tiering/flush/suspects.h"
 #include "tiering/flush/unchanged.h"
 #include "tiering/model/checksums.h"
+#include "tiering/model/series.h"
 
 namespace tierfs {
 namespace {
@@ -29,6 +30,17 @@ std::string Explain(const Error& error) {
          (IsDiskFull(Status(Fail(error)))
               ? ". The saves are still in RAM; free some space and it will be retried."
               : ". The saves are still in RAM, and it will be retried.");
+}
+
+// `before` is what UndeclaredSeries() gave before the flush.
+void NoteNeedless(Model& model, const std::map<std::string, uint64_t>& before) {
+  constexpr size_t kMostPatterns = 16;
+  std::map<std::string, uint64_t> left = before.empty() ? before : UndeclaredSeries(model);
+  std::map<std::string, uint64_t>& needless = model.series().needless;
+  for (const auto& [pattern, bytes] : before) {
+    if (bytes > left[pattern] && (needless.size() < kMostPatterns || needless.contains(pattern)))
+      needless[pattern] += bytes - left[pattern];
+  }
 }
 
 }  // namespace
@@ -200,7 +212,9 @@ Status Flusher::Run(ModelLock& lock, FlushRequest& request, FlushReport& report)
 
   SettleUnchanged(lock);
   const bool stranded = HasStrandedSpill(*lock);
+  const std::map<std::string, uint64_t> needless = UndeclaredSeries(*lock);
   TRY(PublishSavepoints(lock, request, report));
+  NoteNeedless(*lock, needless);
   // The main disk may be at fault, and then the flush must fail, so that the mirror takes over.
   if (stranded) TRY(WithoutLock(lock, [&] { return core_.disk.Sync(layout::kSpill); }));
   report.stranded = report.stranded || stranded || lock->edits().lost;

@@ -10,6 +10,8 @@
 #include "tiering/model/loader.h"
 #include "tiering/model/saves.h"
 #include "tiering/model/sealing.h"
+#include "tiering/model/series.h"
+#include "tiering/tree/treatment.h"
 
 namespace tierfs {
 namespace {
@@ -78,12 +80,28 @@ void SealOnDemand(Model& model, Job& job, const FlushRequest& request) {
   Seal(model, job, how);
 }
 
+// Files that are ruled to be flushed at once do not wait long for a job that goes on saving.
+void SealUrgent(Model& model) {
+  if (!model.activity().by_interval.contains(kNoDelay)) return;
+  for (Node* node : model.journal().Tracked()) {
+    if (node->job == nullptr || !node->job->marks.empty() || !node->HasName() || node->held ||
+        !node->version_dirty || node->draft() != nullptr ||
+        node->version->finished_at + kQuiet > model.clock().Now() ||
+        TreatmentOf(model.settings(), *node).flush != kNoDelay)
+      continue;
+    if (const std::vector<Node*> all = Entangled(model, {node}); StandAlone(all))
+      SealAlone(model, all);
+  }
+}
+
 void SealFor(Model& model, const FlushRequest& request) {
   SealEndedSaves(model);
+  SealUrgent(model);
   for (Node* node :
        request.force ? model.journal().Tracked() : Occupants(model, request, {Layer::kNow}))
     PassAsIs(model, *node);
   const std::vector<Node*> named = NamedBy(model, request);
+  for (Node* node : named) node->wanted = true;
   const bool is_for_some = request.node != 0 || request.kind == FlushRequest::kPublish;
   const bool needs_its_job = request.node != 0 || !StandAlone(named);
   size_t unsealed = 0;
@@ -124,6 +142,22 @@ void AwaitPause(ModelLock& lock, Instant asked_at) {
   }
 }
 
+void AwaitEndOfSaves(ModelLock& lock, const std::string& path) {
+  Clock& clock = lock.core().clock;
+  const Instant asked_at = clock.Now();
+  const auto is_awaited = [&](const Job& job) {
+    return job.burst && job.burst->began <= asked_at && job.burst->IsSave() &&
+           std::ranges::any_of(job.records, [&](const auto& record) {
+             return IsWithin(record->path, path) || IsWithin(path, record->path);
+           });
+  };
+  for (const Instant deadline = asked_at + kLongestWaitForPause; clock.Now() < deadline;) {
+    const Instant next = SealEndedSaves(*lock);
+    if (std::ranges::none_of(lock->jobs().all(), is_awaited)) return;
+    clock.WaitUntil(lock->schedule(), lock, std::min(next, deadline));
+  }
+}
+
 Status PrepareFlush(ModelLock& lock, const FlushRequest& request) {
   ResolveDrafts(lock, request, Occupants(*lock, request, {Layer::kNow}));
   if (auto lost = SyncColdWrites(lock)) lock->edits().lost = std::move(lost);
@@ -136,6 +170,8 @@ Status PrepareFlush(ModelLock& lock, const FlushRequest& request) {
     if (!read_disk) break;
   }
   SealFor(*lock, request);
+  if (request.kind == FlushRequest::kJournalFull) DiscardPassedOver(*lock, SIZE_MAX);
+  ReviewSeries(*lock);
   for (const Node* node : Occupants(*lock, request, {Layer::kNow})) {
     if (!HasUnsafeSpill(*node)) continue;
     return Fail(Error{.code = ENOMEDIUM,

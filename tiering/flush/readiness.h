@@ -11,6 +11,8 @@ namespace tierfs {
 
 // Waits until the jobs that were saving at `asked_at` have paused, but not long.
 void AwaitPause(ModelLock& lock, Instant asked_at);
+// The same for the jobs in or above a path, but no save is ended before its time.
+void AwaitEndOfSaves(ModelLock& lock, const std::string& path);
 
 Status PrepareFlush(ModelLock& lock, const FlushRequest& request);
 // Comes right before each cut, since a version that is written without its other names splits a

@@ -3,6 +3,7 @@
 #include "tiering/flush/spiller.h"
 #include "tiering/model/change.h"
 #include "tiering/model/checksums.h"
+#include "tiering/model/series.h"
 #include "tiering/tree/vetting.h"
 
 namespace tierfs {
@@ -70,14 +71,13 @@ void FreeUnused(Core& core) {
 
 void ShedSpares(Core& core) {
   FreeUnused(core);
-  if (core.pool->excess_bytes() == 0) return;
-  ModelLock(core)->DropExpendable();
-  FreeUnused(core);
+  while (core.pool->excess_bytes() > 0 && GiveUpSpare(*ModelLock(core))) FreeUnused(core);
 }
 
 Status SpillExcess(Core& core, Flusher& flusher) {
   ShedSpares(core);
   if (core.pool->excess_bytes() == 0) return {};
+  std::ignore = core.views.Evacuate(core.counters.flushed_bytes);  // The saves may yet make room.
   const Lock no_flush = flusher.Exclude();
   ShedSpares(core);  // One may just have ended.
   ModelLock lock(core);
@@ -94,7 +94,7 @@ Status SpillExcess(Core& core, Flusher& flusher) {
     Tree::Attach(*node);
     spilled = SpillNode(lock, flusher.kept(), *node);
     lock->tree().Detach(*node);
-    WithoutLock(lock, [&] { FreeUnused(core); });
+    WithoutLock(lock, [&] { ShedSpares(core); });
   }
   lock->NoteShortage();
   return spilled;

@@ -49,7 +49,10 @@ void RestartIntervals(Model& model, Duration interval, Instant since) {
   waiting.erase(waiting.begin(), waiting.upper_bound(interval));
   if (!model.settings().HasFlushRules()) return;
   for (const Node* node : model.journal().Tracked()) {
-    if (node->AwaitsFlush() || node->draft() != nullptr) model.NoteInterval(*node, since);
+    // What is ruled to go at once has either been passed over just now, or is still being saved.
+    const bool is_urgent = TreatmentOf(model.settings(), *node).flush == kNoDelay;
+    if (node->AwaitsFlush() || node->draft() != nullptr || (is_urgent && node->Unsealed()))
+      model.NoteInterval(*node, is_urgent ? since + kQuiet : since);
   }
   for (const NodeId id : model.edits().nodes) {
     const Node* node = model.tree().Find(id);

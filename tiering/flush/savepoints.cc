@@ -1,5 +1,7 @@
 #include "tiering/flush/savepoints.h"
 
+#include "tiering/model/series.h"
+
 namespace tierfs {
 namespace {
 
@@ -97,6 +99,7 @@ std::vector<Savepoint> SavepointsAmong(
 }
 
 std::vector<Savepoint> SavepointsOf(Model& model) {
+  ReviewSeries(model);
   std::vector<std::pair<const Node*, const Node*>> ties;
   for (const auto& [one, other] : model.jobs().sealed_ties()) {
     const auto tie = std::pair(model.tree().Find(one), model.tree().Find(other));

@@ -1,5 +1,5 @@
 // Sorts what is sealed and not yet on disk into one savepoint for each job, so that a flush can
-// take some and leave others. It touches no disk, and changes nothing.
+// take some and leave others. It touches no disk, and changes no layer.
 #pragma once
 
 #include <set>

@@ -47,6 +47,7 @@ Result<std::vector<Left>> SetAside(ModelLock& lock) {
   std::vector<Item> items;
   for (const Node* node : lock->journal().Tracked()) {
     if (!node->IsFile() || IsScratch(lock->settings(), *node)) continue;
+    if (node->passed_over && !node->Unsealed()) continue;
     const std::shared_ptr<Version> sealed = node->seals.empty() ? nullptr : node->SealedVersion();
     if (sealed && !sealed->corrupt &&
         (!node->HasName() || (sealed != node->version && sealed != node->fallback)))

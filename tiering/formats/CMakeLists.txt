@@ -1,4 +1,5 @@
 add_library(tierfs_formats STATIC
+  best_record.cc
   bytes.cc
   cursor.cc
   formats.cc
@@ -8,6 +9,7 @@ add_library(tierfs_formats STATIC
   json_scan.cc
   keras.cc
   names.cc
+  nans.cc
   npy.cc
   pickle.cc
   pickle_reader.cc

@@ -49,7 +49,9 @@ class Scanner {
       if (NextToken() == closers_.back()) return true;
       if (c == '{' && !TakeKey()) return false;
     }
-    return Take('"') ? TakeRestOfString() : !cursor_.ran_out() && TakeNumberOrWord();
+    if (!Take('"')) return !cursor_.ran_out() && TakeNumberOrWord();
+    listener_.OnString(closers_.size(), StartOfString());
+    return TakeRestOfString();
   }
 
   // Closes objects and arrays until a comma comes, or none is open.
@@ -63,9 +65,13 @@ class Scanner {
 
   bool TakeKey() {
     if (!Take('"')) return false;
-    const std::string_view start = Ahead(Cursor::kMaxText);
-    listener_.OnKey(closers_.size(), start.substr(0, start.find('"')));
+    listener_.OnKey(closers_.size(), StartOfString());
     return TakeRestOfString() && Take(':');
+  }
+
+  std::string_view StartOfString() {
+    const std::string_view start = Ahead(Cursor::kMaxText);
+    return start.substr(0, start.find('"'));
   }
 
   bool TakeRestOfString() {

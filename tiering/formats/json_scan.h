@@ -8,12 +8,13 @@
 
 namespace tierfs::formats {
 
-// `depth` counts the objects and arrays that are open. A key comes as it is spelt, and a long one
-// is shortened.
+// `depth` counts the objects and arrays that are open. A key or string comes as it is spelt, and a
+// long one is shortened.
 class JsonListener {
  public:
   virtual ~JsonListener() = default;
   virtual void OnKey(size_t /*depth*/, std::string_view /*key*/) {}
+  virtual void OnString(size_t /*depth*/, std::string_view /*value*/) {}
   virtual void OnUnsigned(size_t /*depth*/, uint64_t /*value*/) {}
 };
 

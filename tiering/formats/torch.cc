@@ -7,8 +7,8 @@
 
 #include "tiering/formats/checks.h"
 #include "tiering/formats/pickle_reader.h"
+#include "tiering/formats/torch_archive.h"
 #include "tiering/formats/torch_storages.h"
-#include "tiering/formats/zip_directory.h"
 
 namespace tierfs::formats {
 namespace {
@@ -50,16 +50,27 @@ bool HasOnlyBookkeeping(const ZipDirectory& zip, std::string_view root) {
   });
 }
 
+// As in PyTorch's reader, the first member names the folder that holds them all.
+std::string RootOf(const ZipDirectory& zip) {
+  const std::string_view first = zip.members().empty() ? "" : zip.members().front().name;
+  return std::string(first.substr(0, first.find('/') + 1));
+}
+
 }  // namespace
+
+TorchArchive::TorchArchive(const ByteSource& bytes) {
+  const std::optional<ZipEnd> end = FindLastArchive(bytes, Format::kTorch);
+  if (!end || zip.Load(bytes, *end).verdict != Verdict::kComplete) return;
+  root = RootOf(zip);
+  const ZipMember* member = zip.Find(root + "data.pkl");
+  if (const auto found = member != nullptr ? zip.Open(bytes, *member) : std::nullopt)
+    pickle.emplace(*found);
+}
 
 std::optional<Finding> CheckTorch(const ByteSource& bytes, const ZipDirectory& zip,
                                   Format promised) {
-  if (zip.members().empty()) return std::nullopt;
-  // As in PyTorch's reader, the first member names the folder that holds them all.
-  const std::string_view first = zip.members().front().name;
-  const size_t slash = first.find('/');
-  if (slash == std::string_view::npos) return std::nullopt;
-  const std::string root(first.substr(0, slash + 1));
+  const std::string root = RootOf(zip);
+  if (root.empty()) return std::nullopt;
   const auto has = [&](const char* name) { return zip.Find(root + name) != nullptr; };
   if (!has("version") && !has(".data/version")) return std::nullopt;
 

@@ -81,8 +81,8 @@ std::optional<Storage> StorageFinder::Feed(const PickleOp& op) {
 StorageFinder::Value StorageFinder::ValueOfText(std::string_view text) {
   if (text == "storage") return {kStorageTag, 0};
   if (const auto key = ParseStorageKey(text)) return {kKey, *key};
-  for (const auto& [type, size] : kElementSizes) {
-    if (text == type) return {kType, size};
+  for (uint64_t index = 0; index < std::size(kElementSizes); ++index) {
+    if (text == kElementSizes[index].first) return {kType, index};
   }
   return {};
 }
@@ -94,7 +94,9 @@ std::optional<Storage> StorageFinder::StorageSinceMark() const {
   if (!after_mark_ || count_ < 5 || count_ > 6) return std::nullopt;
   if (values_[0].kind != kStorageTag || key.kind != kKey) return std::nullopt;
   const uint64_t elements = length.kind == kInteger ? length.number : 0;
-  return Storage{key.number, elements * (type.kind == kType ? type.number : 1)};
+  if (type.kind != kType) return Storage{key.number, elements};
+  const auto& [name, size] = kElementSizes[type.number];
+  return Storage{key.number, elements * size, name};
 }
 
 StorageFinder::Value StorageFinder::Top() const {

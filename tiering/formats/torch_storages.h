@@ -12,7 +12,8 @@ namespace tierfs::formats {
 
 struct Storage {
   uint64_t key;
-  uint64_t least_size;  // In bytes. Less than the truth for an unfamiliar type or a huge length.
+  uint64_t least_size;    // In bytes. Less than the truth for an unfamiliar type or a huge length.
+  std::string_view type;  // Such as "FloatStorage"; empty for an unfamiliar one.
 };
 
 // PyTorch's storage keys are decimal numbers.
@@ -30,7 +31,7 @@ class StorageFinder {
   bool found_all() const { return found_all_; }
 
  private:
-  // All that is kept of a pickled value. The number of a type is the size of its elements.
+  // All that is kept of a pickled value. The number of a type is its index in a table.
   enum Kind : uint8_t { kOpaque, kStorageTag, kKey, kType, kInteger };
   struct Value {
     uint64_t kind : 3 = kOpaque;

@@ -29,33 +29,9 @@ std::vector<records::Name> NamesOf(const auto& entries) {
   return names;
 }
 
-records::VersionState StateOf(const Node& node, Role role, const Version& version,
-                              std::span<const Extent> extents) {
-  records::VersionState state{.id = node.id,
-                              .role = role,
-                              .present = true,
-                              .serial = version.serial,
-                              .revision = version.revision,
-                              .size = version.size,
-                              .mtime = version.mtime,
-                              .spill = version.spill ? version.spill->number() : 0,
-                              .unwritten = version.unwritten,
-                              .broken = version.broken,
-                              .edited = version.edited,
-                              .as_is = version.as_is};
-  for (const Extent& extent : extents) {
-    state.extents.push_back({extent.index, extent.slot.position(), extent.slot.capacity(),
-                             extent.length, version.crc ? 0 : records::SampleOf(extent)});
-  }
-  state.crc = version.crc;
-  state.corrupt = version.corrupt;
-  state.spill_is_lost = version.spill && version.spill->safety() == Spill::kLost;
-  return state;
-}
-
 records::VersionState ChangeOf(const Node& node, Role role, const Version& version, uint64_t begin,
                                uint64_t end) {
-  auto state = StateOf(node, role, version, version.ram.ExtentsIn(begin, end));
+  auto state = StateOf(node.id, role, version, version.ram.ExtentsIn(begin, end));
   state.first_index = begin / SlotPool::kChunkSize;
   state.end_index = begin < end ? (end - 1) / SlotPool::kChunkSize + 1 : state.first_index;
   return state;
@@ -75,6 +51,30 @@ uint32_t records::SampleOf(const Extent& extent) {
   const uint32_t length = std::min(extent.length, 64U);
   const char* data = extent.slot.data();
   return XXH32(data + extent.length - length, length, XXH32(data, length, 0));
+}
+
+records::VersionState records::StateOf(NodeId id, Role role, const Version& version,
+                                       std::span<const Extent> extents) {
+  records::VersionState state{.id = id,
+                              .role = role,
+                              .present = true,
+                              .serial = version.serial,
+                              .revision = version.revision,
+                              .size = version.size,
+                              .mtime = version.mtime,
+                              .spill = version.spill ? version.spill->number() : 0,
+                              .unwritten = version.unwritten,
+                              .broken = version.broken,
+                              .edited = version.edited,
+                              .as_is = version.as_is};
+  for (const Extent& extent : extents) {
+    state.extents.push_back({extent.index, extent.slot.position(), extent.slot.capacity(),
+                             extent.length, version.crc ? 0 : records::SampleOf(extent)});
+  }
+  state.crc = version.crc;
+  state.corrupt = version.corrupt;
+  state.spill_is_lost = version.spill && version.spill->safety() == Spill::kLost;
+  return state;
 }
 
 void Journal::Track(Node& node) {
@@ -128,7 +128,7 @@ void Journal::RecordSeal(const Node& node) {
 
 void Journal::Record(const Node& node, Role role, const Version* version) {
   PutVersion(frame_, version == nullptr ? records::VersionState{.id = node.id, .role = role}
-                                        : StateOf(node, role, *version, version->ram.extents()));
+                                        : StateOf(node.id, role, *version, version->ram.extents()));
 }
 
 void Journal::RecordEdit(const Node& node, uint64_t begin, uint64_t end) {

@@ -139,6 +139,8 @@ struct VersionState {
   }
 };
 
+VersionState StateOf(NodeId id, Role role, const Version& version, std::span<const Extent> extents);
+
 // Follows each VersionState of a version that has a CRC, or is corrupt.
 struct Checksum {
   static constexpr Tag kTag = Tag::kChecksum;

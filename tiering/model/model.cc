@@ -36,6 +36,7 @@ Core::Core(const Settings& settings, const Disks& disks, Clock& the_clock, int r
       direct_slots(ram_folder, *pool),
       spills(disk, cold),
       disk_files(disk),
+      views(ram_folder, disk),
       model_(*this, settings, ram_folder) {}
 
 Model::Model(Core& core, const Settings& settings, int ram_folder)
@@ -44,13 +45,16 @@ Model::Model(Core& core, const Settings& settings, int ram_folder)
       mounted_at_(clock_.Now()),
       settings_(settings),
       tree_(core.board),
-      journal_(ram_folder, tree_, settings.JournalShare()) {
+      journal_(ram_folder, tree_, settings.JournalShare()),
+      past_(ram_folder) {
+  past_.SetDepth(settings.history);
   spares_.short_of_ram_until = activity_.last_save = activity_.not_before = mounted_at_;
 }
 
 void Model::SetPolicy(const Settings& changed) {
   settings_.SetPolicy(changed);
   journal_.set_share(settings_.JournalShare());
+  past_.SetDepth(settings_.history);
   Tell(&Follower::PolicyChanged);
   schedule_.notify_all();
   flushed_.notify_all();
@@ -69,7 +73,8 @@ void Model::NoteSave() {
 
 void Model::NoteSavepoint(Instant since) {
   activity_.has_savepoint = true;
-  const Activity before = {activity_.oldest_change, {}, activity_.pressure_since};
+  const Activity before = {.oldest_change = activity_.oldest_change,
+                           .pressure_since = activity_.pressure_since};
   activity_.oldest_change = std::min(activity_.oldest_change, since);
   if (since <= activity_.hurry_until)
     activity_.pressure_since = std::min(activity_.pressure_since, clock_.Now());
@@ -102,13 +107,22 @@ void Model::NoteMoved(const std::optional<std::string>& from, const std::string&
     Tell(&Follower::Moved, from, to);
 }
 
+void Model::NoteRhythm(const Rhythm& rhythm) {
+  activity_.next_save_by = std::max(activity_.next_save_by, NextSaveBy(settings_, rhythm));
+}
+
 void Model::NoteInterval(const Node& node, Instant since) {
   // A folder's times go with whatever changed them.
   const bool counts =
       !node.IsFolder() || node.NamesPending() || node.dirt.access || node.dirt.xattrs;
   if (!settings_.HasFlushRules() || !counts || IsScratch(settings_, node)) return;
-  Instant& oldest =
-      activity_.by_interval.try_emplace(TreatmentOf(settings_, node).flush, kNever).first->second;
+  const Duration interval = TreatmentOf(settings_, node).flush;
+  // It goes with the rest of its save, unless that is slow to end.
+  if (interval == kNoDelay && node.Unsealed()) {
+    if (node.draft() != nullptr || node.held) return;
+    since = clock_.Now() + kQuiet;
+  }
+  Instant& oldest = activity_.by_interval.try_emplace(interval, kNever).first->second;
   if (since >= oldest) return;
   oldest = since;
   schedule_.notify_all();

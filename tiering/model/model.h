@@ -6,8 +6,9 @@
 //   1. Those of the followers (Mirror, Mover, ColdTidy). No save and no flush takes one.
 //   2. The Flusher's, for one flush at a time. It is held across disk I/O, and no save needs it.
 //   3. OpenFile::io, for one file's bytes. Never two at once.
-//   4. The model's. It is never held across disk I/O.
-//   5. Those inside the Core's other parts, DirectSlots before SlotPool.
+//   4. The StillDisk's, which is taken inside each call that changes the disk.
+//   5. The model's. It is never held across disk I/O.
+//   6. Those inside the Core's other parts, DirectSlots before SlotPool.
 // A thread may wait for a frozen node while it holds OpenFile::io, so the flusher takes no
 // OpenFile::io while anything is frozen.
 #pragma once
@@ -23,6 +24,8 @@
 #include "tiering/model/handles.h"
 #include "tiering/model/jobs.h"
 #include "tiering/model/ledger.h"
+#include "tiering/model/past.h"
+#include "tiering/model/views.h"
 #include "tiering/policy/schedule.h"
 #include "tiering/store/direct_slots.h"
 #include "tiering/volumes/cold_disk.h"
@@ -100,6 +103,14 @@ struct Spares {
   bool sheds_files = false;        // The kernel has been made to forget some, with their pages.
 };
 
+struct SeriesState {
+  bool is_stale = false;            // Node::passed_over may be out of date.
+  std::set<NodeId> newest;          // Those with Node::supersedes.
+  std::vector<EntryName> vanished;  // Discarded, and the kernel has yet to hear of it.
+  uint64_t discarded_bytes = 0;
+  std::map<std::string, uint64_t> needless;  // Bytes that `latest` would have saved, by pattern.
+};
+
 // What programs have changed on disk past the flush, and the next one must sync.
 struct Edits {
   std::unordered_set<NodeId> nodes;
@@ -123,6 +134,8 @@ class Model {
   const Journal& journal() const { return journal_; }
   Jobs& jobs() { return jobs_; }
   const Jobs& jobs() const { return jobs_; }
+  Past& past() { return past_; }
+  SeriesState& series() { return series_; }
   OpenSaves& open_saves() { return open_saves_; }
   const OpenSaves& open_saves() const { return open_saves_; }
   uint64_t NextSerial() { return ++last_serial_; }
@@ -140,6 +153,8 @@ class Model {
   void NotePressure();
   // The same, because a save has found no room in RAM.
   void NoteShortage();
+  // Says that a job with this rhythm is expected to save again.
+  void NoteRhythm(const Rhythm& rhythm);
   // Starts the clock of the node's own `flush`, if rules give it one and it is not running.
   void NoteInterval(const Node& node, Instant since);
 
@@ -198,6 +213,8 @@ class Model {
   Tree tree_;
   Journal journal_;
   Jobs jobs_{tree_};
+  Past past_;
+  SeriesState series_;
   OpenSaves open_saves_;
   uint64_t last_serial_ = 0;
   Activity activity_;
@@ -256,7 +273,7 @@ class Core {
 
   const Settings mounted_with;  // For what cannot change while mounted.
   const uint32_t daemon_uid;
-  Disk& disk;
+  StillDisk disk;
   ColdDisk* const cold;
   Volume* const mirror;
   Clock& clock;
@@ -264,6 +281,7 @@ class Core {
   DirectSlots direct_slots;
   SpillFolder spills;
   FileCache disk_files;  // By node id.
+  Views views;
   Counters counters;
   Board board;
   Custody custody = [](NodeId, std::shared_ptr<DiskFile> file) { return file; };

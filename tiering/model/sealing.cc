@@ -1,6 +1,7 @@
 #include "tiering/model/sealing.h"
 
 #include "tiering/model/change.h"
+#include "tiering/model/recorder.h"
 #include "tiering/model/saves.h"
 #include "tiering/model/selection.h"
 #include "tiering/model/slips.h"
@@ -126,7 +127,8 @@ class Sealer {
   }
 
   // Returns whether it has sealed anything. The nodes stay until the Sealer ends.
-  bool Apply() {
+  bool Apply(const Sealing& how) {
+    Recorder recorder(model_, selection_.entries(), nodes_);
     bool any = false;
     for (Entry* entry : selection_.entries()) {
       if (!entry->selected) continue;
@@ -135,11 +137,14 @@ class Sealer {
     }
     for (Node* node : nodes_) {
       node->held = held_.contains(node);
+      node->passed_over = false;
       if (node->draft() != nullptr && node->save == save_) node->save = 0;
       if (!node->held) any = SealContents(*node) || any;
       model_.journal().RecordSeal(*node);
       if (!node->held) model_.NoteInterval(*node, began_);
     }
+    recorder.Finish(how, began_);
+    model_.series().is_stale = true;
     for (Entry* entry : selection_.Release()) model_.tree().Prune(*entry);
     if (any) model_.NoteSavepoint(began_);
     return any;
@@ -207,11 +212,12 @@ Job* Seal(Model& model, Job& job, const Sealing& how) {
   const bool goes_on =
       (how.keeps_its_folder || how.keeps_removals) && sealer.WaitForOpenSaves(job, how);
   if (how.except != nullptr) sealer.Leave(*how.except);
-  const bool any = sealer.Apply();
+  const bool any = sealer.Apply(how);
 
   for (const std::shared_ptr<JobRecord>& record : job.records) {
     if (any) record->sealed_at = now;
     if (job.burst && !goes_on) job.burst->Teach(record->rhythm);
+    model.NoteRhythm(record->rhythm);
     PostJob(model, *record);
   }
   const std::optional<Burst> burst = goes_on ? job.burst : std::nullopt;
@@ -241,7 +247,7 @@ void SealAlone(Model& model, const std::vector<Node*>& nodes) {
                 [](const Node* node) { return !node->IsFolder() || node->IsIn(Layer::kSealed); });
   Sealer sealer(model, std::move(changed), model.clock().Now());
   sealer.DeferUnready(false, false);
-  sealer.Apply();
+  sealer.Apply({.keeps_removals = true});
   // A new folder that is sealed becomes a job of its own, which must stay one with its old job.
   for (const Node* folder : new_folders) {
     for (const NodeId id : folder->job != nullptr ? folder->job->nodes : std::vector<NodeId>()) {

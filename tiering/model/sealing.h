@@ -12,6 +12,7 @@ struct Sealing {
   bool keeps_removals = false;    // The save may be their successor.
   bool is_in_mid_save = false;    // So it keeps its removals even if no file is open.
   bool force = false;             // Nothing is held back but what is corrupt.
+  bool is_a_save = false;         // For the Past, however little it writes.
   const Node* except = nullptr;   // It belongs to the next save.
 };
 

@@ -425,6 +425,7 @@ Status Names::Rename(NodeId from_folder, std::string_view typed_from, NodeId to_
   TRY_VALUE(done,
             flags == RENAME_EXCHANGE ? false : through_.Rename(lock, from, from_name, to, to_name));
   if (!done) {
+    if (!source.HasName() || !to.HasName()) return Fail(ENOENT);  // It was discarded meanwhile.
     TRY(lock->CheckWritable(to));
     RenameInTree(*lock, from, from_name, to, to_name, flags);
     ExaminePredecessors(lock, source);

@@ -58,6 +58,7 @@ class Names {
   Status CheckVacant(ModelLock& lock, Node& folder, std::string_view name,
                      const NewNode& wanted = {S_IFREG});
   Node& Add(Change& change, Node& folder, std::string_view name, const NewNode& wanted);
+  void Remove(Change& change, Node& folder, std::string_view name);
 
  private:
   // These two refuse now what the disk would refuse at the flush.
@@ -72,7 +73,6 @@ class Names {
                     std::string_view to_name, unsigned flags);
   std::shared_ptr<Version> TakeUnlinked(Model& model, const Node& folder, std::string_view name);
   void Bind(Change& change, Node& folder, std::string_view name, Node* node);
-  void Remove(Change& change, Node& folder, std::string_view name);
   // Removes the name for a rename over it. Gives the complete version that is then left nameless.
   std::shared_ptr<Version> Displace(Change& change, Node& folder, std::string_view name,
                                     Node& successor);

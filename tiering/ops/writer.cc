@@ -9,13 +9,12 @@
 #include "tiering/model/loader.h"
 #include "tiering/model/saves.h"
 #include "tiering/model/sealing.h"
+#include "tiering/model/series.h"
 #include "tiering/model/slips.h"
 #include "tiering/tree/vetting.h"
 
 namespace tierfs {
 namespace {
-
-constexpr int kMostAttemptsInRam = 4;  // One more than there are ways to make room.
 
 // Null if the file is not a zip archive, or does not fit.
 Result<std::shared_ptr<Version>> ReadArchive(DiskFile& file, SlotPool& pool) {
@@ -118,10 +117,9 @@ Status Writer::ApplyToDraft(Draft& draft, Retired& retired) {
     return WithoutLock(lock_, [&] { return ApplyToRam(*draft.bytes, retired); });
   };
   if (!draft.bytes->spill) {
-    for (int attempt = 0; attempt < kMostAttemptsInRam; ++attempt) {
+    do {
       if (in_ram()) return {};
-      if (!MakeRoomInRam()) break;
-    }
+    } while (MakeRoomInRam());
     // Waiting for a flush would stall the trainer, and could split a set of files.
     lock_->NoteShortage();
     TRY(spiller_.SpillDraft(false));
@@ -159,7 +157,9 @@ Writer::Done Writer::DraftFromArchive() {
   if (waited) return false;
   std::shared_ptr<Version> copy;
   if (lock_->CanChange(*Parent(node_))) {
-    if (node_.attr.size > core_.pool->free_bytes()) lock_->DropExpendable();
+    while (node_.attr.size > core_.pool->free_bytes() &&
+           (lock_->past().Shed() || lock_->DropExpendable()))
+      continue;
     const Lease lease(*lock_, node_);
     TRY_VALUE(archive, WithoutLock(lock_, [&]() -> Result<std::shared_ptr<Version>> {
                 core_.direct_slots.Sweep();
@@ -302,7 +302,7 @@ bool Writer::ApplyToRam(Version& version, Retired& retired) {
 
 // False if there was nothing to free, in which case it has not dropped the lock.
 bool Writer::MakeRoomInRam() {
-  if (!core_.direct_slots.NeedsSweep() && !lock_->DropExpendable() && !DropSealedBytes(*lock_))
+  if (!core_.direct_slots.NeedsSweep() && !GiveUpSpare(*lock_) && !DropSealedBytes(*lock_))
     return false;
   if (!core_.direct_slots.NeedsSweep()) return true;
   WithoutLock(lock_, [&] { core_.direct_slots.Sweep(); });

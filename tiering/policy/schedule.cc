@@ -10,7 +10,8 @@ namespace {
 
 Instant IdleDue(const Settings& settings, const Activity& activity) {
   if (!settings.idle || activity.oldest_change == kNever) return kNever;
-  return std::max(activity.oldest_change, activity.last_save) + *settings.idle;
+  const Instant due = std::max(activity.oldest_change, activity.last_save) + *settings.idle;
+  return settings.idle_follows ? std::max(due, activity.next_save_by) : due;
 }
 
 Instant After(Instant since, Duration interval) {
@@ -18,6 +19,12 @@ Instant After(Instant since, Duration interval) {
 }
 
 }  // namespace
+
+Instant NextSaveBy(const Settings& settings, const Rhythm& rhythm) {
+  // Waiting gains nothing if `flush` runs out before the next save comes.
+  if (rhythm.last_large == kNever || rhythm.pause >= settings.flush.value_or(1h)) return {};
+  return rhythm.last_large + rhythm.pause * 3 / 2;
+}
 
 Instant DueFor(const Settings& settings, const Activity& activity, Duration interval) {
   Instant due = IdleDue(settings, activity);

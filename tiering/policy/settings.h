@@ -11,6 +11,15 @@
 
 namespace tierfs {
 
+// A program to run on a view of each flush.
+struct OnFlush {
+  std::vector<std::string> words;  // Empty for none.
+  std::string folder;              // Where it runs.
+
+  bool operator==(const OnFlush&) const = default;
+  static auto Fields(auto& self) { return std::tie(self.words, self.folder); }
+};
+
 struct Settings {
   static constexpr uint64_t kSmallestRam = 4 * kMiB;
   static constexpr Duration kLongestGrace = std::chrono::minutes(2);
@@ -26,12 +35,18 @@ struct Settings {
   bool read_only = false;
   std::string cold;  // This and the next are resolved paths, or empty.
   std::string mirror;
+  bool idle_follows = false;  // No `idle` was given, so a job that saves less often prolongs it.
+  uint32_t history = 3;       // Earlier savepoints that each job keeps in spare RAM.
+  std::vector<Pattern> latest;
+  OnFlush on_flush;
 
   // Takes over what can change while mounted.
   void SetPolicy(const Settings& other) {
-    std::tie(flush, idle, ram, fsync, keep, budget, demote, rules) =
-        std::tie(other.flush, other.idle, other.ram, other.fsync, other.keep, other.budget,
-                 other.demote, other.rules);
+    const auto policy_of = [](auto& of) {
+      return std::tie(of.flush, of.idle, of.ram, of.fsync, of.keep, of.budget, of.demote, of.rules,
+                      of.idle_follows, of.history, of.latest, of.on_flush);
+    };
+    policy_of(*this) = policy_of(other);
   }
 
   // `tier` holds unless a rule gives another.
@@ -52,7 +67,9 @@ struct Settings {
   Duration Grace() const { return std::min(flush.value_or(kLongestGrace), kLongestGrace); }
   Duration ShortestGrace() const {
     Duration grace = Grace();
-    for (const Rule& rule : rules) grace = std::min(grace, rule.flush.value_or(grace));
+    for (const Rule& rule : rules) {
+      if (rule.flush > kNoDelay) grace = std::min(grace, *rule.flush);
+    }
     return grace;
   }
   // How long it may take to save one set of files, however short the grace.

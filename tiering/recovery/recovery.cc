@@ -14,6 +14,7 @@
 #include "tiering/recovery/journal_reader.h"
 #include "tiering/recovery/open_files.h"
 #include "tiering/recovery/reconcile.h"
+#include "tiering/recovery/version_loader.h"
 #include "tiering/tree/logs.h"
 #include "tiering/tree/vetting.h"
 
@@ -33,8 +34,14 @@ class Recovery {
         resumption_(resumption),
         stamp_(FormatStamp(model.clock().Wall())) {}
 
-  Status Run() {
+  Status Run(const Album& album) {
     if (resumption_ != nullptr && (!journal_.present || journal_.damaged)) return CannotResume();
+    if (resumption_ != nullptr) {
+      model_.core().views.Inherit(loader_.ForAlbum());  // Before anything changes on disk.
+    } else {
+      album.RemoveAll(Album::kView);
+      std::ignore = RemoveTree(model_.core().disk, layout::kViews);
+    }
     // A flush that the journal does not call committed has changed nothing, and the journal
     // describes the disk as it was before.
     TRY(FinishFlush(journal_.present && !journal_.damaged && !journal_.committed));
@@ -46,10 +53,10 @@ class Recovery {
     } else {
       TRY(Rebuild());
     }
+    InheritPast(album);
     TRY(open_files_.SetAside(stamp_));
     model_.edits().too_many = journal_.present;  // The dead daemon's edits on disk may be unsynced.
     versions_.clear();
-    slots_.clear();
     model_.core().board.Thaw();
     if (resumption_ != nullptr) resumption_->Repost();
     // The new journal comes before anything that the old one names is freed for good.
@@ -70,6 +77,17 @@ class Recovery {
 
  private:
   static Status CannotResume() { return Refuse("the RAM tier's journal is gone or damaged"); }
+
+  // Past saves are undone from the savepoints, and so are of no use without them.
+  void InheritPast(const Album& album) {
+    const Album::LoadVersion load = loader_.ForAlbum();
+    auto saves = album.Load(Album::kSave, [&](const records::VersionState& stored) {
+      model_.SkipSerials(stored.serial);
+      return has_savepoints_ ? load(stored) : nullptr;
+    });
+    if (!saves || !has_savepoints_) return album.RemoveAll(Album::kSave);
+    model_.past().Inherit(std::move(*saves));
+  }
 
   Status FinishFlush(bool discard) {
     Disk& disk = model_.core().disk;
@@ -98,7 +116,7 @@ class Recovery {
       if (is_deleted && node.state->seals.empty()) continue;
       for (const Role role : kRoles) {
         if (!node[role].present || (is_deleted && role == Role::kCandidate)) continue;
-        TRY_VALUE(version, LoadVersion(node[role]));
+        TRY_VALUE(version, loader_.Load(node[role]));
         versions_[id].at(static_cast<size_t>(role)) = version;
         if (!version) NoteMissing(node[role]);
         model_.SkipSerials(node[role].serial);
@@ -116,48 +134,6 @@ class Recovery {
     model_.ReportError(fmt::format("the cold disk has lost a save of {} that had spilled there",
                                    Printable(PathOf(stored.id).value_or("a file"))));
     lacks_a_spill_ = true;
-  }
-
-  // Null if its bytes are not what the journal says.
-  Result<std::shared_ptr<Version>> LoadVersion(const records::VersionState& stored) {
-    auto version = std::make_shared<Version>(Version{.size = stored.size,
-                                                     .serial = stored.serial,
-                                                     .revision = stored.revision,
-                                                     .mtime = stored.mtime,
-                                                     .finished_at = model_.clock().Now(),
-                                                     .unwritten = stored.unwritten,
-                                                     .broken = stored.broken,
-                                                     .edited = stored.edited,
-                                                     .as_is = stored.as_is,
-                                                     .crc = stored.crc,
-                                                     .corrupt = stored.corrupt});
-    // An edit changes bytes in place before it is journalled.
-    const bool in_flux = stored.edited || stored.closing == Closing::kOpen;
-    if (stored.spill != 0) {
-      TRY_VALUE(stat, StatIfPresent(model_.core().disk, Spill::PathOf(stored.spill)));
-      const bool in_reach = !stat || stat->st_dev != kOutOfReach;
-      // So may a write that has failed.
-      if (stat && in_reach && (in_flux || stored.broken)) version->size = stat->st_size;
-      if (in_reach && (!stat || std::cmp_not_equal(stat->st_size, version->size))) return nullptr;
-      version->spill = model_.core().spills.Adopt(stored.spill, version->size);
-      if (stored.spill_is_lost) version->spill->SetSafety(Spill::kLost);
-      return version;
-    }
-    std::vector<Extent> extents;
-    for (const records::ExtentState& extent : stored.extents) {
-      Slot& slot = slots_[extent.position];
-      if (!slot) {
-        slot = DirectSlot::NumberAt(extent.position) == 0
-                   ? model_.core().pool->Adopt(extent.position, extent.capacity)
-                   : model_.core().direct_slots.Adopt(extent.position);
-      }
-      if (!slot || extent.length > slot.capacity()) return nullptr;
-      extents.push_back({slot, extent.index, extent.length});
-      const bool sampled = !in_flux && !stored.crc;
-      if (sampled && records::SampleOf(extents.back()) != extent.sample) return nullptr;
-    }
-    version->ram = RamBytes(std::move(extents), stored.size);
-    return version;
   }
 
   const records::NodeState* StateOf(NodeId id) const {
@@ -391,7 +367,8 @@ class Recovery {
       resumption_ != nullptr ? ResumeBytes(*node) : RestoreBytes(*node);
     }
     TRY_VALUE(fits, Reconcile(model_, nodes, stamp_));
-    if (!fits || lacks_a_spill_ || !journal_.has_savepoints) Unseal(nodes);
+    has_savepoints_ = fits && !lacks_a_spill_ && journal_.has_savepoints;
+    if (!has_savepoints_) Unseal(nodes);
     // An older journal does not say what was saved together, so no file holds another change back.
     for (const bool has_name : {true, false}) {
       for (Node* node : journal_.has_savepoints ? std::span<Node*>() : nodes) {
@@ -431,8 +408,9 @@ class Recovery {
   OpenFiles open_files_{model_};
   // The folders of the files that the death has cut short, and until when their saves lasted.
   std::vector<std::pair<const Node*, FileTime>> lacking_;
-  std::map<uint64_t, Slot> slots_;  // By position.
+  VersionLoader loader_{model_.core()};
   bool lacks_a_spill_ = false;
+  bool has_savepoints_ = false;
 };
 
 }  // namespace
@@ -451,7 +429,9 @@ Status Recover(ModelLock& lock, int ram_folder, const Succession& succession) {
       return {};
     }
     TRY_VALUE(journal, ReadJournal(ram_folder));
-    TRY(Recovery(*lock, std::move(journal), resumption ? &*resumption : nullptr).Run());
+    TRY(Recovery(*lock, std::move(journal), resumption ? &*resumption : nullptr)
+            .Run(Album(ram_folder)));
+    lock->series().is_stale = true;
   }
   core.pool->FinishAdoption();
   core.direct_slots.FinishAdoption();

@@ -266,6 +266,7 @@ void Resumption::ResumeSchedule() {
   const StandingSlip standing =
       standing_.value_or(StandingSlip{.oldest_change = kNever, .last_save = model.clock().Now()});
   model.activity().last_save = standing.last_save;
+  for (const auto& [path, record] : model.jobs().records()) model.NoteRhythm(record->rhythm);
   const Instant since = std::min(standing.oldest_change, model.clock().Now());
   bool is_due = standing.oldest_change != kNever;
   for (const Node* node : model.journal().Tracked()) {

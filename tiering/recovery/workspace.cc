@@ -12,6 +12,7 @@
 #include "tiering/disk/layout.h"
 #include "tiering/flush/apply.h"
 #include "tiering/flush/rescue.h"
+#include "tiering/journal/album.h"
 #include "tiering/journal/journal.h"
 #include "tiering/store/direct_slots.h"
 
@@ -148,6 +149,7 @@ void RamFolder::Remove() {
   for (const uint32_t number : ListDirectSlots(fd_.get())) {
     unlinkat(fd_.get(), DirectSlot::FileName(number).c_str(), 0);
   }
+  for (const Album::Kind kind : {Album::kSave, Album::kView}) Album(fd_.get()).RemoveAll(kind);
   rmdir(path_.c_str());
 }
 

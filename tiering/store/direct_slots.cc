@@ -1,6 +1,5 @@
 #include "tiering/store/direct_slots.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 
@@ -53,16 +52,8 @@ RamBytes DirectSlot::Share(uint64_t size) {
 
 std::vector<uint32_t> ListDirectSlots(int ram_folder) {
   std::vector<uint32_t> numbers;
-  dirent** entries = nullptr;
-  const int count = scandirat(ram_folder, ".", &entries, nullptr, nullptr);
-  for (dirent* entry : std::span(entries, std::max(count, 0))) {
-    const std::string_view name = entry->d_name;
-    if (name.starts_with(kDirectPrefix)) {
-      std::from_chars(name.begin() + kDirectPrefix.size(), name.end(), numbers.emplace_back());
-    }
-    free(entry);
-  }
-  free(entries);
+  for (const std::string& name : ListNames(ram_folder, kDirectPrefix))
+    std::from_chars(&name[kDirectPrefix.size()], name.data() + name.size(), numbers.emplace_back());
   return numbers;
 }
 

@@ -56,9 +56,15 @@ Slot SlotPool::Allocate(uint32_t bytes) {
   return TakeSlot(index, (word - taken.begin()) * 64 + std::countr_one(*word));
 }
 
-bool SlotPool::TakeChunk(std::unique_lock<std::mutex>& lock, uint32_t& index) {
+bool SlotPool::AddSpare() {
+  std::unique_lock lock(mutex_);
+  uint32_t index = 0;
+  return TakeChunk(lock, index, false) && spares_.insert(index).second;
+}
+
+bool SlotPool::TakeChunk(std::unique_lock<std::mutex>& lock, uint32_t& index, bool may_be_spare) {
   while (resident_chunks_ > limit_chunks_ && FreeOneSpare()) continue;
-  const bool is_spare = !spares_.empty();
+  const bool is_spare = may_be_spare && !spares_.empty();
   if (is_spare) {
     index = spares_.extract(spares_.begin()).value();
     if (chunks_[index].is_mapped) return true;

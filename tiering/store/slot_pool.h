@@ -34,6 +34,8 @@ class SlotPool final : public SlotOwner {
   Slot Adopt(uint64_t position, uint32_t capacity);
   // Frees all that Adopt() did not claim. Call it before the first Allocate().
   void FinishAdoption();
+  // Makes one more spare ahead of its use. False if there is no room.
+  bool AddSpare();
   // Gives spares back to the system: all, or those over the limit, which a daemon with a higher one
   // has left. Freeing a slot never does, since a daemon that fails frees what its journal names.
   void FreeSpares(bool all = true);
@@ -67,7 +69,7 @@ class SlotPool final : public SlotOwner {
   };
 
   SlotPool(Fd file, char* base, uint32_t chunks, uint32_t limit);
-  bool TakeChunk(std::unique_lock<std::mutex>& lock, uint32_t& index);
+  bool TakeChunk(std::unique_lock<std::mutex>& lock, uint32_t& index, bool may_be_spare = true);
   void Split(uint32_t index, uint32_t slot_size);
   Slot TakeSlot(uint32_t index, uint32_t slot);
   bool FreeOneSpare();

@@ -7,57 +7,10 @@
 #include "tiering/base/crc.h"
 #include "tiering/base/text.h"
 #include "tiering/disk/disk_util.h"
+#include "tiering/store/direct_slots.h"
+#include "tiering/store/sources.h"
 
 namespace tierfs {
-namespace {
-
-class RamSource final : public ByteSource {
- public:
-  explicit RamSource(const Version& version) : version_(version) {}
-
-  uint64_t Size() const override { return version_.size; }
-  bool HasUnwrittenBytes() const override { return version_.unwritten; }
-  bool Read(uint64_t offset, std::span<char> out) const override {
-    if (offset > Size() || out.size() > Size() - offset) return false;
-    char* to = out.data();
-    for (const std::string_view view : version_.ram.Gather(offset, out.size())) {
-      to = std::copy(view.begin(), view.end(), to);
-    }
-    return true;
-  }
-
- private:
-  const Version& version_;
-};
-
-class FileSource final : public ByteSource {
- public:
-  FileSource(DiskFile& file, uint64_t size, bool unwritten)
-      : file_(file), size_(size), unwritten_(unwritten) {}
-
-  uint64_t Size() const override { return size_; }
-  bool HasUnwrittenBytes() const override { return unwritten_; }
-  bool Read(uint64_t offset, std::span<char> out) const override {
-    if (offset > size_ || out.size() > size_ - offset) return false;
-    const Result<size_t> count = file_.Read(offset, out);
-    if (!count) status_ = Fail(count.error());
-    return count && *count == out.size();
-  }
-
-  Result<Finding> Check(Format promised) const {
-    const Finding finding = CheckFormat(*this, promised);
-    TRY(status_);
-    return finding;
-  }
-
- private:
-  DiskFile& file_;
-  uint64_t size_;
-  bool unwritten_;
-  mutable Status status_;
-};
-
-}  // namespace
 
 uint64_t Mutation::SizeAfter(uint64_t size) const {
   if (kind == Kind::kResize) return offset;
@@ -79,6 +32,10 @@ bool Mutation::ApplyTo(RamBytes& ram, SlotPool& pool, Retired& retired) const {
   if (ZeroesRange() && !ram.Zero(pool, offset, length, retired)) return false;
   ram.Resize(SizeAfter(ram.size()), retired);
   return true;
+}
+
+uint32_t Version::DirectSlotNumber() const {
+  return ram.extents().empty() ? 0 : DirectSlot::NumberAt(ram.extents().front().slot.position());
 }
 
 Finding CheckVersion(const Version& version, Format promised) {

@@ -61,6 +61,8 @@ struct Version {
   uint64_t StoredBytes() const { return spill ? size : ram.stored(); }
   // Whether it is appended to as it stands. A save that was opened again and patched is not.
   bool IsLog() const { return as_is || (edited && !spill && (revision > 0 || size == 0)); }
+  // The number of the direct slot that it is in, or 0.
+  uint32_t DirectSlotNumber() const;
   bool AwaitsCrcCheck() const { return crc && !corrupt; }
 };
 

@@ -19,7 +19,11 @@ bool IsAmong(std::string_view text, const auto& texts) {
   return std::ranges::find(texts, text) != texts.end();
 }
 
-bool IsSureLogName(std::string_view lower) {
+}  // namespace
+
+bool IsSureLogName(std::string_view name) {
+  const std::string whole = Lowercase(name);
+  std::string_view lower = whole;
   const std::string_view ending = EndingOf(lower);
   if (IsAmong(ending, kLogEndings) || lower.find(".tfevents.") != std::string_view::npos)
     return true;
@@ -28,8 +32,6 @@ bool IsSureLogName(std::string_view lower) {
   lower = lower.substr(0, lower.find_last_of(kLetters) + 1);
   return IsAmong(lower.substr(lower.find_last_not_of(kLetters) + 1), kLogWords);
 }
-
-}  // namespace
 
 bool IsLogName(std::string_view name) {
   const std::string lower = Lowercase(name);
@@ -41,7 +43,7 @@ bool HasLogName(const Node& node) {
 }
 
 bool IsSurelyLog(const Node& node) {
-  return !node.names.empty() && IsSureLogName(Lowercase(*node.names.front().name));
+  return !node.names.empty() && IsSureLogName(*node.names.front().name);
 }
 
 bool StartsWithLines(const RamBytes& bytes) {

@@ -9,6 +9,7 @@ namespace tierfs {
 bool IsLogName(std::string_view name);
 bool HasLogName(const Node& node);
 // Whether its name leaves no doubt of that, so that it may replace a file while it is open.
+bool IsSureLogName(std::string_view name);
 bool IsSurelyLog(const Node& node);
 
 constexpr uint64_t kLogHead = 4096;

@@ -64,6 +64,7 @@ bool Node::NamesPending() const {
 }
 
 bool Node::AwaitsFlush() const {
+  if (passed_over) return false;
   for (const Layer layer : {Layer::kSealed, Layer::kOnDisk}) {
     for (const Entry& entry : In(layer)) {
       if (entry.IsAhead(Layer::kSealed)) return true;

@@ -285,6 +285,9 @@ struct Node {
   bool marked : 1 = false;      // Its last change was under a mark, which has not ended.
   bool gone_first : 1 = false;  // It was removed or truncated before its successor was written.
   bool leads : 1 = false;       // It was its job's first file when it was last changed.
+  bool passed_over : 1 = false;  // It is in a member of a series that a newer one supersedes.
+  bool supersedes : 1 = false;   // It is such a newer one, and so stays loaded.
+  bool wanted : 1 = false;       // A program or a user has asked for it to reach the disk.
   uint8_t posted_traits : 5 = 0;
 
   bool IsFile() const { return S_ISREG(attr.mode); }
@@ -315,7 +318,7 @@ struct Node {
   Earlier* Preserve();
   // Whether the layers disagree on its names.
   bool NamesPending() const;
-  // Whether its savepoint differs from the disk.
+  // Whether its savepoint differs from the disk, and is not passed over.
   bool AwaitsFlush() const;
   // Whether a flush has anything to do for it, now or once it is sealed.
   bool Pending() const;

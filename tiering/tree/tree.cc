@@ -202,6 +202,7 @@ void Tree::Collect() {
       node->version_dirty = false;
     }
     if (node->tracked && (!unreachable || node->OnDisk())) continue;
+    if (node->supersedes && !unreachable) continue;
     if (node->leases > 0 || (node->folder && !node->folder->entries.empty())) continue;
     if (holds_ == 0) {
       Evict(*node);

@@ -1,5 +1,6 @@
 #include "tools/cli/child_command.h"
 
+#include <fcntl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -46,6 +47,10 @@ void Say(const std::string& message) { std::fprintf(stderr, "tierfs: %s\n", mess
 int Complain(const Error& error, int status) {
   Say(error.Message());
   return status;
+}
+
+void ReserveStderr() {
+  while (fcntl(STDERR_FILENO, F_GETFD) < 0 && open("/dev/null", O_RDWR | O_CLOEXEC) >= 0) continue;
 }
 
 sigset_t HoldSignals() {

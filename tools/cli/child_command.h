@@ -22,6 +22,8 @@ struct CommandEnd {
 void Say(const std::string& message);  // On stderr, as this program's.
 // Prints the error, and returns `status`.
 int Complain(const Error& error, int status);
+// Opens it if it is closed. A socket could else get its number, and a message would end the talk.
+void ReserveStderr();
 // Blocks the signals that are passed on. They stay blocked to the end: in a container, this
 // process's exit would kill the daemon.
 sigset_t HoldSignals();

@@ -29,12 +29,19 @@ int RunOnMount(const std::string& folder, const std::vector<std::string>& option
                bool with_hooks, const std::vector<std::string>& command);
 // The same. Without a path, the mark covers the command and its descendants.
 int RunMarked(const std::optional<std::string>& path, const std::vector<std::string>& command);
+// The same, on a view of the path's last savepoint.
+int RunOnSnapshot(const std::string& path, const std::vector<std::string>& command);
 // An empty `folder` is the current one.
 Status Doctor(const std::string& folder);
 
 // These work whether or not the directory is mounted.
 Status ListVersions(const std::string& path, bool as_json);
+Status ListHistory(const std::string& path, bool as_json);
 Status Restore(const std::string& path, int number);
+// With 0, to the last savepoint without NaNs.
+Status GoBack(const std::string& path, int saves);
+Status Pin(const std::string& path);
+Status Unpin(const std::string& path);
 // `rating` is the bytes that the main disk's drive is made to endure.
 Status ShowWear(const std::string& path, bool as_json, std::optional<uint64_t> rating);
 

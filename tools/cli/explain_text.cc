@@ -40,12 +40,17 @@ std::string TierText(const std::string& tier) {
 
 std::string PolicyText(const Json& reply) {
   const Json& flush = reply.at("flush_seconds");
-  return fmt::format("flush={}, fsync={}, keep={}", flush.is_null() ? "never" : FormatPeriod(flush),
+  return fmt::format("flush={}, fsync={}, keep={}",
+                     flush.is_null() ? "never"
+                     : flush == 0    ? "now"
+                                     : FormatPeriod(flush),
                      reply.at("fsync").get<std::string>(), reply.at("keep").get<uint32_t>());
 }
 
 std::string WhenFlushed(const Json& reply) {
   const bool is_open = reply.at("being_written");
+  if (reply.value("passed_over", false))
+    return "never: `latest` has passed it over, and will discard it; `tierfs pin` keeps it";
   if (reply.at("tier") == "ram" && !reply.at("pending")) return "never";
   if (!reply.at("held_back").is_null())
     return "when a complete version replaces it, or at `tierfs flush-now --force`";

@@ -1,4 +1,4 @@
-// tierfs versions and tierfs restore.
+// tierfs versions, history, restore, pin and unpin.
 #include <fcntl.h>
 #include <fmt/chrono.h>
 #include <sys/file.h>
@@ -11,6 +11,7 @@
 #include "tiering/engine.h"
 #include "tools/cli/client.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/rows.h"
 
 namespace tierfs {
 namespace {
@@ -24,9 +25,11 @@ Result<Json> AnswerUnmounted(const std::string& path, Json request) {
         fmt::format("a daemon is using {}; name the path inside its mount", Printable(top)));
   }
   // How many versions the user keeps is not known here, so none is dropped.
+  const std::string command = request.at("command");
   const Settings settings{.ram = Settings::kSmallestRam,
                           .keep = UINT32_MAX,
-                          .read_only = request.at("command") == "versions"};
+                          .read_only = command == "versions" || command == "history",
+                          .history = UINT16_MAX};
   umask(0);
   SystemClock clock;
   TRY_VALUE(disk, PosixDisk::Create(std::move(directory)));
@@ -35,7 +38,7 @@ Result<Json> AnswerUnmounted(const std::string& path, Json request) {
   for (const std::string& error : engine->GetStatus().errors)
     fmt::print(stderr, "tierfs: {}\n", error);
   request["path"] = PathToJson(Below(path, top));
-  Result<Json> reply = AnswerHistory(engine->history(), request, [](auto&&...) {});
+  Result<Json> reply = AnswerHistory(*engine, request, [](auto&&...) {});
   TRY_VALUE(report, engine->End(true));
   ReleasePrivateTmpfs(std::string(FolderOf(engine->ram_path())));
   for (const auto& [held, reason] : report.held_back)
@@ -79,6 +82,46 @@ Status ListVersions(const std::string& path, bool as_json) {
     for (const Json& version : reply.at("versions"))
       fmt::print("{:>3}  {}\n", version.at("number").get<int>(), Describe(version));
   }
+  return {};
+}
+
+Status ListHistory(const std::string& path, bool as_json) {
+  TRY_VALUE(reply, AskAbout(path, {{"command", "history"}}));
+  if (as_json || reply.at("history").empty()) {
+    fmt::print("{}\n", as_json ? reply.dump(2) : "no earlier savepoints or versions");
+    return {};
+  }
+  for (const Json& entry : reply.at("history")) {
+    const std::string kind = entry.at("kind");
+    const std::string option = kind == "pinned"      ? "--last-good"
+                               : kind == "savepoint" ? "--back " + entry.at("back").dump()
+                                                     : "--version " + entry.at("number").dump();
+    fmt::print("{:<13}{}{}\n", option, Describe(entry),
+               entry.value("has_nans", false) ? "  (has NaNs)" : "");
+  }
+  return {};
+}
+
+Status GoBack(const std::string& path, int saves) {
+  TRY_VALUE(reply, AskAbout(path, {{"command", "go_back"}, {"back", saves}}));
+  fmt::print("restored {}\n", Describe(reply.at("restored")));
+  fmt::print(
+      "`tierfs history` lists what this has replaced; while it is in RAM, `tierfs restore "
+      "--back 1` undoes this.\n");
+  return {};
+}
+
+Status Pin(const std::string& path) {
+  TRY(AskAbout(path, {{"command", "pin"}}));
+  fmt::print("{} is on disk, and tierfs will not discard it\n", Printable(path));
+  return {};
+}
+
+Status Unpin(const std::string& path) {
+  TRY_VALUE(reply, AskAbout(path, {{"command", "unpin"}}));
+  const uint64_t count = reply.at("unpinned");
+  fmt::print("{}\n", count == 0 ? "no savepoint is pinned there"
+                                : "unpinned " + Count(count, "savepoint", "savepoints"));
   return {};
 }
 

@@ -1,5 +1,4 @@
 // tierfs mark [PATH] -- COMMAND
-#include <fcntl.h>
 #include <sys/prctl.h>
 
 #include "fs/protocol/mark_client.h"
@@ -10,8 +9,7 @@
 namespace tierfs {
 
 int RunMarked(const std::optional<std::string>& path, const std::vector<std::string>& command) {
-  // Else a socket could get the number of a closed stderr, and a message would end its mark.
-  while (fcntl(STDERR_FILENO, F_GETFD) < 0 && open("/dev/null", O_RDWR | O_CLOEXEC) >= 0) continue;
+  ReserveStderr();
   MarkClient mark(path);
   mark.Connect();
   mark.Begin();

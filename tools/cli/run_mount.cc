@@ -13,9 +13,11 @@
 #include "fs/subprocess.h"
 #include "fs/unmount.h"
 #include "tiering/base/text.h"
+#include "tools/cli/child_command.h"
 #include "tools/cli/client.h"
 #include "tools/cli/flush_report.h"
 #include "tools/cli/run_streams.h"
+#include "tools/cli/status_text.h"
 #include "tools/cli/unmounting.h"
 
 namespace tierfs {
@@ -39,6 +41,16 @@ Result<bool> MountForRun(const std::string& source, const std::string& point,
   if (!status) return Fail(EINTR, "mount");
   if (*status == 0 || WEXITSTATUS(*status) == kExitMountedAlready) return *status == 0;
   return Refuse("cannot mount " + Printable(point));
+}
+
+// What the user would miss, since `tierfs status` ends with the mount.
+void PrintAdvice(const Json& status) {
+  for (const std::string& hint : SeriesHints(status)) Say(hint);
+  for (const Json& pin : status.value("pinned", Json::array())) {
+    Say(pin.at("nans_in").get<std::string>() +
+        " has gained NaNs; `tierfs restore --last-good` on its "
+        "folder brings back the last savepoint without them");
+  }
 }
 
 }  // namespace
@@ -118,6 +130,9 @@ void RunMount::UndoAbandoned() {
 
 Status RunMount::Leave() {
   const Result<Json> flushed = FlushBeforeUnmount(mount_);
+  const Json status = Call(mount_, {{"command", "status"}}).value_or(Json::object());
+  PrintAdvice(status);
+  Status followed = flushed ? AwaitOnFlush(mount_, status) : Status();
   hold_ = Fd();
   const bool stranded = flushed && flushed->at("stranded");
   const Result<Json> left = Exchange({{"command", "leave"}, {"flushed", flushed && !stranded}});
@@ -127,7 +142,7 @@ Status RunMount::Leave() {
   std::optional<ReleasedStreams> released;
   if (is_last) released.emplace(mount_);
   Status unmounted = is_last ? UnmountFlushed(mount_, *flushed) : Status();
-  if (is_last && !FailedWith(unmounted, EBUSY)) return unmounted;
+  if (is_last && !FailedWith(unmounted, EBUSY)) return unmounted ? followed : unmounted;
   PrintUnflushed(*flushed);
   if (is_last) {
     fmt::print(stderr, "tierfs: {}\nIt will be flushed and unmounted when it is free.\n",
@@ -136,7 +151,7 @@ Status RunMount::Leave() {
   if (stranded || !ErrorIn(*flushed, "main_error").empty())
     return Refuse("not every save is on the disk, and " + Printable(mount_.point) +
                   " stays mounted");
-  return {};
+  return followed;
 }
 
 }  // namespace tierfs

@@ -17,7 +17,7 @@ bool IsPathWord(const std::string& word) {
   const size_t slash = word.find('/');
   if (slash == std::string::npos) return word.find('=') == std::string::npos;
   const std::string before = Lowercase(word.substr(0, slash));
-  for (const char* option : {"config=", "cold=", "mirror=", "ramdir=", "log="}) {
+  for (const char* option : {"config=", "cold=", "mirror=", "ramdir=", "log=", "latest="}) {
     if (before.starts_with(option) || before.find(std::string(",") + option) != std::string::npos)
       return false;
   }
@@ -34,7 +34,10 @@ Status ChangePolicy(const std::vector<std::string>& words) {
   TRY_VALUE(change, PreparePolicyChange(options));
   Json request = {{"command", "set"}, {"options", options}};
   if (const std::optional<ConfigText>& config = change.config)
-    request["config"] = {{"name", config->name}, {"text", config->text}};
+    request["config"] = {{"name", config->name},
+                         {"text", config->text},
+                         {"folder", PathToJson(config->folder)},
+                         {"is_private", config->is_private}};
   TRY_VALUE(status, Call(mount, request));
   if (!change.passed_over.empty()) {
     fmt::print(stderr, "tierfs: passed over what cannot change while mounted: {}\n",

@@ -69,6 +69,18 @@ std::string VolumeText(const Json& volume, const std::string& state) {
                      volume.at("path").get<std::string>());
 }
 
+std::string OnFlushText(const Json& command) {
+  const Json& behind = command.at("behind_seconds");
+  const Json& success = command.at("last_success_seconds");
+  const std::string program = command.at("command").front();
+  if (behind.is_null())
+    return program + (success.is_null()
+                          ? " waits for a flush"
+                          : " is up to date, since " + FormatSeconds(success) + " ago");
+  return fmt::format("{} is {} behind{}", program, FormatSeconds(behind),
+                     command.at("running") ? ", and running" : "");
+}
+
 std::string JobText(const Json& job) {
   const Json& savepoint = job.at("savepoint_seconds");
   const Json& disk = job.at("disk_age_seconds");
@@ -98,6 +110,12 @@ std::string StatusTitle(const Json& status) {
 Rows AlarmRows(const Json& status) {
   Rows rows;
   for (const Json& error : status.at("errors")) rows.push_back({"ERROR", error});
+  if (const Json command = status.value("on_flush", Json());
+      !command.is_null() && !command.at("error").is_null()) {
+    const Json& retry = command.at("retry_seconds");
+    rows.push_back({"ERROR", "on_flush: " + command.at("error").get<std::string>() +
+                                 (retry.is_null() ? "" : "; next try in " + FormatSeconds(retry))});
+  }
   for (const Json& held : status.at("held_back")) {
     rows.push_back({"HELD BACK", held.at("path").get<std::string>() + ": " +
                                      held.at("reason").get<std::string>()});
@@ -126,6 +144,13 @@ Rows FigureRows(const Json& status) {
     rows.push_back({"Cold tier", VolumeText(cold, ColdState(status))});
   if (const Json mirror = status.value("mirror", Json()); !mirror.is_null())
     rows.push_back({"Mirror", VolumeText(mirror, MirrorState(mirror))});
+  if (const Json command = status.value("on_flush", Json()); !command.is_null())
+    rows.push_back({"On flush", OnFlushText(command)});
+  const uint64_t passed_over = status.value("passed_over_bytes", uint64_t{0});
+  if (const uint64_t gone = status.value("discarded_bytes", uint64_t{0}); gone + passed_over > 0) {
+    rows.push_back({"Passed over", fmt::format("{} is only in RAM, and {} has been discarded",
+                                               FormatSize(passed_over), FormatSize(gone))});
+  }
   if (const int rules = status.value("rules", 0); rules > 0)
     rows.push_back({"Rules", fmt::format("{}; see `tierfs explain PATH`", rules)});
   if (const int restarts = status.value("restarts", 0); restarts > 0)
@@ -134,8 +159,10 @@ Rows FigureRows(const Json& status) {
 }
 
 std::string RamText(const Json& status) {
-  return fmt::format("{} of {}", FormatSize(status.at("ram_bytes")),
-                     FormatSize(status.at("ram_limit_bytes")));
+  const uint64_t history = status.value("history_bytes", uint64_t{0});
+  return fmt::format("{} of {}{}", FormatSize(status.at("ram_bytes")),
+                     FormatSize(status.at("ram_limit_bytes")),
+                     history < kMiB ? "" : "; " + FormatSize(history) + " is history");
 }
 
 Rows JobRows(const Json& status) {
@@ -148,10 +175,21 @@ Rows JobRows(const Json& status) {
   return rows;
 }
 
+std::vector<std::string> SeriesHints(const Json& status) {
+  std::vector<std::string> hints;
+  for (const Json& series : status.value("series", Json::array())) {
+    hints.push_back(fmt::format(
+        "-o '{}' would have saved {}: it flushes only the newest, and discards the others",
+        series.at("option").get<std::string>(), FormatSize(series.at("would_save_bytes"))));
+  }
+  return hints;
+}
+
 Rows NoticeRows(const Json& status) {
   Rows rows;
   for (const Json& path : status.at("being_written")) rows.push_back({"Being written", path});
   for (const Json& warning : status.at("warnings")) rows.push_back({"Warning", warning});
+  for (const std::string& hint : SeriesHints(status)) rows.push_back({"Hint", hint});
   return rows;
 }
 
@@ -166,6 +204,10 @@ std::string PolicyLine(const Json& status) {
                   status.at("keep").get<uint32_t>(), budget.is_null() ? "off" : FormatSize(budget));
   if (!status.value("demote_seconds", Json()).is_null())
     line += ", demote=" + period("demote_seconds");
+  if (const uint32_t history = status.value("history", 3); history != 3)
+    line += fmt::format(", history={}", history);
+  for (const std::string pattern : status.value("latest", Json::array()))
+    line += ", latest=" + pattern;
   if (const int rules = status.value("rules", 0); rules > 0)
     line += ", " + Count(rules, "rule", "rules");
   return line;

@@ -10,8 +10,9 @@ std::string StatusTitle(const Json& status);
 Rows AlarmRows(const Json& status);   // Errors and held-back files.
 Rows FigureRows(const Json& status);  // What was written and flushed, and what comes next.
 std::string RamText(const Json& status);
-Rows JobRows(const Json& status);     // Those that wait come first, then the other pending ones.
-Rows NoticeRows(const Json& status);  // Open saves and warnings.
+Rows JobRows(const Json& status);  // Those that wait come first, then the other pending ones.
+std::vector<std::string> SeriesHints(const Json& status);
+Rows NoticeRows(const Json& status);         // Open saves and warnings.
 std::string PolicyLine(const Json& status);  // What `tierfs set` can change.
 
 }  // namespace tierfs

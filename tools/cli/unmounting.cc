@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "fs/holders.h"
+#include "fs/signals.h"
 #include "fs/unmount.h"
 #include "tiering/base/text.h"
 #include "tools/cli/client.h"
@@ -73,6 +74,18 @@ Result<Json> FlushBeforeUnmount(const Mount& mount) {
   PrintConflicts(*flushed);
   PrintDiskErrors(*flushed, Json::object());
   return flushed;
+}
+
+Status AwaitOnFlush(const Mount& mount, const Json& status) {
+  if (status.value("on_flush", Json()).is_null()) return {};
+  TRY_VALUE(connection, Ask(mount, {{"command", "await_on_flush"}}));
+  pollfd answered{connection.fd(), POLLIN};
+  for (int tenths = 0; poll(&answered, 1, 100) == 0; ++tenths) {
+    if (PendingStopSignal() != 0) return Refuse("on_flush has not run on the last flush");
+    if (tenths == 20) std::fputs("tierfs: waiting for on_flush\n", stderr);
+  }
+  TRY(AwaitReply(connection));
+  return {};
 }
 
 Status UnmountFlushed(const Mount& mount, const Json& flushed) {

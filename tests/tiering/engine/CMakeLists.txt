@@ -12,6 +12,7 @@ add_executable(engine_test
   failed_saves_test.cc
   full_disk_test.cc
   hazard_test.cc
+  history_test.cc
   holes_test.cc
   mirror_test.cc
   open_files_test.cc
@@ -25,8 +26,11 @@ add_executable(engine_test
   rules_test.cc
   same_bytes_test.cc
   savepoints_test.cc
+  series_test.cc
   spill_faults_test.cc
+  timing_test.cc
   versions_test.cc
+  views_test.cc
   ../crash/borrowed_ram_tier.cc
   ../formats/samples.cc)
 target_link_libraries(engine_test PRIVATE tierfs_test_support GTest::gtest_main)

@@ -227,6 +227,8 @@ TEST_F(Policy, ALongRunWritesAtMostASeventeenthOfWhatIsSaved) {
 }
 
 TEST_F(Policy, SparesAndCleanCopiesAreFreedWhenIdle) {
+  settings_.history = 0;
+  Remount();
   Save("model", Checkpoint(1, 4 * kMiB));
   SaveAndFlush("model", Checkpoint(2, 4 * kMiB));
   Pass(9min);

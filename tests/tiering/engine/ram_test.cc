@@ -184,6 +184,8 @@ class SmallRam : public EngineTest {
 };
 
 TEST_F(SmallRam, RewritingRecyclesTheSlotsOfTheSaveBeforeLast) {
+  settings_.history = 0;
+  Remount();
   for (int step = 0; step < 10; ++step) Save("model", Checkpoint(step, 2 * kMiB - kKiB));
   EXPECT_EQ(status().ram_bytes / kMiB, 4U);
   EXPECT_EQ(status().flushed_bytes, 0U);

@@ -1,5 +1,5 @@
 add_executable(formats_test
-  archives_test.cc arrays_test.cc formats_test.cc objects_test.cc samples.cc)
+  archives_test.cc arrays_test.cc contents_test.cc formats_test.cc objects_test.cc samples.cc)
 target_link_libraries(formats_test PRIVATE tierfs_formats GTest::gtest_main)
 add_test(NAME formats_test COMMAND formats_test)
 

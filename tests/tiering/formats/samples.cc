@@ -185,6 +185,18 @@ std::string Safetensors(std::string_view tensor_name, size_t header_size) {
   return Join({Little(header.size(), 8), header, Zeros(16)});
 }
 
+std::string TensorOf(std::string_view type, std::string_view data) {
+  const std::string header = Join({R"({"w":{"data_offsets":[0,)", std::to_string(data.size()),
+                                   R"(],"dtype":")", type, R"(","shape":[]}})"});
+  return Join({Little(header.size(), 8), header, data});
+}
+
+std::string Floats(uint32_t step, bool has_nan, size_t size) {
+  std::string data = Little(step, 4);
+  data.resize(size / 4 * 4 - 4, static_cast<char>(step % 100));
+  return TensorOf("F32", data + Little(has_nan ? 0x7fc00000 : 0xff800000, 4));
+}
+
 std::string Gguf(uint64_t last_type) {
   const auto text = [](std::string_view letters) {
     return Join({Little(letters.size(), 8), letters});

@@ -47,6 +47,11 @@ std::string Npy(std::string_view descr, std::string_view shape, size_t data_size
 // One tensor of 16 bytes. The header is padded to `header_size`, if it is shorter.
 std::string Safetensors(std::string_view tensor_name = "w", size_t header_size = 0);
 
+// One tensor of that type, as safetensors names it, with these bytes.
+std::string TensorOf(std::string_view type, std::string_view data);
+// At least 8 bytes of floats that begin with `step` and end with a NaN, or else an infinity.
+std::string Floats(uint32_t step, bool has_nan, size_t size = 64);
+
 // Aligned to 64 bytes. The last tensor has 64 elements of that type, which as Q8_0 take 68 bytes.
 std::string Gguf(uint64_t last_type = 8);
 

@@ -1,5 +1,7 @@
 """Hugging Face's Trainer, which fills a new folder for each save and removes the oldest."""
 
+import os
+
 import torch
 from transformers import (
     GPT2Config,
@@ -21,6 +23,10 @@ class Reporter(TrainerCallback):
     def on_log(self, args, state, control, logs, **_):
         if "loss" in logs:
             self.progress.trained(state.global_step, logs["loss"])
+
+    def on_step_begin(self, args, state, control, model, **_):
+        if str(state.global_step) == os.environ.get("DIVERGE_AT"):
+            next(model.parameters()).data[0] = torch.nan
 
     def on_save(self, args, state, control, **_):
         self.progress.saved(state.global_step)
@@ -47,7 +53,7 @@ def train(model, folder, steps, progress):
         per_device_train_batch_size=2,
         lr_scheduler_type="constant",
         save_steps=STEPS_PER_SAVE,
-        save_total_limit=2,
+        save_total_limit=None if "KEEP_ALL" in os.environ else 2,
         logging_steps=1,
         report_to="tensorboard",
         disable_tqdm=True,

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ..results import Result
 from ..rig import Settings
-from . import everyday, flushing, libraries, policy, restarting, saving, scale, sealing
+from . import everyday, flushing, guarding, libraries, policy, restarting, saving, scale, sealing
 
 ROWS: dict[str, Callable[[Settings], list[Result]]] = {
     "large": saving.large_writes,
@@ -22,6 +22,7 @@ ROWS: dict[str, Callable[[Settings], list[Result]]] = {
     "files": scale.many_files,
     "million": scale.a_million_files,
     "seal": sealing.beside_pending_files,
+    "guard": guarding.cost_of_guard,
     "pause": restarting.pauses,
     "mount": scale.mount_time,
 }

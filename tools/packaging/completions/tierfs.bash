@@ -17,7 +17,7 @@ _tierfs() {
   [[ $program == *mount.tierfs ]] || ((cword == 1)) || command+=("${words[1]}")
 
   for ((i = 2; i < cword; i++)); do
-    if [[ ${words[1]} =~ ^(run|mark)$ && ${words[i]} == -- ]]; then
+    if [[ ${words[1]} =~ ^(run|mark|snapshot)$ && ${words[i]} == -- ]]; then
       _command_offset $((i + 1))
       return
     fi

@@ -1,0 +1,211 @@
+#include "tiering/disk/still_disk.h"
+
+#include <fcntl.h>
+
+#include "tiering/base/log.h"
+#include "tiering/base/text.h"
+#include "tiering/disk/disk_util.h"
+#include "tiering/disk/layout.h"
+
+namespace tierfs {
+namespace {
+
+std::string AsidePath(uint64_t key) { return JoinPath(layout::kViews, std::to_string(key)); }
+
+}  // namespace
+
+class StillDisk::File final : public DiskFile {
+ public:
+  File(StillDisk& disk, std::string path, std::shared_ptr<DiskFile> inner)
+      : disk_(disk), path_(std::move(path)), inner_(std::move(inner)) {}
+
+  Status Write(uint64_t offset, std::string_view bytes) override {
+    return From(offset, [&] { return inner_->Write(offset, bytes); });
+  }
+  Status Resize(uint64_t size) override {
+    return From(size, [&] { return inner_->Resize(size); });
+  }
+  Status Allocate(int mode, uint64_t offset, uint64_t length) override {
+    const bool only_reserves = (mode & ~FALLOC_FL_KEEP_SIZE) == 0;
+    return From(only_reserves ? UINT64_MAX : offset,
+                [&] { return inner_->Allocate(mode, offset, length); });
+  }
+
+  Result<size_t> Read(uint64_t offset, std::span<char> out) override {
+    return inner_->Read(offset, out);
+  }
+  Status Append(std::string_view bytes) override { return inner_->Append(bytes); }
+  Result<uint64_t> Seek(uint64_t offset, int whence) override {
+    return inner_->Seek(offset, whence);
+  }
+  Result<Stat> GetStat() override { return inner_->GetStat(); }
+  Status Sync() override { return inner_->Sync(); }
+  Status SyncData() override { return inner_->SyncData(); }
+  void DropCache(uint64_t offset, uint64_t length) override { inner_->DropCache(offset, length); }
+  int descriptor() const override { return inner_->descriptor(); }
+
+ private:
+  Status From(uint64_t offset, const std::function<Status()>& change) {
+    return disk_.Change([&] { return disk_.Overwritten(*inner_, path_, offset); }, true, change);
+  }
+
+  StillDisk& disk_;
+  const std::string path_;
+  const std::shared_ptr<DiskFile> inner_;
+};
+
+StillDisk::Halt StillDisk::HaltChanges() {
+  const std::lock_guard turn(turnstile_);
+  return Halt(mutex_);
+}
+
+std::shared_lock<std::shared_mutex> StillDisk::Share() {
+  const std::lock_guard turn(turnstile_);
+  return std::shared_lock(mutex_);
+}
+
+void StillDisk::Hold(const Halt& /*halt*/, uint64_t key, const std::string& path,
+                     const Identity& identity) {
+  const Place place = inner_.GetStat(AsidePath(key)) ? kLinked : kInPlace;
+  const Held& held = held_[key] = {path, identity, place};
+  by_path_.emplace(held.path, key);
+  by_inode_.emplace(identity.inode, key);
+}
+
+Status StillDisk::HoldCopy(uint64_t key, const std::function<Status(DiskFile&)>& write) {
+  TRY(WriteCopy(key, write));
+  const Halt halt = HaltChanges();
+  held_[key].place = kCopied;
+  return {};
+}
+
+void StillDisk::Release(uint64_t first, uint64_t end) {
+  Halt halt = HaltChanges();
+  const auto is_released = [&](const auto& listed) {
+    return listed.second >= first && listed.second < end;
+  };
+  std::erase_if(by_path_, is_released);
+  std::erase_if(by_inode_, is_released);
+  std::map<uint64_t, Held> released;
+  for (auto next = held_.lower_bound(first); next != held_.end() && next->first < end;)
+    released.insert(held_.extract(next++));
+  halt.unlock();
+  for (const auto& [key, held] : released) {
+    files_.Close(key);
+    if (held.place != kInPlace) std::ignore = inner_.Unlink(AsidePath(key));  // Or the next mount.
+  }
+}
+
+Result<std::shared_ptr<DiskFile>> StillDisk::OpenHeld(uint64_t key, const Held& held) {
+  if (held.place == kLost) return Fail(EIO);
+  TRY_VALUE(file, files_.Open(key, OpenMode::kRead,
+                              [&] { return held.place == kInPlace ? held.path : AsidePath(key); }));
+  if (held.place != kInPlace) return std::move(file);
+  // A move to another tier keeps all but the inode.
+  TRY_VALUE(stat, file->GetStat());
+  const Identity found = Identity::Of(stat);
+  if (!held.identity.MayHaveInodeOf(stat) &&
+      (found.size != held.identity.size || found.mtime != held.identity.mtime))
+    return Fail(EIO);
+  return std::move(file);
+}
+
+Status StillDisk::ReadHeld(uint64_t key, uint64_t offset, std::span<char> out) {
+  const auto shared = Share();
+  const auto held = held_.find(key);
+  if (held == held_.end()) return Fail(ESTALE);
+  const auto file = OpenHeld(key, held->second);
+  if (!file || (*file)->Read(offset, out) != out.size()) return Fail(EIO);
+  return {};
+}
+
+Status StillDisk::WriteCopy(uint64_t key, const std::function<Status(DiskFile&)>& write) {
+  SyncBatch unsynced(inner_);  // No view outlasts a power cut.
+  TRY(MakeFolders(inner_, layout::kViews, unsynced));
+  const std::string partial = AsidePath(key) + kReplacementEnding;
+  std::ignore = inner_.Unlink(partial);
+  TRY_VALUE(copy, inner_.Open(partial, OpenMode::kCreate));
+  Status written = write(*copy).and_then([&] { return inner_.Rename(partial, AsidePath(key)); });
+  if (!written) std::ignore = inner_.Unlink(partial);
+  return written;
+}
+
+// A failure is the view's loss, and must not stop the change.
+void StillDisk::SetAside(uint64_t key, bool overwrites) {
+  Held& held = held_.at(key);
+  SyncBatch unsynced(inner_);
+  if (!overwrites && traits().hard_links && OpenHeld(key, held) &&
+      MakeFolders(inner_, layout::kViews, unsynced) && inner_.Link(held.path, AsidePath(key))) {
+    held.place = kLinked;
+    return;
+  }
+  const Status copied = WriteCopy(key, [&](DiskFile& copy) -> Status {
+    TRY_VALUE(file, OpenHeld(key, held));
+    return CopyBytes(*file, copy, 0, held.identity.size, [](uint64_t) { return Status(); });
+  });
+  files_.Close(key);
+  held.place = copied ? kCopied : kLost;
+  if (!copied)
+    LogWarning("a view has lost " + Printable(held.path) + ": " + copied.error().Message());
+}
+
+Status StillDisk::Change(const std::function<Keys()>& endangered, bool overwrites,
+                         const std::function<Status()>& change) {
+  if (const auto shared = Share(); held_.empty() || endangered().empty()) return change();
+  const Halt halt = HaltChanges();
+  for (const uint64_t key : endangered()) {
+    if (held_.at(key).place < kCopied) SetAside(key, overwrites);
+  }
+  return change();
+}
+
+void StillDisk::AddInPlace(const std::string& top, Keys& keys) const {
+  const auto add = [&](auto next, auto end) {
+    for (; next != end; ++next) {
+      if (held_.at(next->second).place == kInPlace) keys.push_back(next->second);
+    }
+  };
+  add(by_path_.lower_bound(top), by_path_.upper_bound(top));
+  add(by_path_.lower_bound(top + '/'), by_path_.lower_bound(top + char('/' + 1)));
+}
+
+// The file is known by the path that it was opened at too, since its inode may have changed.
+StillDisk::Keys StillDisk::Overwritten(DiskFile& file, const std::string& path,
+                                       uint64_t from) const {
+  Keys keys;
+  AddInPlace(path, keys);
+  const uint64_t inode = file.GetStat().value_or(Stat{}).st_ino;
+  for (auto [next, end] = by_inode_.equal_range(inode); next != end; ++next)
+    keys.push_back(next->second);
+  std::erase_if(keys, [&](uint64_t key) {
+    return held_.at(key).place >= kCopied || held_.at(key).identity.size <= from;
+  });
+  return keys;
+}
+
+Result<std::shared_ptr<DiskFile>> StillDisk::Open(const std::string& path, OpenMode mode) {
+  TRY_VALUE(file, inner_.Open(path, mode));
+  if (mode == OpenMode::kRead) return std::move(file);
+  return std::make_shared<File>(*this, path, std::move(file));
+}
+
+Status StillDisk::Rename(const std::string& from, const std::string& to) {
+  const auto endangered = [&] {
+    Keys keys;
+    AddInPlace(from, keys);
+    if (to != from) AddInPlace(to, keys);
+    return keys;
+  };
+  return Change(endangered, false, [&] { return inner_.Rename(from, to); });
+}
+
+Status StillDisk::Unlink(const std::string& path) {
+  const auto endangered = [&] {
+    Keys keys;
+    AddInPlace(path, keys);
+    return keys;
+  };
+  return Change(endangered, false, [&] { return inner_.Unlink(path); });
+}
+
+}  // namespace tierfs

@@ -1,0 +1,100 @@
+// A disk on which some files are held still for views, whatever is done to their paths.
+//
+// Holding a file costs no I/O. Just before it is replaced, moved or removed, it gets a link in
+// .tierfs/views. Just before bytes that are held are overwritten, or where there are no links, it
+// gets a copy there. A successor finds both by their names.
+#pragma once
+
+#include <shared_mutex>
+
+#include "tiering/disk/file_cache.h"
+
+namespace tierfs {
+
+// Thread-safe. Its lock comes after the Flusher's and OpenFile::io, and before the model's.
+class StillDisk final : public Disk {
+ public:
+  using Halt = std::unique_lock<std::shared_mutex>;
+
+  explicit StillDisk(Disk& inner) : inner_(inner), files_(inner) {}
+
+  // No file is changed, moved or removed through this disk while the result is held.
+  Halt HaltChanges();
+  // Holds the first `identity.size` bytes of the file at `path`. A key is never used twice.
+  void Hold(const Halt& halt, uint64_t key, const std::string& path, const Identity& identity);
+  // The same for bytes that `write` puts into an empty file.
+  Status HoldCopy(uint64_t key, const std::function<Status(DiskFile&)>& write);
+  // Ends the holds from `first` up to `end`.
+  void Release(uint64_t first, uint64_t end);
+  // Fills all of `out`. Fails with EIO if the disk had no room to hold the file still.
+  Status ReadHeld(uint64_t key, uint64_t offset, std::span<char> out);
+
+  Result<std::shared_ptr<DiskFile>> Open(const std::string& path, OpenMode mode) override;
+  Status Rename(const std::string& from, const std::string& to) override;
+  Status Unlink(const std::string& path) override;
+
+  Status Probe(const std::string& folder) override { return inner_.Probe(folder); }
+  const DiskTraits& traits() const override { return inner_.traits(); }
+  Result<Space> GetSpace() override { return inner_.GetSpace(); }
+  Result<Stat> GetStat(const std::string& path) override { return inner_.GetStat(path); }
+  Result<std::vector<DirEntry>> List(const std::string& path) override { return inner_.List(path); }
+  Result<std::string> ReadLink(const std::string& path) override { return inner_.ReadLink(path); }
+  Result<Xattrs> ReadXattrs(const std::string& path) override { return inner_.ReadXattrs(path); }
+  Result<Stat> WriteFile(const std::string& path, const Image& image, const Metadata& metadata,
+                         const OnWritten& on_written) override {
+    return inner_.WriteFile(path, image, metadata, on_written);
+  }
+  Status MakeNode(const std::string& path, mode_t mode, dev_t device,
+                  const std::string& target) override {
+    return inner_.MakeNode(path, mode, device, target);
+  }
+  Status Link(const std::string& from, const std::string& path) override {
+    return inner_.Link(from, path);
+  }
+  Status Reflink(const std::string& from, const std::string& path) override {
+    return inner_.Reflink(from, path);
+  }
+  Result<Stat> SetMetadata(const std::string& path, const Metadata& metadata) override {
+    return inner_.SetMetadata(path, metadata);
+  }
+  Status RemoveFolder(const std::string& path) override { return inner_.RemoveFolder(path); }
+  Status Sync(const std::string& path) override { return inner_.Sync(path); }
+  Status SyncAll() override { return inner_.SyncAll(); }
+  Result<std::shared_ptr<DiskFile>> OpenLocked(const std::string& path) override {
+    return inner_.OpenLocked(path);
+  }
+  Status CheckChangeable(const std::string& path) override { return inner_.CheckChangeable(path); }
+  bool AreOneFile(const std::string& path, const std::string& other) override {
+    return inner_.AreOneFile(path, other);
+  }
+
+ private:
+  class File;
+  enum Place : uint8_t { kInPlace, kLinked, kCopied, kLost };
+  struct Held {
+    std::string path;
+    Identity identity;
+    Place place = kInPlace;
+  };
+  using Keys = std::vector<uint64_t>;
+
+  std::shared_lock<std::shared_mutex> Share();
+  // Sets aside the files that `endangered` names, and then makes the change.
+  Status Change(const std::function<Keys()>& endangered, bool overwrites,
+                const std::function<Status()>& change);
+  void AddInPlace(const std::string& top, Keys& keys) const;
+  Keys Overwritten(DiskFile& file, const std::string& path, uint64_t from) const;
+  void SetAside(uint64_t key, bool overwrites);
+  Status WriteCopy(uint64_t key, const std::function<Status(DiskFile&)>& write);
+  Result<std::shared_ptr<DiskFile>> OpenHeld(uint64_t key, const Held& held);
+
+  Disk& inner_;
+  FileCache files_;          // By key.
+  std::mutex turnstile_;     // So that a stream of readers cannot keep a flush waiting.
+  std::shared_mutex mutex_;  // Guards all below, and is shared during each change.
+  std::map<uint64_t, Held> held_;
+  std::multimap<std::string_view, uint64_t> by_path_;
+  std::multimap<uint64_t, uint64_t> by_inode_;
+};
+
+}  // namespace tierfs

@@ -1,0 +1,213 @@
+#include "tiering/past/guard.h"
+
+#include "tiering/base/log.h"
+#include "tiering/formats/contents.h"
+#include "tiering/model/loader.h"
+#include "tiering/past/borrowed.h"
+#include "tiering/past/pictures.h"
+#include "tiering/policy/series.h"
+
+namespace tierfs {
+namespace {
+
+// The file at that path, or else those that differ from it only in their numbers.
+std::vector<const FileState*> Like(const Picture& picture, const std::string& path) {
+  if (const auto same = picture.find(path); same != picture.end() && same->second.IsFile())
+    return {&same->second};
+  std::vector<const FileState*> states;
+  for (const auto& [other, state] : picture) {
+    if (state.IsFile() && SeriesOf(other) == SeriesOf(path)) states.push_back(&state);
+  }
+  return states;
+}
+
+// As far as the first name below the job's folder.
+std::string MemberOf(const PastSave& save, const std::string& path) {
+  return path.substr(0, path.find('/', save.job.size() + 1));
+}
+
+}  // namespace
+
+struct Guard::Suspect {
+  std::string job;
+  uint64_t save;
+  std::string path;
+  FileState state;  // Without its version.
+  std::optional<Borrowed> bytes;
+
+  static std::optional<Suspect> Oldest(const Past& past, FileTime sealed_by) {
+    std::optional<Suspect> oldest;
+    for (const auto& [job, saves] : past.jobs()) {
+      const auto save = std::ranges::find_if_not(saves, &PastSave::IsChecked);
+      if (save == saves.end() || (oldest && oldest->save < save->id)) continue;
+      const bool can_wait = !save->IsSmall() && saves.end() - save <= 2;
+      if (save->at > sealed_by && can_wait) continue;
+      const auto& [path, state] = *std::ranges::find_if(
+          save->after, [](const auto& named) { return named.second.AwaitsCheck(); });
+      oldest.emplace(Suspect{job, save->id, path, state});
+      if (state.version) oldest->bytes.emplace(past, std::exchange(oldest->state.version, nullptr));
+    }
+    return oldest;
+  }
+
+  // Its save may have been merged into another since.
+  bool Is(const PastSave& in, const FileState& other) const {
+    const auto own = in.after.find(path);
+    if (own == in.after.end() || &own->second != &other) return bytes && bytes->Is(other.version);
+    return in.id == save || (bytes && bytes->Is(other.version));
+  }
+};
+
+// Empty if it cannot be read.
+std::optional<bool> Guard::Scan(const Picture& picture, const FileState& state) {
+  if (state.has_nans) return state.has_nans;
+  if (state.version) return HasNans(RamSource(*state.version));
+  const auto file = OpenEarlier(core_, kept_, picture, state);
+  if (!file) return std::nullopt;
+  const FileSource source(**file, state.size, false);
+  const bool has_nans = HasNans(source);
+  return source.status() ? std::optional(has_nans) : std::nullopt;
+}
+
+// The member before the new one that has the path, if an earlier mount has saved it.
+Picture Guard::MemberBefore(const PastSave& save, const std::string& path) {
+  const std::string name(NameOf(MemberOf(save, path)));
+  ModelLock lock(core_);
+  const Tree::Hold hold(lock->tree());
+  const auto listing =
+      LoadPath(lock, save.job).and_then([&](Node* folder) { return ListFolder(lock, *folder); });
+  std::pair<std::vector<uint64_t>, std::string> before;
+  for (const DirEntry& entry : listing.value_or(std::vector<DirEntry>())) {
+    if (SeriesOf(entry.name) == SeriesOf(name) && RankOf(entry.name) < RankOf(name))
+      before = std::max(before, {RankOf(entry.name), entry.name});
+  }
+  if (before.second.empty()) return {};
+  const Unlocked unlocked(lock);
+  return TakePicture(core_, Layer::kSealed, JoinPath(save.job, before.second)).value_or(Picture());
+}
+
+// Of the file that the last of `saves` has put this one in the place of. Empty if there was none.
+std::optional<bool> Guard::HadNans(const Past::Saves& saves, const std::string& path,
+                                   Picture& predecessor) {
+  const auto any_in = [&](const Picture& picture) {
+    std::optional<bool> any;
+    for (const FileState* state : Like(picture, path)) any = std::max(any, Scan(picture, *state));
+    return any;
+  };
+  for (auto earlier = saves.rbegin() + 1; earlier != saves.rend(); ++earlier) {
+    if (const std::optional<bool> had = any_in(earlier->after)) return had;
+  }
+  const PastSave& save = saves.back();
+  const auto replaced = save.before.find(path);
+  if (replaced == save.before.end() || !replaced->second.IsFile()) {
+    predecessor = MemberBefore(save, path);
+    if (const std::optional<bool> had = any_in(predecessor)) return had;
+  }
+  if (const std::optional<bool> had = any_in(save.before)) return had;
+  // RAM had no room for what it replaced.
+  const bool has_replaced = replaced != save.before.end() && replaced->second.IsFile();
+  return has_replaced && CleanOnDisk(save.job, path) ? std::optional(false) : std::nullopt;
+}
+
+// With all that its own save wrote, since later saves may remove or replace that too.
+std::optional<Picture> Guard::SavepointBefore(const Past::Saves& saves, Picture predecessor) {
+  const PastSave& save = saves.back();
+  if (!save.can_be_undone && predecessor.empty()) return std::nullopt;
+  Picture picture = std::move(predecessor);
+  for (const auto& [path, state] : saves.size() > 1 ? (saves.end() - 2)->after : Picture()) {
+    if (TopOver(save.before, path) != nullptr) continue;
+    picture[path] = state;
+    if (!state.IsLost()) continue;
+    Result<Picture> now = TakePicture(core_, Layer::kSealed, path);
+    if (now && now->at(path).size == state.size && now->at(path).mtime == state.mtime)
+      picture[path] = now->at(path);
+  }
+  Overlay(picture, save.before);
+  // A job's first save is not kept for undoing, but it is known to have only added.
+  for (const auto& [path, state] : save.can_be_undone ? Picture() : save.after)
+    picture.try_emplace(MemberOf(save, path));
+  return IsAvailable(core_, kept_, picture) ? std::optional(std::move(picture)) : std::nullopt;
+}
+
+std::optional<Picture> Guard::CleanOnDisk(const std::string& job, const std::string& path) {
+  for (Picture& set : earlier_on_disk_(job)) {
+    const std::vector<const FileState*> states = Like(set, path);
+    const auto is_clean = [&](const FileState* state) { return Scan(set, *state) == false; };
+    if (!states.empty() && std::ranges::all_of(states, is_clean)) return std::move(set);
+  }
+  return std::nullopt;
+}
+
+// The last of `saves` has written NaNs to the path.
+void Guard::Raise(const Past::Saves& saves, const std::string& path) {
+  const std::string& job = saves.back().job;
+  Picture predecessor;
+  if (HadNans(saves, path, predecessor) != false) return;
+  std::vector<PinnedPoint> earlier = pins_.List(job);
+  std::erase_if(earlier, [&](const PinnedPoint& pin) { return pin.job != job; });
+  // NaNs spread from one file to the next, and the savepoint between is not a good one.
+  if (Picture unused; !earlier.empty() && HadNans(saves, earlier.back().culprit, unused) == true)
+    return;
+
+  PinnedPoint pin{job, path, TimeBefore(saves, saves.size() - 1)};
+  std::optional<Picture> good = SavepointBefore(saves, std::move(predecessor));
+  if (!good || pin.saved_at == 0) {
+    if (!good) good = CleanOnDisk(job, path);
+    pin.saved_at = 0;
+    for (const auto& named : good.value_or(Picture()))
+      pin.saved_at = std::max(pin.saved_at, named.second.mtime);
+  }
+  if (!good)
+    return ModelLock(core_)->ReportWarning(
+        Printable(path) + " has gained NaNs, and no savepoint without them is left to pin");
+  LogWarning(pin.Warning());
+  if (const Status stored = pins_.Add(pin, std::move(*good)); !stored)
+    ModelLock(core_)->ReportError(
+        "the last savepoint without NaNs is only in RAM, and will be "
+        "written later: " +
+        stored.error().Message());
+}
+
+bool Guard::CheckNext(FileTime sealed_by) {
+  const std::lock_guard one_at_a_time(checking_);
+  ModelLock lock(core_);
+  const std::optional<Suspect> suspect = Suspect::Oldest(lock->past(), sealed_by);
+  if (!suspect) return false;
+  const bool has_nans = WithoutLock(lock, [&] {
+    if (suspect->bytes) return HasNans(*suspect->bytes);
+    // It has spilled, or was flushed. What the path has by now is no older, and NaNs do not heal.
+    const Picture now = TakePicture(core_, Layer::kSealed, suspect->path).value_or(Picture());
+    return !now.empty() && Scan(now, now.begin()->second).value_or(false);
+  });
+  if (!has_nans && suspect->bytes && suspect->bytes->IsGone()) return true;
+
+  const auto job = lock->past().jobs().find(suspect->job);
+  if (has_nans && job != lock->past().jobs().end()) {
+    const auto last = std::ranges::find_if(job->second, [&](const PastSave& save) {
+      const auto own = save.after.find(suspect->path);
+      return own != save.after.end() && suspect->Is(save, own->second);
+    });
+    if (last == job->second.end()) return true;
+    const Past::Saves saves(job->second.begin(), last + 1);
+    WithoutLock(lock, [&] { Raise(saves, suspect->path); });
+  }
+  // Only now, so that a successor would pin it if this daemon has not.
+  lock->past().Amend(suspect->job, [&](const PastSave& save, FileState& state) {
+    if (suspect->Is(save, state)) state.has_nans = has_nans;
+  });
+  return true;
+}
+
+Status Guard::CatchUp() {
+  // A job that goes on saving must not keep it here.
+  const uint64_t last = ModelLock(core_)->past().last_id();
+  const auto is_due = [&] {
+    const ModelLock lock(core_);
+    const std::optional<Suspect> next = Suspect::Oldest(lock->past(), INT64_MAX);
+    return next && next->save <= last;
+  };
+  while (is_due() && CheckNext(INT64_MAX)) continue;
+  return pins_.StoreAll();
+}
+
+}  // namespace tierfs
