@@ -50,14 +50,17 @@ class LeftMount {
   }
 
  private:
-  void StartOver() { std::tie(next_try_, pause_) = std::pair(Instant(), 1s); }
+  void StartOver() {
+    std::tie(next_try_, pause_, flushed_at_) = std::tuple(Instant(), 1s, std::nullopt);
+  }
 
   // It flushes first: while mounted, a failure is retried, and nobody meets the older files. The
   // pause grows, since a holder that /proc does not show may still be saving.
   void TryToUnmount() {
     if (std::chrono::steady_clock::now() < next_try_) return;
+    if (flushed_at_ && on_flush_.IsBehind(flushed_at_)) return;
     const Result<FlushReport> flushed = engine_.FlushNow(false);
-    if (on_flush_.IsBusy()) return;
+    if (on_flush_.IsBehind(flushed_at_)) return;
     if (flushed && !flushed->main_failure && !flushed->stranded)
       std::ignore = UnmountIfThere(mount_);
     next_try_ = std::chrono::steady_clock::now() + pause_;
@@ -71,6 +74,7 @@ class LeftMount {
   bool stopping_ = false;
   pid_t holder_ = 0;
   Instant next_try_;
+  std::optional<Instant> flushed_at_;  // First, since it was left.
   Duration pause_ = 1s;
 };
 

@@ -37,10 +37,10 @@ bool EndsWithin(const Fd& process, std::chrono::milliseconds time) {
   return poll(&ended, 1, static_cast<int>(time.count())) > 0;
 }
 
-// While its leader lives, a group's number is no other's.
+// A script's children may outlast it, so all of them are killed in the end.
 void EndGroup(pid_t leader, const Fd& process) {
+  if (leader <= 0 || !process || EndsWithin(process, 0ms)) return;
   for (const int number : {SIGTERM, SIGKILL}) {
-    if (leader <= 0 || !process || EndsWithin(process, 0ms)) return;
     kill(-leader, number);
     EndsWithin(process, 2s);
   }
@@ -77,8 +77,14 @@ std::pair<int, std::string> Await(pid_t child, const Fd& errors,
 
 }  // namespace
 
-OnFlushRunner::OnFlushRunner(Engine& engine, KeeperLink& link, Mount mount, mode_t umask)
-    : engine_(engine), link_(link), mount_(std::move(mount)), umask_(umask) {
+void OnFlushRunner::EndInherited(KeeperLink& link) {
+  if (const Item last = link.Get(kOnFlushItem); last.file)
+    EndGroup(last.note.value("pid", 0), last.file);
+}
+
+OnFlushRunner::OnFlushRunner(Engine& engine, KeeperLink& link, Upgrades& upgrades, Mount mount,
+                             mode_t umask)
+    : engine_(engine), link_(link), upgrades_(upgrades), mount_(std::move(mount)), umask_(umask) {
   const Json last = link.Get(kOnFlushItem).note;
   command_ = engine.GetSettings().on_flush;
   flushes_ = engine.counters().flushes;
@@ -144,12 +150,14 @@ Status OnFlushRunner::RunOnce(const OnFlush& command, const std::stop_token& sto
   fcntl(output.get(), F_SETFL, O_NONBLOCK);
   TRY_VALUE(view, engine_.OpenView(Layer::kOnDisk, ""));
   const std::shared_ptr<void> closer(nullptr, [&](void*) { engine_.views().Close(view.number); });
+  auto no_upgrade = upgrades_.PutOff();  // A successor must know of the child.
   TRY_VALUE(child, Start(command, JoinPath(mount_.point, view.path), input));
   input = Fd();
   {
     const std::lock_guard lock(mutex_);
     Remember(child);
   }
+  no_upgrade.unlock();
   const auto [status, complaint] = Await(child, output, [&] {
     const std::lock_guard lock(mutex_);
     Look();
@@ -163,8 +171,6 @@ Status OnFlushRunner::RunOnce(const OnFlush& command, const std::stop_token& sto
 }
 
 void OnFlushRunner::Loop(const std::stop_token& stop) {
-  if (const Item last = link_.Get(kOnFlushItem); last.file)
-    EndGroup(last.note.value("pid", 0), last.file);
   Lock lock(mutex_);
   for (bool is_remembered = false; !stop.stop_requested();) {
     Look();
@@ -212,10 +218,11 @@ Json OnFlushRunner::Report() {
            failure_.empty() || is_running ? Json() : Seconds(std::max(not_before_, now) - now)}};
 }
 
-bool OnFlushRunner::IsBusy() {
+bool OnFlushRunner::IsBehind(std::optional<Instant>& asked_at) {
   const std::lock_guard lock(mutex_);
   Look();
-  return std::min(owed_since_, taken_since_) != kNever && failures_ < kMostLastTries;
+  if (!asked_at) asked_at = SteadyNow();
+  return std::min(owed_since_, taken_since_) <= *asked_at && failures_ < kMostLastTries;
 }
 
 Status OnFlushRunner::CatchUp(const std::function<bool()>& is_wanted) {

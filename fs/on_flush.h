@@ -7,6 +7,7 @@
 
 #include "fs/keeper/keeper_link.h"
 #include "fs/protocol/mount_table.h"
+#include "fs/upgrades.h"
 #include "tiering/engine.h"
 
 namespace tierfs {
@@ -14,16 +15,19 @@ namespace tierfs {
 // Thread-safe.
 class OnFlushRunner {
  public:
-  // It ends a command that the last daemon has left running, and runs it again.
-  OnFlushRunner(Engine& engine, KeeperLink& link, Mount mount, mode_t umask);
+  // Ends a command that the last daemon has left running. It will be run again.
+  static void EndInherited(KeeperLink& link);
+
+  OnFlushRunner(Engine& engine, KeeperLink& link, Upgrades& upgrades, Mount mount, mode_t umask);
   ~OnFlushRunner() { Stop(); }
 
   // Kills a command that is running. Call it while the mount is still served.
   void Stop();
   // Null without a command.
   Json Report();
-  // Whether a flush is waiting for a run that may yet succeed.
-  bool IsBusy();
+  // Whether a flush from before `asked_at` waits for a run that may yet succeed. If that is empty,
+  // it becomes the present.
+  bool IsBehind(std::optional<Instant>& asked_at);
   // Waits until the command has run on all that the disk has now, or has failed a few times in a
   // row. It gives up once `is_wanted` is false.
   Status CatchUp(const std::function<bool()>& is_wanted);
@@ -37,6 +41,7 @@ class OnFlushRunner {
 
   Engine& engine_;
   KeeperLink& link_;
+  Upgrades& upgrades_;
   const Mount mount_;
   const mode_t umask_;
 

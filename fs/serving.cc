@@ -68,8 +68,9 @@ Status Serve(Station station, const Fd& signals, const std::function<void()>& on
   });
   std::jthread shedding = StartShedding(engine, *session);
   std::jthread memory_watch = StartMemoryWatch(engine);
+  OnFlushRunner::EndInherited(link);
   CloseViewsWithoutClient(engine, clients);
-  OnFlushRunner on_flush(engine, link, session->mount(), station.charter.options.umask);
+  OnFlushRunner on_flush(engine, link, upgrades, session->mount(), station.charter.options.umask);
   std::jthread upkeep([&](const std::stop_token& stop) { engine.upkeep().Run(stop); });
   ControlServer control({engine, link, charter, runs, marks, upgrades, on_flush}, *session,
                         std::move(station.listener), std::move(clients));

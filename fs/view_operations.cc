@@ -80,7 +80,8 @@ void ReadFolderInView(fuse_req_t request, fuse_ino_t folder, size_t size, off_t 
   const Result<Stat> own = ViewsOf(request).GetStat(folder);
   if (!own) return Reply(request, own.error());
   while (offset < 2 && add(offset == 0 ? "." : "..", *own)) continue;
-  if (offset >= 2) std::ignore = ViewsOf(request).List(folder, offset - 2, add);
+  const Status listed = offset >= 2 ? ViewsOf(request).List(folder, offset - 2, add) : Status();
+  if (!listed) return Reply(request, listed);
   fuse_reply_buf(request, buffer.data(), used);
 }
 

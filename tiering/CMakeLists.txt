@@ -88,6 +88,7 @@ add_library(tierfs_tiering STATIC
   model/selection.cc
   model/series.cc
   model/slips.cc
+  model/superseded.cc
   model/views.cc
   ops/attributes.cc
   ops/files.cc

@@ -70,13 +70,14 @@ Status Engine::Start(Ledger ledger, std::vector<std::string> problems,
   if (succession.custody) core_.custody = succession.custody;
   if (succession.is_gone) core_.is_gone = succession.is_gone;
   listings_.Inherit();
-  std::ranges::move(pins_.Load(), std::back_inserter(problems));
   ModelLock lock(core_);
   for (std::string& problem : problems) lock->ReportError(std::move(problem));
   if (ledger.was_damaged)
     lock->ReportWarning(".tierfs/ledger was damaged, so wear and the budget are counted anew");
   lock->ledger() = std::move(ledger);
   TRY(Recover(lock, ram_.fd(), succession));
+  for (std::string& problem : WithoutLock(lock, [&] { return pins_.Load(); }))
+    lock->ReportError(std::move(problem));
   Status started = WithoutLock(lock, [&] { return tiers_.Start(); });
   const bool is_needed = core_.board.is_inherited() || !lock->journal().Tracked().empty();
   if (core_.mounted_with.read_only || (!started && !is_needed)) ram_.Remove();
@@ -119,7 +120,7 @@ Status Engine::Pin(const std::string& path) {
   ModelLock lock(core_);
   const Tree::Hold hold(lock->tree());
   TRY_VALUE(node, LoadPath(lock, path));
-  node->wanted = true;
+  Want(*lock, *node);
   AwaitEndOfSaves(lock, path);
   // No save is cut short for it.
   TRY(WithoutLock(

@@ -4,6 +4,8 @@
 
 #include "tiering/flush/readiness.h"
 #include "tiering/model/loader.h"
+#include "tiering/model/saves.h"
+#include "tiering/model/sealing.h"
 #include "tiering/past/imposing.h"
 #include "tiering/past/pictures.h"
 #include "tiering/policy/series.h"
@@ -11,9 +13,16 @@
 
 namespace tierfs {
 
-void Rewinder::CatchUp(const std::string& path) {
+void Rewinder::CatchUp(const std::string& path, bool is_going) {
   ModelLock lock(core_);
   AwaitEndOfSaves(lock, path);
+  // What has only removed files would wait out the grace, with any edit beside it.
+  for (const NodeId id : is_going ? lock->jobs().Folders() : std::vector<NodeId>()) {
+    Job* job = lock->jobs().At(id);
+    if (job != nullptr && job->burst && !job->burst->IsSave() && job->IsNear(path) &&
+        WhyBusy(*lock, *job) == nullptr)
+      Seal(*lock, *job);
+  }
   lock.unlock();
   std::ignore = guard_.CatchUp();  // What it cannot store is still pinned in RAM.
 }
@@ -56,6 +65,7 @@ Status Rewinder::FetchBytes(Picture& picture) {
 Result<PastPoint> Rewinder::Go(const Choose& choose, const History::OnChanged& on_changed) {
   if (core_.mounted_with.read_only) return Fail(EROFS, "restore");
   std::shared_ptr<void> nothing_expires = flusher_.kept().Hold();
+  const uint64_t last = ModelLock(core_)->past().last_id();
   TRY_VALUE(listed, choose());
   if (!IsAvailable(core_, flusher_.kept(), listed.undo))
     return Refuse(
@@ -71,11 +81,17 @@ Result<PastPoint> Rewinder::Go(const Choose& choose, const History::OnChanged& o
 
   Lock no_flush = flusher_.Exclude();
   TRY_VALUE(point, choose());
-  if (point.saved_at != listed.saved_at)
-    return Refuse("the job has saved again meanwhile; stop its program first");
   TRY(FetchBytes(point.undo));
   ModelLock lock(core_);
-  TRY_VALUE(changed, Impose(lock, names_, point.undo));
+  TRY_VALUE(changed, Impose(lock, names_, point.undo, [&](Model& model) -> Status {
+              const auto is_later = [&](const PastSave& save) {
+                return save.counts && save.id > last;
+              };
+              const auto row = model.past().jobs().find(point.job);
+              if (row == model.past().jobs().end() || std::ranges::none_of(row->second, is_later))
+                return {};
+              return Refuse("the job has saved again meanwhile; stop its program first");
+            }));
   lock.unlock();
   no_flush.unlock();
   for (const auto& [folder, name] : changed) on_changed(0, folder, name);
@@ -89,7 +105,7 @@ Result<PastPoint> Rewinder::Go(const Choose& choose, const History::OnChanged& o
 
 Result<PastPoint> Rewinder::GoBack(const std::string& path, size_t back,
                                    const History::OnChanged& on_changed) {
-  CatchUp(path);
+  CatchUp(path, true);
   return Go([&] { return ChoosePoint(*ModelLock(core_), path, back); }, on_changed);
 }
 
@@ -118,7 +134,7 @@ Status Rewinder::AddLaterMembers(PastPoint& point) {
 
 Result<PastPoint> Rewinder::GoToLastGood(const std::string& path,
                                          const History::OnChanged& on_changed) {
-  CatchUp(path);
+  CatchUp(path, true);
   const std::vector<PinnedPoint> pins = pins_.List(path);
   if (pins.empty())
     return Refuse(
@@ -133,6 +149,10 @@ Result<PastPoint> Rewinder::GoToLastGood(const std::string& path,
   return Go(
       [&]() -> Result<PastPoint> {
         TRY_VALUE(point, pins_.Read(newest));
+        // It has the jobs that were sealed with this one, which the user may not mean.
+        std::erase_if(point.undo, [&](const auto& named) {
+          return !IsWithin(named.first, path) && !IsWithin(named.first, newest.job);
+        });
         TRY(AddLaterMembers(point));
         return std::move(point);
       },

@@ -25,7 +25,7 @@ class Rewinder {
  private:
   using Choose = std::function<Result<PastPoint>()>;
 
-  void CatchUp(const std::string& path);
+  void CatchUp(const std::string& path, bool is_going = false);
   Result<PastPoint> Go(const Choose& choose, const History::OnChanged& on_changed);
   Status FetchBytes(Picture& picture);
   Status AddLaterMembers(PastPoint& point);

@@ -55,7 +55,8 @@ open for writing, such as a log, stays current through the mount.
 
 *idle=*_TIME_
 	Flush when nothing was saved for this long, or never. It also applies with flush=never. The
-	default is 10m.
+	default, auto, is 10m, and longer while a job saves less often than that but more often than
+	*flush*.
 
 *ram=*_SIZE_
 	The limit of the RAM tier, from 4 MiB: 2G, 512MiB, 25%. The default is a quarter of RAM. It is
@@ -71,6 +72,18 @@ open for writing, such as a log, stays current through the mount.
 
 *keep=*_COUNT_
 	Replaced versions of each file to keep on disk, up to 1,000. The default is 1.
+
+*history=*_COUNT_
+	Earlier savepoints of each job to keep in spare RAM, up to 1,000. The default is 3. With 0, no
+	save is searched for NaNs either. See history.md.
+
+*latest=*_PATTERN_
+	A numbered series, such as checkpoint-\*, of which a flush writes only the newest complete member.
+	*The others are deleted* when RAM is short, and at the unmount. It can be repeated; off, the
+	default, clears it. See history.md.
+
+*on_flush=*off
+	Runs no command after flushes. Only a config file can name one. See history.md.
 
 *budget=*_SIZE_
 	The most that flushes may write in any 24 hours, from 1 MiB. The default is off.

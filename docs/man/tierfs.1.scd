@@ -39,13 +39,13 @@ appear as \\xNN. commands.md lists the keys of *--json*.
 	too, and fails if either disk does.
 
 *unmount* _DIR_
-	Flushes, unmounts, and waits for the daemon. It refuses if the flush fails, and says who holds a
+	Flushes, waits for *on_flush*, unmounts, and waits for the daemon. It refuses if the flush fails, and says who holds a
 	busy mount. A failing mirror is only a warning. If only the mirror took the saves, or a file is
 	not safe under its name, it unmounts and exits with 1.
 
 *set* [_PATH_] _OPTION_=_VALUE_...
-	Changes flush, idle, ram, fsync, keep, budget or demote until the unmount, all or none, and prints
-	them. config=_FILE_ replaces the rules, and sets those of these options that the file has; it
+	Changes flush, idle, ram, fsync, keep, history, latest, on_flush, budget or demote until the
+	unmount, all or none, and prints them. config=_FILE_ replaces the rules, and sets those of these options that the file has; it
 	names the other keys on stderr.
 
 *upgrade* [_PATH_]
@@ -67,8 +67,23 @@ appear as \\xNN. commands.md lists the keys of *--json*.
 	Lists the earlier complete versions of a file, or of a folder's saves, mounted or not. _PATH_
 	may have been removed.
 
-*restore* [*--version* _N_] _PATH_
-	Brings one back, by default the latest, or takes back a save that is held back. See recovery.md.
+*history* [*--json*] _PATH_
+	Lists those by time, together with the job's earlier savepoints in RAM and any that is pinned.
+
+*restore* [*--version* _N_ | *--back* _N_ | *--last-good*] _PATH_
+	Brings back a version, by default the latest, or takes back a save that is held back; see
+	recovery.md. With --back, the whole job becomes as it was _N_ saves ago, and with --last-good as
+	it was before NaNs appeared; see history.md.
+
+*pin* _PATH_
+	Flushes a member of a series that *latest* would pass over, so that it stays.
+
+*unpin* [_PATH_]
+	Deletes the job's pinned savepoints, and so ends the warning about NaNs.
+
+*snapshot* _PATH_ -- _COMMAND_...
+	Runs _COMMAND_ with each {} replaced by a read-only view of the last savepoint of _PATH_, which
+	stays still until it ends. No shell reads _COMMAND_.
 
 *wear* [*--json*] [*--tbw* _SIZE_] [_PATH_]
 	Lifetime writes and the drive's own count, mounted or not. Given the drive's rating, its years
@@ -164,8 +179,9 @@ that hangs delays the start and the end by 5 s each.
 0; 1 for a failure; 2 for bad usage.
 
 *tierfs run* gives _COMMAND_'s, or 128 plus the signal that ended it. It gives 125 if it cannot
-mount, or if _COMMAND_ gave 0 and the flush failed; 126 if _COMMAND_ cannot be run; 127 if it is not
-found. So does *tierfs mark*, except that it never gives 125 itself.
+mount, or if _COMMAND_ gave 0 and the flush or *on_flush* failed; 126 if _COMMAND_ cannot be run; 127 if it is not
+found. So do *tierfs snapshot*, with 125 if there is no view, and *tierfs mark*, which never gives 125
+itself.
 
 # SEE ALSO
 

@@ -131,7 +131,8 @@ def remote():
         "secret_access_key": "test",
     }
     variables = {f"RCLONE_CONFIG_REMOTE_{key.upper()}": value for key, value in settings.items()}
-    variables["RCLONE_CONFIG"] = os.devnull
+    # rclone 1.60 cannot use a bundle of certificates, and this server needs none.
+    variables.update(RCLONE_CONFIG=os.devnull, AWS_CA_BUNDLE="", AWS_EC2_METADATA_DISABLED="true")
     words = [sys.executable, "-m", "moto.server", "--host=127.0.0.1", f"--port={port}"]
 
     def is_listening():

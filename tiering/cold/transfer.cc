@@ -120,7 +120,7 @@ class FileTransfer {
     }
     TRY_VALUE(folder_before, disk_.GetStat(folder));
     if (node_ != nullptr) core_.disk_files.Close(node_->id);
-    TRY(disk_.Rename(copy_, path_));
+    TRY(core_.disk.Replace(path_, [&] { return disk_.Rename(copy_, path_); }));
     std::ignore = disk_.SetMetadata(folder, MetadataOf(folder_before));
     return true;
   }

@@ -58,13 +58,16 @@ void MovePastOutOf(Model& model, const DirectSlot& slot) {
   if (!slot.InUse()) return;
   SlotPool& pool = *model.core().pool;
   model.past().Vacate(slot.number(), [&](const Version& version) -> std::shared_ptr<Version> {
-    if (version.size >= kSmallestPrepared || version.edited ||
+    if (version.size >= kSmallestPrepared ||
         pool.free_bytes() < version.size + model.settings().ram / 4)
       return nullptr;
     const auto copy = std::make_shared<Version>(version);
     copy->ram = {};
     Retired none;
-    return copy->ram.Write(pool, 0, slot.View(version.size), none) ? copy : nullptr;
+    for (const std::string_view part : version.ram.Gather(0, version.size)) {
+      if (!copy->ram.Write(pool, copy->ram.size(), part, none)) return nullptr;
+    }
+    return copy;
   });
 }
 

@@ -65,8 +65,8 @@ std::shared_lock<std::shared_mutex> StillDisk::Share() {
 }
 
 void StillDisk::Hold(const Halt& /*halt*/, uint64_t key, const std::string& path,
-                     const Identity& identity) {
-  const Place place = inner_.GetStat(AsidePath(key)) ? kLinked : kInPlace;
+                     const Identity& identity, bool is_inherited) {
+  const Place place = is_inherited && inner_.GetStat(AsidePath(key)) ? kLinked : kInPlace;
   const Held& held = held_[key] = {path, identity, place};
   by_path_.emplace(held.path, key);
   by_inode_.emplace(identity.inode, key);
@@ -101,12 +101,8 @@ Result<std::shared_ptr<DiskFile>> StillDisk::OpenHeld(uint64_t key, const Held& 
   TRY_VALUE(file, files_.Open(key, OpenMode::kRead,
                               [&] { return held.place == kInPlace ? held.path : AsidePath(key); }));
   if (held.place != kInPlace) return std::move(file);
-  // A move to another tier keeps all but the inode.
   TRY_VALUE(stat, file->GetStat());
-  const Identity found = Identity::Of(stat);
-  if (!held.identity.MayHaveInodeOf(stat) &&
-      (found.size != held.identity.size || found.mtime != held.identity.mtime))
-    return Fail(EIO);
+  if (!held.identity.MayHaveInodeOf(stat)) return Fail(EIO);
   return std::move(file);
 }
 
@@ -145,18 +141,24 @@ void StillDisk::SetAside(uint64_t key, bool overwrites) {
   });
   files_.Close(key);
   held.place = copied ? kCopied : kLost;
-  if (!copied)
-    LogWarning("a view has lost " + Printable(held.path) + ": " + copied.error().Message());
+  if (copied) return;
+  on_lost_(key);
+  LogWarning("a view has lost " + Printable(held.path) + ": " + copied.error().Message());
 }
 
 Status StillDisk::Change(const std::function<Keys()>& endangered, bool overwrites,
                          const std::function<Status()>& change) {
-  if (const auto shared = Share(); held_.empty() || endangered().empty()) return change();
+  const auto counted = [&] {
+    Status changed = change();
+    ++changes_;
+    return changed;
+  };
+  if (const auto shared = Share(); held_.empty() || endangered().empty()) return counted();
   const Halt halt = HaltChanges();
   for (const uint64_t key : endangered()) {
     if (held_.at(key).place < kCopied) SetAside(key, overwrites);
   }
-  return change();
+  return counted();
 }
 
 void StillDisk::AddInPlace(const std::string& top, Keys& keys) const {
@@ -169,7 +171,7 @@ void StillDisk::AddInPlace(const std::string& top, Keys& keys) const {
   add(by_path_.lower_bound(top + '/'), by_path_.lower_bound(top + char('/' + 1)));
 }
 
-// The file is known by the path that it was opened at too, since its inode may have changed.
+// The file is known by the path that it was opened at too, since not every disk keeps its inodes.
 StillDisk::Keys StillDisk::Overwritten(DiskFile& file, const std::string& path,
                                        uint64_t from) const {
   Keys keys;
@@ -199,13 +201,17 @@ Status StillDisk::Rename(const std::string& from, const std::string& to) {
   return Change(endangered, false, [&] { return inner_.Rename(from, to); });
 }
 
-Status StillDisk::Unlink(const std::string& path) {
+Status StillDisk::Replace(const std::string& path, const std::function<Status()>& replace) {
   const auto endangered = [&] {
     Keys keys;
     AddInPlace(path, keys);
     return keys;
   };
-  return Change(endangered, false, [&] { return inner_.Unlink(path); });
+  return Change(endangered, false, replace);
+}
+
+Status StillDisk::Unlink(const std::string& path) {
+  return Replace(path, [&] { return inner_.Unlink(path); });
 }
 
 }  // namespace tierfs

@@ -5,6 +5,7 @@
 // gets a copy there. A successor finds both by their names.
 #pragma once
 
+#include <atomic>
 #include <shared_mutex>
 
 #include "tiering/disk/file_cache.h"
@@ -16,16 +17,22 @@ class StillDisk final : public Disk {
  public:
   using Halt = std::unique_lock<std::shared_mutex>;
 
-  explicit StillDisk(Disk& inner) : inner_(inner), files_(inner) {}
+  // `on_lost` hears of a file that could not be set aside, before it is changed.
+  StillDisk(Disk& inner, std::function<void(uint64_t key)> on_lost)
+      : inner_(inner), on_lost_(std::move(on_lost)), files_(inner) {}
 
   // No file is changed, moved or removed through this disk while the result is held.
   Halt HaltChanges();
+  uint64_t changes() const { return changes_; }  // Of those kinds, so far.
   // Holds the first `identity.size` bytes of the file at `path`. A key is never used twice.
-  void Hold(const Halt& halt, uint64_t key, const std::string& path, const Identity& identity);
+  void Hold(const Halt& halt, uint64_t key, const std::string& path, const Identity& identity,
+            bool is_inherited);
   // The same for bytes that `write` puts into an empty file.
   Status HoldCopy(uint64_t key, const std::function<Status(DiskFile&)>& write);
   // Ends the holds from `first` up to `end`.
   void Release(uint64_t first, uint64_t end);
+  // For one who replaces the file beneath this disk.
+  Status Replace(const std::string& path, const std::function<Status()>& replace);
   // Fills all of `out`. Fails with EIO if the disk had no room to hold the file still.
   Status ReadHeld(uint64_t key, uint64_t offset, std::span<char> out);
 
@@ -89,6 +96,8 @@ class StillDisk final : public Disk {
   Result<std::shared_ptr<DiskFile>> OpenHeld(uint64_t key, const Held& held);
 
   Disk& inner_;
+  const std::function<void(uint64_t key)> on_lost_;
+  std::atomic<uint64_t> changes_ = 0;
   FileCache files_;          // By key.
   std::mutex turnstile_;     // So that a stream of readers cannot keep a flush waiting.
   std::shared_mutex mutex_;  // Guards all below, and is shared during each change.

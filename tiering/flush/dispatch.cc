@@ -7,6 +7,7 @@
 #include "tiering/flush/suspects.h"
 #include "tiering/model/change.h"
 #include "tiering/model/loader.h"
+#include "tiering/model/series.h"
 
 namespace tierfs {
 namespace {
@@ -20,6 +21,12 @@ constexpr uint64_t kRoomForRecords = 32 * kKiB;
 
 auto Among(std::set<NodeId> folders) {
   return [folders = std::move(folders)](const Savepoint& one) { return one.HasAnyOf(folders); };
+}
+
+std::vector<Node*> NodesOf(const Cut& cut) {
+  std::vector<Node*> nodes(cut.nodes.size());
+  std::ranges::transform(cut.nodes, nodes.begin(), &CutNode::node);
+  return nodes;
 }
 
 // The folders of the savepoints that can go in one cut.
@@ -141,6 +148,7 @@ Status Dispatch::PublishNodes(const std::vector<Node*>& nodes) {
   ++attempts_;
   Cut cut = TakeCut(nodes, RulesFor(*lock_, request_, nodes));
   for (const Node* node : cut.waiting) NoteWaiting(*node, {});
+  WantWhatIsNamed(*lock_, NodesOf(cut));
   for (Left& left : cut.left) {
     if (std::ranges::count(report_.left, left.path, &Left::path) == 0)
       report_.left.push_back(std::move(left));

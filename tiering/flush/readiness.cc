@@ -11,6 +11,7 @@
 #include "tiering/model/saves.h"
 #include "tiering/model/sealing.h"
 #include "tiering/model/series.h"
+#include "tiering/policy/series.h"
 #include "tiering/tree/treatment.h"
 
 namespace tierfs {
@@ -80,14 +81,27 @@ void SealOnDemand(Model& model, Job& job, const FlushRequest& request) {
   Seal(model, job, how);
 }
 
-// Files that are ruled to be flushed at once do not wait long for a job that goes on saving.
+// Files that are ruled to be flushed at once do not wait long for a job that goes on saving. They
+// wait longer for each other.
 void SealUrgent(Model& model) {
   if (!model.activity().by_interval.contains(kNoDelay)) return;
+  const Instant now = model.clock().Now();
+  std::vector<Node*> finished;
+  std::set<const Job*> writing;
   for (Node* node : model.journal().Tracked()) {
     if (node->job == nullptr || !node->job->marks.empty() || !node->HasName() || node->held ||
-        !node->version_dirty || node->draft() != nullptr ||
-        node->version->finished_at + kQuiet > model.clock().Now() ||
+        (!node->version_dirty && node->draft() == nullptr) ||
         TreatmentOf(model.settings(), *node).flush != kNoDelay)
+      continue;
+    if (node->draft() == nullptr && node->version->finished_at + kQuiet <= now) {
+      finished.push_back(node);
+    } else {
+      writing.insert(node->job);
+    }
+  }
+  for (Node* node : finished) {
+    if (node->job == nullptr ||
+        (writing.contains(node->job) && node->version->finished_at + kLongestWaitForPause > now))
       continue;
     if (const std::vector<Node*> all = Entangled(model, {node}); StandAlone(all))
       SealAlone(model, all);
@@ -101,7 +115,7 @@ void SealFor(Model& model, const FlushRequest& request) {
        request.force ? model.journal().Tracked() : Occupants(model, request, {Layer::kNow}))
     PassAsIs(model, *node);
   const std::vector<Node*> named = NamedBy(model, request);
-  for (Node* node : named) node->wanted = true;
+  for (Node* node : HasSeries(model.settings()) ? named : std::vector<Node*>()) Want(model, *node);
   const bool is_for_some = request.node != 0 || request.kind == FlushRequest::kPublish;
   const bool needs_its_job = request.node != 0 || !StandAlone(named);
   size_t unsealed = 0;
@@ -146,10 +160,7 @@ void AwaitEndOfSaves(ModelLock& lock, const std::string& path) {
   Clock& clock = lock.core().clock;
   const Instant asked_at = clock.Now();
   const auto is_awaited = [&](const Job& job) {
-    return job.burst && job.burst->began <= asked_at && job.burst->IsSave() &&
-           std::ranges::any_of(job.records, [&](const auto& record) {
-             return IsWithin(record->path, path) || IsWithin(path, record->path);
-           });
+    return job.burst && job.burst->began <= asked_at && job.burst->IsSave() && job.IsNear(path);
   };
   for (const Instant deadline = asked_at + kLongestWaitForPause; clock.Now() < deadline;) {
     const Instant next = SealEndedSaves(*lock);

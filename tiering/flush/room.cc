@@ -105,7 +105,7 @@ Cut ChooseRoom(const std::vector<Node*>& tracked, const Shortage& shortage) {
       if (!node->HasName()) rank = std::max(rank, rank_of(place));
     }
     if (rank == kInUse || (rank != kUnrelated && !shortage.is_own(*node))) continue;
-    if (rank == kGivenUp) given_up += node->disk_blocks * 512;
+    if (rank == kGivenUp) given_up += uint64_t{node->disk_blocks} * 512;
     for (Entry& place : node->places) cuts.at(rank).entries.push_back({&place, nullptr});
   }
   if (!shortage.force) cuts[kLastCheckpoint] = {};

@@ -112,6 +112,7 @@ void Journal::Encode(const Node& node) {
   }
   Put(frame_, state);
   if (node.draft() != nullptr) Put(frame_, records::Drafting{node.id, node.draft()->serial});
+  if (node.wanted && !node.OnDisk()) Put(frame_, records::Wanted{node.id});
   if (node.Unsealed() || node.SealedVersion()) RecordSeal(node);
 }
 

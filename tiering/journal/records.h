@@ -7,7 +7,7 @@
 
 namespace tierfs::records {
 
-// Each earlier version is a subset. Version 4 lacks Drafting, version 3 also Savepoint,
+// Each earlier version is a subset. Version 4 lacks Drafting and Wanted, version 3 also Savepoint,
 // HasSavepoints and Reservations, version 2 also Unfinished, and version 1 also direct slots,
 // Checksum and LostSpill.
 constexpr FileFormat kJournalFormat{"tierfs journal\n", 5, "the RAM tier's journal"};
@@ -24,7 +24,8 @@ enum class Tag : uint8_t {
   kSavepoint,
   kHasSavepoints,
   kReservations,
-  kDrafting
+  kDrafting,
+  kWanted
 };
 
 using Name = EntryName;
@@ -78,6 +79,15 @@ struct Drafting {
   uint64_t serial = 0;
 
   static auto Fields(auto& self) { return std::tie(self.id, self.serial); }
+};
+
+// Follows the NodeState of a node that must reach the disk, even in a series.
+struct Wanted {
+  static constexpr Tag kTag = Tag::kWanted;
+
+  NodeId id = 0;
+
+  static auto Fields(auto& self) { return std::tie(self.id); }
 };
 
 // The folders for which direct saves are under way; 0 for an unknown one.

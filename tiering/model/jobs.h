@@ -53,6 +53,12 @@ struct Job {
   bool has_dropped = false;  // Its last savepoint lacks bytes that were let go for room.
 
   NodeId folder() const { return folders_.front().second; }
+  // Whether it is in the path, or the path in it.
+  bool IsNear(std::string_view path) const {
+    return std::ranges::any_of(records, [&](const auto& record) {
+      return IsWithin(record->path, path) || IsWithin(path, record->path);
+    });
+  }
   Rhythm& rhythm() const { return records.front()->rhythm; }
 
  private:

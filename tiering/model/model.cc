@@ -28,7 +28,8 @@ Core::Core(const Settings& settings, const Disks& disks, Clock& the_clock, int r
            std::unique_ptr<SlotPool> the_pool)
     : mounted_with(settings),
       daemon_uid(geteuid()),
-      disk(disks.disk),
+      album(ram_folder),
+      disk(disks.disk, [this](uint64_t key) { views.NoteLost(key); }),
       cold(disks.cold),
       mirror(disks.mirror),
       clock(the_clock),
@@ -36,7 +37,7 @@ Core::Core(const Settings& settings, const Disks& disks, Clock& the_clock, int r
       direct_slots(ram_folder, *pool),
       spills(disk, cold),
       disk_files(disk),
-      views(ram_folder, disk),
+      views(album, disk),
       model_(*this, settings, ram_folder) {}
 
 Model::Model(Core& core, const Settings& settings, int ram_folder)
@@ -46,7 +47,7 @@ Model::Model(Core& core, const Settings& settings, int ram_folder)
       settings_(settings),
       tree_(core.board),
       journal_(ram_folder, tree_, settings.JournalShare()),
-      past_(ram_folder) {
+      past_(core.album) {
   past_.SetDepth(settings.history);
   spares_.short_of_ram_until = activity_.last_save = activity_.not_before = mounted_at_;
 }

@@ -273,6 +273,7 @@ class Core {
 
   const Settings mounted_with;  // For what cannot change while mounted.
   const uint32_t daemon_uid;
+  const Album album;
   StillDisk disk;
   ColdDisk* const cold;
   Volume* const mirror;
@@ -282,6 +283,7 @@ class Core {
   SpillFolder spills;
   FileCache disk_files;  // By node id.
   Views views;
+  std::vector<PastSave> inherited_pins;  // From recovery, until the mount serves.
   Counters counters;
   Board board;
   Custody custody = [](NodeId, std::shared_ptr<DiskFile> file) { return file; };

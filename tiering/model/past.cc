@@ -30,6 +30,15 @@ PastSave Merged(const PastSave& older, PastSave newer) {
   if (older.largest_size > newer.largest_size)
     std::tie(newer.largest, newer.largest_size) = std::tie(older.largest, older.largest_size);
   newer.counts = newer.counts || older.counts;
+  std::tie(newer.seal, newer.is_first) = std::tie(older.seal, older.is_first);
+  for (const PastSave::Companion& later : std::exchange(newer.companions, older.companions)) {
+    const auto known = std::ranges::find(newer.companions, later.job, &PastSave::Companion::job);
+    if (known == newer.companions.end()) {
+      newer.companions.push_back(later);
+    } else {
+      known->is_large = known->is_large || later.is_large;
+    }
+  }
   if (!older.can_be_undone || !newer.can_be_undone || newer.before.size() > Past::kMostPaths)
     GiveUpUndoing(newer);
   if (newer.after.size() > Past::kMostPaths) newer.after.clear();
@@ -99,23 +108,23 @@ const std::string* Past::JobThatJustMade(std::string_view path) const {
   return nullptr;
 }
 
-Past::Holds Past::HoldsOf(const Saves& saves) {
-  Holds others;  // How many references to each version are not the job's own.
-  for (const PastSave& save : saves) {
-    ForEachState(save, [&](const FileState& state) {
-      if (state.version)
-        --others.try_emplace(state.version.get(), state.version.use_count()).first->second;
-    });
+Past::Holds Past::OtherHolds() const {
+  Holds others;
+  for (const auto& [job, saves] : jobs_) {
+    for (const PastSave& save : saves) {
+      ForEachState(save, [&](const FileState& state) {
+        if (state.version)
+          --others.try_emplace(state.version.get(), state.version.use_count()).first->second;
+      });
+    }
   }
   return others;
 }
 
 uint64_t Past::OwnBytes() const {
   uint64_t bytes = 0;
-  for (const auto& [job, saves] : jobs_) {
-    for (const auto& [version, others] : HoldsOf(saves))
-      bytes += others == 0 ? version->ram.stored() : 0;
-  }
+  for (const auto& [version, others] : OtherHolds())
+    bytes += others == 0 ? version->ram.stored() : 0;
   return bytes;
 }
 
@@ -183,7 +192,9 @@ void Past::Add(PastSave save, Duration since_it_began) {
     saves.push_back(std::move(save));
     merge_from(completes ? counted - 1 : counted);
     // Before its first save, a job had nothing.
-    if (saves.size() == 1 && !is_declared && !saves[0].ReplacesAny()) GiveUpUndoing(saves[0]);
+    if (counted > 0 || is_declared || saves[0].ReplacesAny()) return;
+    saves[0].is_first = true;
+    GiveUpUndoing(saves[0]);
   });
   LimitSize();
   changed_.notify_all();
@@ -245,48 +256,61 @@ void Past::Amend(const std::string& job,
   });
 }
 
+// A save is stored only with its last verdict. A successor would reach the others again.
+void Past::NoteClean(const std::string& job, uint64_t id, const std::string& path) {
+  Saves& saves = jobs_.at(job);
+  std::ranges::find(saves, id, &PastSave::id)->after.at(path).has_nans = false;
+}
+
+void Past::Replace(const Replacements& replacements) {
+  const auto is_going = [&](const FileState& state) {
+    return replacements.contains(state.version.get());
+  };
+  for (auto next = jobs_.begin(); next != jobs_.end();) {
+    const auto& [job, saves] = *next++;
+    bool has_any = false;
+    for (const PastSave& save : saves)
+      ForEachState(save, [&](const FileState& state) { has_any = has_any || is_going(state); });
+    if (!has_any) continue;
+    Amend(job, [&](const PastSave&, FileState& state) {
+      if (is_going(state)) state.version = replacements.at(state.version.get());
+    });
+  }
+}
+
 bool Past::Shed() {
   if (jobs_.empty()) return false;
   const std::lock_guard no_reader(reading_);
-  const PastSave* oldest = nullptr;
-  std::set<const Version*> going;
+  const Holds others = OtherHolds();
+  const auto own_in = [&](const Picture& picture) {
+    Replacements own;
+    for (const auto& [path, state] : picture) {
+      if (state.version && others.at(state.version.get()) == 0) own[state.version.get()] = nullptr;
+    }
+    return own;
+  };
+  uint64_t oldest = UINT64_MAX;
+  Replacements going;
   for (const auto& [job, saves] : jobs_) {
-    const Holds others = HoldsOf(saves);
     for (const PastSave& save : saves) {
-      std::set<const Version*> own;
-      const auto add_own = [&](const Picture& picture) {
-        for (const auto& [path, state] : picture) {
-          if (state.version && others.at(state.version.get()) == 0) own.insert(state.version.get());
-        }
-      };
-      add_own(save.before);
-      if (own.empty()) add_own(save.after);
-      if (!own.empty() && (oldest == nullptr || save.id < oldest->id))
-        std::tie(oldest, going) = std::pair(&save, std::move(own));
+      Replacements own = save.id < oldest ? own_in(save.before) : Replacements();
+      if (own.empty() && save.id < oldest) own = own_in(save.after);
+      if (!own.empty()) std::tie(oldest, going) = std::pair(save.id, std::move(own));
     }
   }
-  if (oldest == nullptr) return false;
-  owed_bytes_ = 0;
-  Amend(std::string(oldest->job), [&](const PastSave&, FileState& state) {
-    if (going.contains(state.version.get())) state.version.reset();
-  });
-  return true;
+  if (!going.empty()) owed_bytes_ = 0;
+  Replace(going);
+  return !going.empty();
 }
 
 void Past::Vacate(uint32_t slot,
                   const std::function<std::shared_ptr<Version>(const Version&)>& replace) {
   const std::lock_guard no_reader(reading_);
-  for (auto next = jobs_.begin(); next != jobs_.end();) {
-    const auto& [job, saves] = *next++;
-    std::map<const Version*, std::shared_ptr<Version>> going;
-    for (const auto& [version, others] : HoldsOf(saves)) {
-      if (others == 0 && version->DirectSlotNumber() == slot) going[version] = replace(*version);
-    }
-    if (going.empty()) continue;
-    Amend(job, [&](const PastSave&, FileState& state) {
-      if (going.contains(state.version.get())) state.version = going[state.version.get()];
-    });
+  Replacements going;
+  for (const auto& [version, others] : OtherHolds()) {
+    if (others == 0 && version->DirectSlotNumber() == slot) going[version] = replace(*version);
   }
+  if (!going.empty()) Replace(going);
 }
 
 }  // namespace tierfs

@@ -18,7 +18,7 @@ class Past {
   using Saves = std::deque<PastSave>;
   static constexpr size_t kMostPaths = 4096;  // In one picture.
 
-  explicit Past(int ram_folder) : album_(ram_folder) {}
+  explicit Past(const Album& album) : album_(album) {}
 
   const std::map<std::string, Saves, std::less<>>& jobs() const { return jobs_; }
   static size_t Counted(const Saves& saves);
@@ -30,7 +30,7 @@ class Past {
   uint64_t last_id() const { return last_id_; }
   uint64_t NextId() { return ++last_id_; }
 
-  // It counts as a save, joins the last, or waits for the next. With `counts`, it is the first.
+  // It counts as a save, which `counts` forces, or joins the last, or waits for the next.
   void Add(PastSave save, Duration since_it_began);
   void Inherit(std::vector<PastSave> saves);
   void SetDepth(uint32_t depth);
@@ -43,6 +43,8 @@ class Past {
   // Lets `change` alter what the job's saves have of each path.
   void Amend(const std::string& job,
              const std::function<void(const PastSave&, FileState&)>& change);
+  // Cheaper, for a file of a save that has more to be checked.
+  void NoteClean(const std::string& job, uint64_t id, const std::string& path);
 
   // Lets go of the oldest versions that may free RAM. False if there are none.
   bool Shed();
@@ -59,13 +61,15 @@ class Past {
 
  private:
   using Holds = std::map<const Version*, int64_t>;
+  using Replacements = std::map<const Version*, std::shared_ptr<Version>>;
 
-  static Holds HoldsOf(const Saves& saves);
+  Holds OtherHolds() const;  // How many references to each of its versions are not its own.
+  void Replace(const Replacements& replacements);
   void Edit(const std::string& job, const std::function<void(Saves&)>& edit);
   void Trim(Saves& saves) const;
   void LimitSize();
 
-  const Album album_;
+  const Album& album_;
   std::map<std::string, Saves, std::less<>> jobs_;
   uint32_t depth_ = 0;
   uint64_t last_id_ = 0;

@@ -1,5 +1,6 @@
 #include "tiering/model/recorder.h"
 
+#include "tiering/formats/contents.h"
 #include "tiering/policy/series.h"
 #include "tiering/tree/logs.h"
 #include "tiering/tree/treatment.h"
@@ -7,7 +8,8 @@
 namespace tierfs {
 namespace {
 
-// Of a save with more files than this, the small ones are left to the tree and the disk.
+constexpr size_t kMostCompanions = 64;
+// Of a save with more files than this and no tensors, the small ones are left to the disk.
 constexpr size_t kMostSmallFiles = 256;
 
 bool IsShown(const Node& node) {
@@ -124,8 +126,7 @@ void Recorder::NoteWritten(const Prior& prior) {
       std::tie(save.largest, save.largest_size) = std::tie(path, state.size);
     if (is_written && state.version && state.version->DirectSlotNumber() == 0)
       pool_bytes_ += state.version->ram.stored();
-    if (priors_.size() <= kMostSmallFiles || state.has_tensors || state.size >= kMiB)
-      save.after[path] = std::move(state);
+    if (keeps_small_files_ || state.size >= kMiB) save.after[path] = std::move(state);
   }
 }
 
@@ -137,6 +138,11 @@ void Recorder::Finish(const Sealing& how, Instant began) {
     }
   }
   NoteArrivals();
+  keeps_small_files_ =
+      priors_.size() <= kMostSmallFiles || std::ranges::any_of(priors_, [](const Prior& prior) {
+        const std::shared_ptr<Version> version = prior.node->SealedVersion();
+        return version && MayHaveTensors(version->finding.format);
+      });
   for (const Prior& prior : priors_) NoteWritten(prior);
   for (const auto& named : before_) SaveAt(named.first).before.insert(named);
   for (const std::string& path : unlisted_) SaveAt(path).can_be_undone = false;
@@ -146,10 +152,21 @@ void Recorder::Finish(const Sealing& how, Instant began) {
     if (S_ISDIR(state.mode)) past.ForgetWithin(path);
   }
   const uint64_t seal = saves_.empty() ? 0 : past.NextId();
+  Rhythm rhythm;
+  for (const auto& [job, save] : saves_)
+    rhythm.largest = std::max(rhythm.largest, save.largest_size);
+  std::vector<PastSave::Companion> all;
+  for (const auto& [job, save] : saves_) {
+    if (all.size() < kMostCompanions)
+      all.push_back({seal, job, save.largest_size > 0 && rhythm.IsLarge(save.largest_size)});
+  }
+  const FileTime now = model_.clock().Wall();
   bool keeps_any = false;
   for (auto& [job, save] : saves_) {
     std::tie(save.id, save.seal, save.job) = std::tuple(past.NextId(), seal, job);
-    save.at = model_.clock().Wall();
+    save.at = now;
+    save.companions = all;
+    std::erase_if(save.companions, [&own = job](const auto& other) { return other.job == own; });
     save.counts = how.is_a_save;
     save.is_cut = how.keeps_its_folder || how.keeps_removals;
     keeps_any = keeps_any || save.ReplacesAny();

@@ -33,6 +33,7 @@ class Recorder {
   Picture before_;
   std::vector<std::string> unlisted_;  // Folders in it that have more than it lists.
   std::map<std::string, PastSave> saves_;
+  bool keeps_small_files_ = true;
   uint64_t pool_bytes_ = 0;  // That it writes.
 };
 

@@ -290,6 +290,7 @@ void NoteChanged(Model& model, Node& node) {
     burst.prepares = true;
   }
   if (!node.IsFile() || !node.HasName() || !node.HasBytesInRam() || is_log) return;
+  if (job.first_file == 0 && IsSurelyLog(node)) return;  // No save begins with it.
   if (job.first_file == 0) job.first_file = node.id;
   job.last_file = node.id;
   node.leads = job.first_file == node.id;

@@ -16,6 +16,7 @@ constexpr int kIndexBits = 20;
 constexpr uint64_t kViewNumbers = uint64_t{1} << (62 - kIndexBits);
 
 NodeId IdIn(uint64_t view, size_t index) { return (kViewNumbers + view) << kIndexBits | index; }
+uint64_t ViewOf(NodeId id) { return (id >> kIndexBits) - kViewNumbers; }
 
 }  // namespace
 
@@ -65,12 +66,12 @@ std::optional<uint64_t> Views::ViewNamed(std::string_view name) {
   return NameOfView(view) == name && view < kViewNumbers ? std::optional(view) : std::nullopt;
 }
 
-void Views::Enter(const StillDisk::Halt& halt, PastSave stored) {
+void Views::Enter(const StillDisk::Halt& halt, PastSave stored, bool is_inherited) {
   const auto view = std::make_shared<const View>(std::move(stored));
   for (size_t index = 0; index < view->items.size(); ++index) {
     const FileState& state = view->items[index]->second;
     if (state.IsFile() && !state.version && state.size > 0)
-      disk_.Hold(halt, IdIn(view->stored.id, index), state.source, state.disk);
+      disk_.Hold(halt, IdIn(view->stored.id, index), state.source, state.disk, is_inherited);
   }
   const std::lock_guard lock(mutex_);
   open_[view->stored.id] = view;
@@ -82,14 +83,20 @@ Result<uint64_t> Views::Open(const StillDisk::Halt& halt, Picture picture) {
   const uint64_t view = RandomNumber() % (kViewNumbers - 1);
   PastSave stored{.id = view, .after = std::move(picture)};
   std::ignore = album_.Store(Album::kView, stored);  // It then ends with this daemon.
-  Enter(halt, std::move(stored));
+  Enter(halt, std::move(stored), false);
   return view;
 }
 
 void Views::Inherit(const Album::LoadVersion& load) {
   Result<std::vector<PastSave>> views = album_.Load(Album::kView, load);
   if (!views) return album_.RemoveAll(Album::kView);
-  for (PastSave& view : *views) Enter(disk_.HaltChanges(), std::move(view));
+  for (PastSave& view : *views) Enter(disk_.HaltChanges(), std::move(view), true);
+}
+
+void Views::NoteLost(NodeId id) {
+  const std::lock_guard lock(mutex_);
+  spoiled_.insert(ViewOf(id));
+  album_.Remove(Album::kView, ViewOf(id));
 }
 
 void Views::Close(uint64_t view) {
@@ -97,6 +104,7 @@ void Views::Close(uint64_t view) {
   album_.Remove(Album::kView, view);
   std::unique_lock lock(mutex_);
   const auto closed = open_.extract(view);
+  spoiled_.erase(view);
   lock.unlock();
   if (closed) disk_.Release(IdIn(view, 0), IdIn(view + 1, 0));
 }
@@ -128,9 +136,9 @@ Status Views::Evacuate(std::atomic<uint64_t>& written_bytes) {
       moved->after.at(path).version.reset();
     }
     if (!moved) continue;
-    std::ignore = album_.Store(Album::kView, *moved);
     const auto replacement = std::make_shared<const View>(std::move(*moved));
     const std::lock_guard relock(mutex_);
+    if (!spoiled_.contains(number)) std::ignore = album_.Store(Album::kView, replacement->stored);
     open_[number] = replacement;
   }
   return {};
@@ -138,7 +146,7 @@ Status Views::Evacuate(std::atomic<uint64_t>& written_bytes) {
 
 Result<Views::Found> Views::Find(NodeId id) {
   const std::lock_guard lock(mutex_);
-  const auto view = open_.find((id >> kIndexBits) - kViewNumbers);
+  const auto view = open_.find(ViewOf(id));
   const size_t index = id % (1 << kIndexBits);
   if (view == open_.end() || index >= view->second->items.size()) return Fail(ESTALE);
   return Found{view->second, index};

@@ -15,7 +15,7 @@ class Views {
   static constexpr size_t kMostFiles = 100'000;  // In one view.
   static constexpr size_t kMostOpen = 32;
 
-  Views(int ram_folder, StillDisk& disk) : album_(ram_folder), disk_(disk) {}
+  Views(const Album& album, StillDisk& disk) : album_(album), disk_(disk) {}
 
   static bool Has(NodeId id) { return (id >> 62) == 1; }
   // A lookup of this name finds the view in any folder, and no listing shows it.
@@ -28,6 +28,8 @@ class Views {
   void CloseAllBut(const std::set<uint64_t>& wanted);
   // Goes on with the last daemon's.
   void Inherit(const Album::LoadVersion& load);
+  // No successor may take over a view that has lost a file, since it would not know.
+  void NoteLost(NodeId id);
   // Moves what views hold in RAM to the disk.
   Status Evacuate(std::atomic<uint64_t>& written_bytes);
 
@@ -46,12 +48,13 @@ class Views {
   struct Found;
 
   Result<Found> Find(NodeId id);
-  void Enter(const StillDisk::Halt& halt, PastSave stored);
+  void Enter(const StillDisk::Halt& halt, PastSave stored, bool is_inherited);
 
-  const Album album_;
+  const Album& album_;
   StillDisk& disk_;
   std::mutex changing_;  // For closing or evacuating a view. It comes before the disk's lock.
-  std::mutex mutex_;     // Guards the next.
+  std::mutex mutex_;     // Guards the next two.
+  std::set<uint64_t> spoiled_;
   std::map<uint64_t, std::shared_ptr<const View>> open_;
 };
 

@@ -10,6 +10,7 @@
 #include "tiering/model/drafts.h"
 #include "tiering/model/loader.h"
 #include "tiering/model/saves.h"
+#include "tiering/model/series.h"
 #include "tiering/ops/on_disk.h"
 #include "tiering/ops/side_files.h"
 #include "tiering/ops/write_through.h"
@@ -205,7 +206,10 @@ Result<NodeInfo> Names::Make(NodeId folder_id, std::string_view name, const NewN
   AwaitReleases(lock, folder, deed);
   TRY(CheckVacant(lock, folder, name, wanted));
   TRY_VALUE(on_disk, through_.Make(lock, folder, name, wanted));
-  if (on_disk != nullptr) return Refer(*lock, *on_disk);
+  if (on_disk != nullptr) {
+    WantWhatIsNamed(*lock, {on_disk});
+    return Refer(*lock, *on_disk);
+  }
   BeforeChange(*lock, &folder, deed);
   Change change(*lock);
   Node& node = Add(change, folder, name, wanted);

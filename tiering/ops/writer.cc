@@ -177,9 +177,11 @@ Writer::Done Writer::DraftFromArchive() {
   return false;
 }
 
-// A flush may be writing the version out, and must go on seeing it as it was.
+// A flush may be writing the version out, and must go on seeing it as it was. The guard may be
+// reading a save without a reference.
 Version& Writer::OwnVersion() {
-  if (node_.version.use_count() > 1) node_.version = std::make_shared<Version>(*node_.version);
+  if (node_.version.use_count() > 1 || node_.version->revision == 0)
+    node_.version = std::make_shared<Version>(*node_.version);
   return *node_.version;
 }
 

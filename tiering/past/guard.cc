@@ -26,6 +26,17 @@ std::string MemberOf(const PastSave& save, const std::string& path) {
   return path.substr(0, path.find('/', save.job.size() + 1));
 }
 
+// A job's first save is not kept for undoing, but it is known to have only added.
+std::set<std::string> AddedBy(const PastSave& save) {
+  std::set<std::string> paths;
+  for (const auto& [path, state] : save.before) {
+    if (state.mode == 0) paths.insert(path);
+  }
+  for (const auto& named : save.is_first ? save.after : Picture())
+    paths.insert(MemberOf(save, named.first));
+  return paths;
+}
+
 }  // namespace
 
 struct Guard::Suspect {
@@ -110,7 +121,8 @@ std::optional<bool> Guard::HadNans(const Past::Saves& saves, const std::string& 
 }
 
 // With all that its own save wrote, since later saves may remove or replace that too.
-std::optional<Picture> Guard::SavepointBefore(const Past::Saves& saves, Picture predecessor) {
+std::optional<Picture> Guard::SavepointBefore(const Past::Saves& saves, const std::string& culprit,
+                                              Picture predecessor) {
   const PastSave& save = saves.back();
   if (!save.can_be_undone && predecessor.empty()) return std::nullopt;
   Picture picture = std::move(predecessor);
@@ -122,10 +134,19 @@ std::optional<Picture> Guard::SavepointBefore(const Past::Saves& saves, Picture 
     if (now && now->at(path).size == state.size && now->at(path).mtime == state.mtime)
       picture[path] = now->at(path);
   }
+  std::set<std::string> needed;
+  const bool has_good_member = !Like(picture, culprit).empty();
+  for (const Picture* written : {&std::as_const(picture), &save.after}) {
+    for (const auto& named : *written) needed.insert(MemberOf(save, named.first));
+  }
   Overlay(picture, save.before);
-  // A job's first save is not kept for undoing, but it is known to have only added.
-  for (const auto& [path, state] : save.can_be_undone ? Picture() : save.after)
-    picture.try_emplace(MemberOf(save, path));
+  if (has_good_member && !IsAvailable(core_, kept_, picture)) {
+    // It can do without a still older member, which the bad save has rotated away.
+    std::erase_if(picture, [&](const auto& named) {
+      const std::string member = MemberOf(save, named.first);
+      return !needed.contains(member) && SeriesOf(member) == SeriesOf(MemberOf(save, culprit));
+    });
+  }
   return IsAvailable(core_, kept_, picture) ? std::optional(std::move(picture)) : std::nullopt;
 }
 
@@ -139,18 +160,28 @@ std::optional<Picture> Guard::CleanOnDisk(const std::string& job, const std::str
 }
 
 // The last of `saves` has written NaNs to the path.
-void Guard::Raise(const Past::Saves& saves, const std::string& path) {
-  const std::string& job = saves.back().job;
+void Guard::Raise(Past::Saves saves, Picture companions, const std::string& path) {
+  const std::string job = saves.back().job;
   Picture predecessor;
   if (HadNans(saves, path, predecessor) != false) return;
-  std::vector<PinnedPoint> earlier = pins_.List(job);
-  std::erase_if(earlier, [&](const PinnedPoint& pin) { return pin.job != job; });
   // NaNs spread from one file to the next, and the savepoint between is not a good one.
-  if (Picture unused; !earlier.empty() && HadNans(saves, earlier.back().culprit, unused) == true)
-    return;
+  const std::vector<PastSave::Companion>& others = saves.back().companions;
+  for (const PinnedPoint& earlier : pins_.List()) {
+    Picture unused;
+    if (earlier.job == job ? HadNans(saves, earlier.culprit, unused) == true
+                           : std::ranges::count(others, earlier.job, &PastSave::Companion::job) > 0)
+      return;
+  }
 
   PinnedPoint pin{job, path, TimeBefore(saves, saves.size() - 1)};
-  std::optional<Picture> good = SavepointBefore(saves, std::move(predecessor));
+  std::optional<Picture> good = SavepointBefore(saves, path, std::move(predecessor));
+  if (good && IsAvailable(core_, kept_, companions)) {
+    Overlay(companions, *good);
+    good = std::move(companions);
+  }
+  std::set<std::string> added = AddedBy(saves.back());
+  added.insert(MemberOf(saves.back(), path));
+  saves.clear();  // Writing the pin takes long, and saves may need the RAM of the rest.
   if (!good || pin.saved_at == 0) {
     if (!good) good = CleanOnDisk(job, path);
     pin.saved_at = 0;
@@ -160,12 +191,14 @@ void Guard::Raise(const Past::Saves& saves, const std::string& path) {
   if (!good)
     return ModelLock(core_)->ReportWarning(
         Printable(path) + " has gained NaNs, and no savepoint without them is left to pin");
+  for (const std::string& member : added) {
+    const auto below = good->lower_bound(member + '/');
+    if (below == good->end() || !IsWithin(below->first, member)) good->try_emplace(member);
+  }
   LogWarning(pin.Warning());
   if (const Status stored = pins_.Add(pin, std::move(*good)); !stored)
-    ModelLock(core_)->ReportError(
-        "the last savepoint without NaNs is only in RAM, and will be "
-        "written later: " +
-        stored.error().Message());
+    ModelLock(core_)->ReportError("cannot put the last savepoint before the NaNs in " +
+                                  Printable(path) + " on disk: " + stored.error().Message());
 }
 
 bool Guard::CheckNext(FileTime sealed_by) {
@@ -188,8 +221,17 @@ bool Guard::CheckNext(FileTime sealed_by) {
       return own != save.after.end() && suspect->Is(save, own->second);
     });
     if (last == job->second.end()) return true;
-    const Past::Saves saves(job->second.begin(), last + 1);
-    WithoutLock(lock, [&] { Raise(saves, suspect->path); });
+    Past::Saves saves(job->second.begin(), last + 1);
+    Picture companions = UndoCompanions(*lock, saves, saves.size() - 1, "").value_or(Picture());
+    WithoutLock(lock, [&] { Raise(std::move(saves), std::move(companions), suspect->path); });
+  } else if (job != lock->past().jobs().end()) {
+    const auto save = std::ranges::find(job->second, suspect->save, &PastSave::id);
+    const auto awaits = [](const auto& named) { return named.second.AwaitsCheck(); };
+    if (save != job->second.end() && save->after.contains(suspect->path) &&
+        std::ranges::count_if(save->after, awaits) > 1) {
+      lock->past().NoteClean(suspect->job, save->id, suspect->path);
+      return true;
+    }
   }
   // Only now, so that a successor would pin it if this daemon has not.
   lock->past().Amend(suspect->job, [&](const PastSave& save, FileState& state) {

@@ -27,9 +27,10 @@ class Guard {
   std::optional<bool> HadNans(const Past::Saves& saves, const std::string& path,
                               Picture& predecessor);
   Picture MemberBefore(const PastSave& save, const std::string& path);
-  std::optional<Picture> SavepointBefore(const Past::Saves& saves, Picture predecessor);
+  std::optional<Picture> SavepointBefore(const Past::Saves& saves, const std::string& culprit,
+                                         Picture predecessor);
   std::optional<Picture> CleanOnDisk(const std::string& job, const std::string& path);
-  void Raise(const Past::Saves& saves, const std::string& path);
+  void Raise(Past::Saves saves, Picture companions, const std::string& path);
 
   Core& core_;
   Kept& kept_;

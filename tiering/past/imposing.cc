@@ -67,7 +67,9 @@ class Imposition {
   }
 
   Status CheckBelow(const Node& node, const std::string& path) {
-    if (node.draft() != nullptr && !IsSurelyLog(node)) return IsBeingSaved(path);
+    // No flush has taken it, so it would be lost.
+    const bool is_unsealed = node.Unsealed() && (node.version_dirty || node.marked);
+    if ((node.draft() != nullptr || is_unsealed) && !IsSurelyLog(node)) return IsBeingSaved(path);
     TRY(model_.CheckWritable(node));
     if (!node.IsFolder()) return {};
     for (const auto& [name, entry] : node.folder->entries) {
@@ -130,7 +132,8 @@ class Imposition {
 
 }  // namespace
 
-Result<std::vector<EntryName>> Impose(ModelLock& lock, Names& names, const Picture& picture) {
+Result<std::vector<EntryName>> Impose(ModelLock& lock, Names& names, const Picture& picture,
+                                      const std::function<Status(Model&)>& may_go_on) {
   const Tree::Hold hold(lock->tree());
   std::vector<std::string> tops;
   for (const auto& [path, state] : picture) {
@@ -139,6 +142,7 @@ Result<std::vector<EntryName>> Impose(ModelLock& lock, Names& names, const Pictu
     const Result<Node*> node = LoadPath(lock, path);
     if (!IsMissing(node)) TRY(node.and_then([&](Node* top) { return LoadBelow(lock, *top); }));
   }
+  TRY(may_go_on(*lock));
   Imposition imposition(*lock, names, picture);
   for (const std::string& top : tops) TRY(imposition.Check(top));
   lock->NoteSave();

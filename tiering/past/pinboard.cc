@@ -26,6 +26,8 @@ struct PinIndex {
   static auto Fields(auto& self) { return std::tie(self.pin, self.items); }
 };
 
+uint64_t IdOf(const PinnedPoint& pin) { return pin.saved_at ^ Crc32(0, pin.job); }
+
 std::string IndexIn(const std::string& folder) { return JoinPath(folder, "index"); }
 std::string FileIn(const std::string& folder, const std::string& path) {
   return JoinPath(JoinPath(folder, "files"), path);
@@ -58,6 +60,15 @@ std::vector<std::string> Pinboard::Load() {
       std::ignore = RemoveTree(core_.disk, folder);
     }
   }
+  for (PastSave& held : std::exchange(core_.inherited_pins, {})) {
+    const PinnedPoint pin{held.job, held.largest, held.at};
+    const auto is_it = [&](const Pinned& other) { return other.pin.Folder() == pin.Folder(); };
+    if (std::ranges::any_of(pins_, is_it)) {
+      core_.album.Remove(Album::kPin, held.id);
+    } else {
+      pins_.push_back({pin, std::move(held.after)});
+    }
+  }
   std::ranges::sort(pins_, {}, [](const Pinned& pinned) { return pinned.pin.saved_at; });
   return problems;
 }
@@ -83,6 +94,10 @@ Status Pinboard::Store(const Pinned& pinned) {
   Disk& disk = core_.disk;
   const std::string folder = pinned.pin.Folder();
   TRY(CheckCrcsIn(core_, pinned.picture));
+  uint64_t bytes = 0;
+  for (const auto& [path, state] : pinned.picture) bytes += state.size;
+  TRY_VALUE(space, disk.GetSpace());
+  if (space.f_bavail * space.f_frsize < bytes) return Fail(ENOSPC, "write", folder);
   SyncBatch batch(disk);
   TRY(MakeFolders(disk, folder, batch));
   PinIndex index{pinned.pin};
@@ -102,17 +117,21 @@ Status Pinboard::Store(const Pinned& pinned) {
 
 Status Pinboard::StoreAll() {
   const std::lock_guard one_at_a_time(changing_);
-  for (Pinned& pinned : pins_) {
-    if (pinned.pin.is_on_disk) continue;
-    std::ignore = RemoveTree(core_.disk, pinned.pin.Folder());
-    const Status stored = Store(pinned);
-    if (!stored) std::ignore = RemoveTree(core_.disk, pinned.pin.Folder());
-    TRY(stored);
+  Status outcome;
+  for (auto pinned = pins_.begin(); pinned != pins_.end();) {
+    const bool is_due = !pinned->pin.is_on_disk;
+    if (is_due) std::ignore = RemoveTree(core_.disk, pinned->pin.Folder());
+    const Status stored = is_due ? Store(*pinned) : Status();
+    if (!stored) std::ignore = RemoveTree(core_.disk, pinned->pin.Folder());
+    if (!stored) outcome = stored;
+    // A refusal says that its bytes are corrupt or gone, so trying again would not help.
+    const bool is_hopeless = FailedWith(stored, 0);
+    if (is_due && (stored || is_hopeless)) core_.album.Remove(Album::kPin, IdOf(pinned->pin));
     const std::lock_guard lock(mutex_);
-    pinned.pin.is_on_disk = true;
-    pinned.picture.clear();
+    if (stored) std::tie(pinned->pin.is_on_disk, pinned->picture) = std::pair(true, Picture());
+    pinned = is_hopeless ? pins_.erase(pinned) : pinned + 1;
   }
-  return {};
+  return outcome;
 }
 
 Status Pinboard::Add(const PinnedPoint& pin, Picture picture) {
@@ -123,7 +142,13 @@ Status Pinboard::Add(const PinnedPoint& pin, Picture picture) {
       if (other.pin.job == pin.job) earlier.push_back(other.pin);
     }
     if (std::ranges::count(earlier, pin.saved_at, &PinnedPoint::saved_at) == 0) {
-      pins_.push_back({pin, std::move(picture)});
+      PastSave held{.id = IdOf(pin),
+                    .job = pin.job,
+                    .at = pin.saved_at,
+                    .largest = pin.culprit,
+                    .after = std::move(picture)};
+      std::ignore = core_.album.Store(Album::kPin, held);
+      pins_.push_back({pin, std::move(held.after)});
     } else {
       earlier.clear();
     }
@@ -162,6 +187,7 @@ Status Pinboard::Remove(const PinnedPoint& pin) {
   if (removed) removed = core_.disk.Sync(folder);
   if (!IsMissing(removed)) TRY(removed);
   std::ignore = RemoveTree(core_.disk, folder);  // Else the next mount does.
+  core_.album.Remove(Album::kPin, IdOf(pin));
   const std::lock_guard lock(mutex_);
   std::erase_if(pins_, [&](const Pinned& pinned) { return pinned.pin.Folder() == folder; });
   return {};

@@ -23,7 +23,8 @@ class Pinboard {
  public:
   Pinboard(Core& core, Kept& kept) : core_(core), kept_(kept) {}
 
-  // Reads what the disk has. Returns what is wrong there.
+  // Reads what the disk has, and takes over what the last daemon had in RAM. Returns what is wrong
+  // there.
   std::vector<std::string> Load();
   // Oldest first. Those of the jobs in a folder, or else of the nearest job above the path.
   std::vector<PinnedPoint> List(const std::string& path = "") const;

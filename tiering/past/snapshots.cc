@@ -9,9 +9,13 @@ namespace {
 // The view's own top holds only that, and is the owner's alone, since the folders above the path
 // may have been what kept others out.
 Result<OpenedView> TryToOpen(Core& core, Flusher& flusher, Layer layer, const std::string& path) {
+  // Nothing waits for the first look, which counts if the disk has not changed meanwhile.
   Lock no_flush = flusher.Exclude();
+  const uint64_t changes = core.disk.changes();
+  Result<Picture> first = WithoutLock(no_flush, [&] { return TakePicture(core, layer, path); });
   StillDisk::Halt halt = core.disk.HaltChanges();
-  TRY_VALUE(taken, TakePicture(core, layer, path));
+  TRY_VALUE(taken,
+            core.disk.changes() == changes ? std::move(first) : TakePicture(core, layer, path));
   const std::string name(path.empty() ? "top" : NameOf(path));
   Picture picture = {{"", {S_IFDIR | 0500, core.daemon_uid, getegid()}}};
   Picture unproven;

@@ -48,14 +48,18 @@ uint64_t LargestOf(const PastJob* job) {
   return std::ranges::max_element(job->second, {}, &PastSave::largest_size)->largest_size;
 }
 
-uint64_t LastSealOf(const PastJob* job) { return job->second[Past::Counted(job->second) - 1].seal; }
+bool GoTogether(const PastJob& one, const PastJob& other) {
+  const PastSave& last = one.second[Past::Counted(one.second) - 1];
+  return &one == &other ||
+         std::ranges::count(last.companions, other.first, &PastSave::Companion::job) > 0;
+}
 
 // Previews and the like, in a folder of their own, are not what the user means.
 Result<const PastJob*> ChooseJob(std::vector<const PastJob*> jobs, const std::string& path) {
   const Rhythm rhythm{.largest = LargestOf(std::ranges::max(jobs, {}, LargestOf))};
   std::erase_if(jobs, [&](const PastJob* job) { return !rhythm.IsLarge(LargestOf(job)); });
   const auto other = std::ranges::find_if(
-      jobs, [&](const PastJob* job) { return LastSealOf(job) != LastSealOf(jobs.front()); });
+      jobs, [&](const PastJob* job) { return !GoTogether(*jobs.front(), *job); });
   if (other == jobs.end() || jobs.front()->first == path) return jobs.front();
   return Refuse(fmt::format("{} has several jobs, such as {} and {}; name one", Spelled(path),
                             Spelled(jobs.front()->first), Spelled((*other)->first)));
@@ -68,6 +72,32 @@ FileTime TimeBefore(const Past::Saves& saves, size_t index) {
   FileTime newest = 0;
   for (const auto& [path, state] : saves[index].before) newest = std::max(newest, state.mtime);
   return newest;
+}
+
+Result<Picture> UndoCompanions(Model& model, const Past::Saves& saves, size_t first,
+                               const std::string& path) {
+  std::map<std::string, PastSave::Companion> companions;
+  for (size_t index = first; index < saves.size(); ++index) {
+    for (const PastSave::Companion& next : saves[index].companions) {
+      if (!IsWithin(next.job, path)) continue;
+      companions.try_emplace(next.job, next).first->second.is_large |= next.is_large;
+    }
+  }
+  Picture all;
+  for (const auto& [job, companion] : companions) {
+    const auto row = model.past().jobs().find(job);
+    const Past::Saves none;
+    const Past::Saves& own = row != model.past().jobs().end() ? row->second : none;
+    const auto part = std::ranges::upper_bound(own, companion.seal, {}, &PastSave::id);
+    const bool has_it = part != own.end() && part->seal <= companion.seal;
+    if (has_it && part->is_first) continue;
+    const std::optional<Picture> undo = has_it ? UndoFrom(own, part - own.begin()) : std::nullopt;
+    if (undo) Overlay(all, *undo);
+    if (!undo && companion.is_large)
+      return Refuse(fmt::format("{} was saved together with {}, which cannot go back as far",
+                                Spelled(saves[first].job), Spelled(job)));
+  }
+  return all;
 }
 
 std::vector<PastPoint> PointsAt(Model& model, const std::string& path) {
@@ -93,22 +123,10 @@ Result<PastPoint> ChoosePoint(Model& model, const std::string& path, size_t back
         fmt::format("RAM has no savepoint of {} from {} saves ago; `tierfs history` lists "
                     "what there is",
                     Spelled(job->first), back));
-  std::set<uint64_t> seals;
-  for (size_t index = Past::Counted(job->second) - back; index < job->second.size(); ++index)
-    seals.insert(job->second[index].seal);
-  for (const auto& [folder, saves] : model.past().jobs()) {
-    const auto first = std::ranges::find_if(
-        saves, [&](const PastSave& save) { return seals.contains(save.seal); });
-    if (folder == job->first || first == saves.end() || !IsWithin(folder, path)) continue;
-    if (const std::optional<Picture> undo = UndoFrom(saves, first - saves.begin())) {
-      Picture both = *undo;
-      Overlay(both, point->undo);
-      point->undo = std::move(both);
-    } else if (first != saves.begin()) {
-      return Refuse(fmt::format("{} was saved together with {}, which cannot go back as far",
-                                Spelled(job->first), Spelled(folder)));
-    }
-  }
+  const size_t first = Past::Counted(job->second) - back;
+  TRY_VALUE(undo, UndoCompanions(model, job->second, first, path));
+  Overlay(undo, point->undo);
+  point->undo = std::move(undo);
   return std::move(*point);
 }
 

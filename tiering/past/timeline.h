@@ -16,6 +16,10 @@ struct PastPoint {
 // When the savepoint before the save at `index` was sealed.
 FileTime TimeBefore(const Past::Saves& saves, size_t index);
 
+// What the jobs in `path` that were sealed with these saves, from the `first` on, had before.
+Result<Picture> UndoCompanions(Model& model, const Past::Saves& saves, size_t first,
+                               const std::string& path);
+
 // Of the jobs in a folder, or of the one that has saved a path. Each job's newest comes first.
 std::vector<PastPoint> PointsAt(Model& model, const std::string& path);
 // Of the one job that the path means. Jobs in it that were sealed together go back together.

@@ -112,6 +112,8 @@ class Reader {
         known = std::move(savepoint);
         return true;
       }
+      case Tag::kWanted:
+        return contents_.nodes[decoder.Take<records::Wanted>().id].is_wanted = true;
       case Tag::kHasSavepoints:
         return contents_.has_savepoints = true;
       case Tag::kDirectSave:

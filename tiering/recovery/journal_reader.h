@@ -11,7 +11,8 @@ namespace tierfs {
 struct JournalNode {
   std::optional<records::NodeState> state;
   records::Savepoint savepoint;
-  uint64_t draft = 0;                             // Its serial.
+  uint64_t draft = 0;  // Its serial.
+  bool is_wanted = false;
   std::array<records::VersionState, 4> versions;  // By role.
 
   records::VersionState& operator[](records::Role role) {

@@ -81,6 +81,9 @@ class Recovery {
   // Past saves are undone from the savepoints, and so are of no use without them.
   void InheritPast(const Album& album) {
     const Album::LoadVersion load = loader_.ForAlbum();
+    auto pins = album.Load(Album::kPin, load);
+    if (!pins) album.RemoveAll(Album::kPin);
+    if (pins) model_.core().inherited_pins = std::move(*pins);
     auto saves = album.Load(Album::kSave, [&](const records::VersionState& stored) {
       model_.SkipSerials(stored.serial);
       return has_savepoints_ ? load(stored) : nullptr;
@@ -218,6 +221,7 @@ class Recovery {
     records::Savepoint& sealed = journal_.nodes[node.id].savepoint;
     std::tie(node.save, node.writer) = std::tie(sealed.save, sealed.writer);
     node.abandoned = sealed.abandoned;
+    node.wanted = journal_.nodes[node.id].is_wanted;
     model_.jobs().SkipSaves(node.save);
     if (sealed.earlier) {
       node.earlier = std::make_unique<Earlier>(std::move(*sealed.earlier));
@@ -429,8 +433,7 @@ Status Recover(ModelLock& lock, int ram_folder, const Succession& succession) {
       return {};
     }
     TRY_VALUE(journal, ReadJournal(ram_folder));
-    TRY(Recovery(*lock, std::move(journal), resumption ? &*resumption : nullptr)
-            .Run(Album(ram_folder)));
+    TRY(Recovery(*lock, std::move(journal), resumption ? &*resumption : nullptr).Run(core.album));
     lock->series().is_stale = true;
   }
   core.pool->FinishAdoption();

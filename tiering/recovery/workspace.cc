@@ -149,7 +149,8 @@ void RamFolder::Remove() {
   for (const uint32_t number : ListDirectSlots(fd_.get())) {
     unlinkat(fd_.get(), DirectSlot::FileName(number).c_str(), 0);
   }
-  for (const Album::Kind kind : {Album::kSave, Album::kView}) Album(fd_.get()).RemoveAll(kind);
+  for (const Album::Kind kind : {Album::kSave, Album::kView, Album::kPin})
+    Album(fd_.get()).RemoveAll(kind);
   rmdir(path_.c_str());
 }
 

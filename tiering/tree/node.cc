@@ -88,7 +88,7 @@ Extras& Node::EnsureExtras() {
 Stat Node::ToStat() const {
   const uint64_t stored = draft() != nullptr ? std::max(draft()->stored, draft()->allocated)
                           : version          ? version->StoredBytes()
-                                             : disk_blocks * 512;
+                                             : uint64_t{disk_blocks} * 512;
   Stat stat{};
   stat.st_ino = number;
   stat.st_mode = attr.mode;

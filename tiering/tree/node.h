@@ -247,9 +247,9 @@ struct Node {
   EntryList<&Entry::next_place> places;  // The entries whose `on_disk` it is.
 
   Identity disk;
-  uint64_t disk_blocks = 0;
-  uint32_t unseen_links = 0;   // Hard links on disk for which no entry is loaded.
-  uint32_t leases = 0;         // Disk calls in flight that rely on its place.
+  uint64_t disk_blocks : 44 = 0;
+  uint64_t leases : 15 = 0;  // Disk calls in flight that rely on its place.
+  uint64_t posted_traits : 5 = 0;
   uint64_t lookups = 0;        // The kernel's references.
   uint64_t written_bytes = 0;  // Since it was loaded, and to the files that it has replaced.
 
@@ -265,7 +265,8 @@ struct Node {
   uint32_t save = 0;                 // The one that changed it last; 0 while that is under way.
   uint32_t writer = 0;               // Stands for the process that wrote it in that save, or is 0.
 
-  Cell slip = 0;  // Once the kernel has known it, or something in it. The tree owns it.
+  uint32_t unseen_links = 0;  // Hard links on disk for which no entry is loaded.
+  Cell slip = 0;              // Once the kernel has known it, or something in it. The tree owns it.
   Dirt dirt;
   std::optional<Worth> disk_verdict;  // Of the file on disk, once examined.
   bool version_dirty : 1 = false;     // Otherwise `version` is a clean copy, free to drop.
@@ -288,7 +289,6 @@ struct Node {
   bool passed_over : 1 = false;  // It is in a member of a series that a newer one supersedes.
   bool supersedes : 1 = false;   // It is such a newer one, and so stays loaded.
   bool wanted : 1 = false;       // A program or a user has asked for it to reach the disk.
-  uint8_t posted_traits : 5 = 0;
 
   bool IsFile() const { return S_ISREG(attr.mode); }
   bool IsFolder() const { return S_ISDIR(attr.mode); }

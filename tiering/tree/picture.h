@@ -42,8 +42,18 @@ void Overlay(Picture& picture, const Picture& top);
 
 // One save of a job, or the small changes that have followed its last.
 struct PastSave {
+  // Another job that a mark, a rename or a link had joined to it.
+  struct Companion {
+    uint64_t seal = 0;
+    std::string job;
+    bool is_large = false;  // Its part is no mere detail.
+
+    bool operator==(const Companion&) const = default;
+    static auto Fields(auto& self) { return std::tie(self.seal, self.job, self.is_large); }
+  };
+
   uint64_t id = 0;    // It rises with time.
-  uint64_t seal = 0;  // Saves of several jobs that were sealed together share it.
+  uint64_t seal = 0;  // A number of the same count, from just before its first part was sealed.
   std::string job;
   FileTime at = 0;
   std::string largest;  // The path of the largest file that it has written, and its size.
@@ -51,8 +61,10 @@ struct PastSave {
   bool counts = false;        // As a save.
   bool is_cut = false;        // It was sealed on demand, so more of it may follow.
   bool can_be_undone = true;  // Otherwise `before` is not all that it has changed.
-  Picture before;             // This and the next are stored apart.
-  Picture after;              // Only what it has written.
+  bool is_first = false;      // The job had nothing before it.
+  std::vector<Companion> companions;
+  Picture before;  // This and the next are stored apart.
+  Picture after;   // Only what it has written.
 
   // Whether all its tensors have been looked at for NaNs.
   bool IsChecked() const;
@@ -62,7 +74,7 @@ struct PastSave {
   bool operator==(const PastSave&) const = default;
   static auto Fields(auto& self) {
     return std::tie(self.id, self.seal, self.job, self.at, self.largest, self.largest_size,
-                    self.counts, self.is_cut, self.can_be_undone);
+                    self.counts, self.is_cut, self.can_be_undone, self.is_first, self.companions);
   }
 };
 

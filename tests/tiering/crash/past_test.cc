@@ -131,8 +131,9 @@ class PastRun {
     const size_t back = 1 + random_() % 3;
     diary_ += fmt::format("back {}\n", back);
     if (!engine().rewinder().GoBack("job", back, Ignore)) {
-      // Only a lack of RAM, or of saves, is a reason.
-      EXPECT_TRUE(size_ > kKiB || back >= saves_.size()) << diary_;
+      // Only a lack of RAM or of saves is a reason. What a pin brought back was never in RAM.
+      EXPECT_TRUE(size_ > kKiB || back >= saves_.size() || (has_used_pin_ && settings_.keep == 0))
+          << diary_;
       return;
     }
     saves_.push_back(FileBytes(saves_.at(saves_.size() - 1 - back)));
@@ -142,7 +143,9 @@ class PastRun {
   void GoToLastGood() {
     if (engine().GetStatus().pinned.empty()) return;
     diary_ += "last good\n";
+    is_going_to_pin_ = has_used_pin_ = true;
     Must(engine().rewinder().GoToLastGood("job", Ignore));
+    is_going_to_pin_ = false;
     ExpectAmong(good_, *mount_, "after going to the last good one");
     saves_.push_back(Newest(FilesOf(*mount_)));
     Must(engine().rewinder().Unpin("job"));
@@ -161,6 +164,8 @@ class PastRun {
   void ExpectAmong(const std::vector<FileBytes>& states, TestMount& mount,
                    const std::string& when) {
     const FileBytes found = Newest(FilesOf(mount), &states == &good_);
+    // A pin that joins older members makes a state that `saves_` learns only afterwards.
+    if (is_going_to_pin_ && std::ranges::count(good_, Newest(found, true)) > 0) return;
     std::string names;
     for (const auto& [path, bytes] : found) names += " " + path;
     EXPECT_TRUE(std::ranges::count(states, found) > 0 || (&states == &saves_ && found.empty()))
@@ -208,6 +213,8 @@ class PastRun {
   int step_ = 0;
   bool is_diverged_ = false;
   bool is_saving_ = false;
+  bool is_going_to_pin_ = false;
+  bool has_used_pin_ = false;
 };
 
 TEST(Rewinding, AfterAnyCutAllThatIsOfferedIsTheEndOfASave) {

@@ -119,14 +119,27 @@ TEST_F(GoingBack, LeavesOtherJobsAloneAndAsksWhichIsMeant) {
 
 TEST_F(GoingBack, FoldersUnderOneMarkGoTogether) {
   for (const char* folder : {"job/a", "job/b"}) Must(mount_->MakeFolder(folder));
-  for (int step = 1; step <= 3; ++step) {
+  const auto save = [&](int step, bool has_nan) {
     const std::unique_ptr<Mark> mark = Must(engine().BeginMark("job"));
-    for (const char* path : {"job/a/x", "job/b/x"}) Save(path, Floats(step, false));
+    Save("job/a/x", Floats(step, has_nan));
+    Save("job/b/x", Floats(step, false));
     EXPECT_TRUE(mark->Finish());
+  };
+  for (int step = 1; step <= 3; ++step) {
+    save(step, false);
+    Pause();
+    Save("job/a/status", "x");
     Pause();
   }
+  const auto steps = [&] { return Steps{StepIn(InMount("job/a/x")), StepIn(InMount("job/b/x"))}; };
   Must(GoBack(2));
-  EXPECT_EQ((Steps{StepIn(InMount("job/a/x")), StepIn(InMount("job/b/x"))}), (Steps{1, 1}));
+  EXPECT_EQ(steps(), (Steps{1, 1}));
+  Must(GoBack(2));
+  EXPECT_EQ(steps(), (Steps{2, 2}));
+
+  save(4, true);
+  Must(GoToLastGood());
+  EXPECT_EQ(steps(), (Steps{2, 2}));
 }
 
 TEST_F(GoingBack, ASetThatIsSyncedFileByFileIsOneSave) {
@@ -150,6 +163,27 @@ TEST_F(GoingBack, IsRefusedUnderAnOpenSave) {
   EXPECT_TRUE(Mentions({GoBack(1).error().Message()}, "is being saved"));
   Close(handle);
   EXPECT_EQ(StepsOfSet(), (Steps{3, 2}));
+}
+
+TEST_F(GoingBack, KeepsAnEditThatNoSaveHasEndedYet) {
+  for (int step = 1; step <= 2; ++step) {
+    Save("job/config", std::to_string(step));
+    SaveStep(step, false, kKiB);
+  }
+  Must(mount_->Unlink(kOptimizer));
+  Save("job/config", "edited");
+  Must(GoBack(1));
+  EXPECT_EQ(InMount("job/config"), "1");
+  EXPECT_TRUE(Mentions(OnDiskAt(layout::kKept), "edited"));
+}
+
+TEST_F(GoingBack, AVersionThatTwoJobsRememberGivesWayToo) {
+  Must(mount_->MakeFolder("best"));
+  SaveStep(1, false, 4 * kMiB);
+  Must(mount_->Rename(kModel, "best/model"));
+  Pause();
+  FlushNow();
+  EXPECT_TRUE(engine().SetRamCeiling(0));
 }
 
 TEST_F(GoingBack, HistoryGivesWayBeforeASaveSpills) {
@@ -273,6 +307,7 @@ TEST_F(NanGuard, HoldsThePinInRamWhileTheDiskIsFull) {
   for (int step = 2; step <= 8; ++step) SaveStep(step, true);
   EXPECT_FALSE(status().pinned.at(0).is_on_disk);
   disk_->SetHook({});
+  Remount();
   FlushNow();
   EXPECT_TRUE(status().pinned.at(0).is_on_disk);
   Must(GoToLastGood());

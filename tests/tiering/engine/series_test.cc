@@ -18,6 +18,7 @@ TEST_F(Latest, EachFlushWritesOneMemberAndTheOthersStayReadable) {
   }
   Remount();
   FlushNow();
+  FlushNow();
   EXPECT_EQ(MembersOnDisk(), (Steps{5, 10, 12}));
   EXPECT_EQ(MembersInMount().size(), 12);
   EXPECT_EQ(status().dirty_files, 0);
@@ -96,6 +97,51 @@ TEST_F(Latest, TheRanksOfOneStepGoTogether) {
   EXPECT_EQ(OnDiskAt("job/").size(), 5);
 }
 
+TEST_F(Latest, AStepThatLacksAFileSupersedesNoneOfTheOneBefore) {
+  settings_.latest = {Must(Pattern::Parse("*.pt"))};
+  Remount();
+  for (const char* name : {"model_5.pt", "optim_5.pt", "model_6.pt", "b/ckpt-5-rank0.pt",
+                           "b/ckpt-5-rank1.pt", "b/ckpt-6-rank0.pt"}) {
+    std::ignore = mount_->MakeFolder("job/b");
+    Save(JoinPath("job", name), Checkpoint(1));
+  }
+  FlushNow();
+  EXPECT_EQ(OnDiskAt("job/").size(), 6);
+}
+
+TEST_F(Latest, ALinkThatIsFlushedFirstStillProtects) {
+  settings_.rules = {MakeRule("best", {.flush = kNoDelay})};
+  Remount();
+  Pause();
+  SaveMember(1);
+  Must(mount_->Make("job/best", S_IFLNK | 0777, "checkpoint-1"));
+  Pause();
+  ASSERT_TRUE(disk_->GetStat("job/best"));
+  for (int step = 2; step <= 3; ++step) SaveMember(step);
+  Remount();
+  FlushNow();
+  EXPECT_EQ(MembersOnDisk(), (Steps{1, 3}));
+}
+
+TEST_F(Latest, AnOldMemberThatIsAddedToSupersedesNothing) {
+  for (const bool is_flushed : {false, true}) {
+    const int old = is_flushed ? 41 : 40;
+    SaveMember(old, false, kKiB);
+    if (is_flushed) FlushNow();
+    SaveMember(old - 39, false, kKiB);
+    Save(MemberAt(old) + "/eval.json", "{}");
+    FlushNow();
+  }
+  EXPECT_EQ(MembersOnDisk(), (Steps{1, 2, 40, 41}));
+}
+
+TEST_F(Latest, TheMemberBeforeOneThatIsBeingRemovedStays) {
+  for (int step = 1; step <= 3; ++step) SaveMember(step, false, 4 * kMiB);
+  RemoveMember(3);
+  engine().SetRamCeiling(kMiB);
+  EXPECT_EQ(MembersInMount(), Steps{2});
+}
+
 TEST_F(Latest, ASyncedEditInAPassedOverMemberReachesTheDisk) {
   for (int step = 1; step <= 2; ++step) SaveMember(step);
   FlushNow();
@@ -120,12 +166,12 @@ using SeriesHint = PastTest;
 
 TEST_F(SeriesHint, CountsWhatWouldHaveBeenSavedBeforeAndAfterAFlush) {
   for (int step = 1; step <= 4; ++step) SaveMember(step, false, kMiB);
-  for (const char* name : {"model-1-of-2.safetensors", "model-2-of-2.safetensors", "model_0.pt",
-                           "model_1.pt", "sample_1.pt", "sample_2.pt"})
+  for (const char* name : {"model-1-of-2.safetensors", "model-2-of-2.safetensors", "model_10.pt",
+                           "model_11.pt", "sample_1.pt", "sample_2.pt"})
     Save(JoinPath("job", name), Checkpoint(1));
   Pause();
   const std::map<std::string, uint64_t> before = status().series;
-  ASSERT_EQ(before.size(), 1);
+  ASSERT_EQ(before.size(), 1) << testing::PrintToString(before);
   EXPECT_EQ(before.at("checkpoint-*") / kMiB, 3);
   FlushNow();
   EXPECT_EQ(status().series, before);

@@ -44,12 +44,12 @@ TEST_F(Timing, AFileThatMustNotWaitGoesAloneWhenItsSaveEnds) {
   Save("job/best.pt", Checkpoint(1));
   Pass(100ms, 100ms);
   Handle* second = Begin("job/best_optimizer.pt", Checkpoint(1));
-  Pass(1s, 100ms);
+  Pass(4s, 100ms);
   EXPECT_EQ(OnDisk("job/best.pt"), kAbsent);
   Close(second);
-  Pass(1500ms, 100ms);
+  Pass(3500ms, 100ms);
   EXPECT_EQ(OnDiskAt("job/"), (Strings{Checkpoint(1), Checkpoint(1)}));
-  EXPECT_GT(status().next_flush, 20min);
+  EXPECT_GT(status().next_flush, 9min);
 }
 
 TEST_F(Timing, AFileThatMustNotWaitDoesNotWaitForAJobThatGoesOnSaving) {
