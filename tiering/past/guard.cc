@@ -11,14 +11,25 @@ namespace tierfs {
 namespace {
 
 // The file at that path, or else those that differ from it only in their numbers.
-std::vector<const FileState*> Like(const Picture& picture, const std::string& path) {
+std::vector<const Picture::value_type*> Like(const Picture& picture, const std::string& path) {
   if (const auto same = picture.find(path); same != picture.end() && same->second.IsFile())
-    return {&same->second};
-  std::vector<const FileState*> states;
-  for (const auto& [other, state] : picture) {
-    if (state.IsFile() && SeriesOf(other) == SeriesOf(path)) states.push_back(&state);
+    return {&*same};
+  std::vector<const Picture::value_type*> files;
+  for (const auto& named : picture) {
+    if (named.second.IsFile() && SeriesOf(named.first) == SeriesOf(path)) files.push_back(&named);
   }
-  return states;
+  return files;
+}
+
+// What the saves before the last one have written, and none of them has replaced or removed.
+Picture StillThere(const Past::Saves& saves) {
+  Picture picture;
+  for (auto save = saves.begin(); save + 1 != saves.end(); ++save) {
+    std::erase_if(picture,
+                  [&](const auto& named) { return TopOver(save->before, named.first) != nullptr; });
+    for (const auto& [path, state] : save->after) picture[path] = state;
+  }
+  return picture;
 }
 
 // As far as the first name below the job's folder.
@@ -100,23 +111,28 @@ Picture Guard::MemberBefore(const PastSave& save, const std::string& path) {
 // Of the file that the last of `saves` has put this one in the place of. Empty if there was none.
 std::optional<bool> Guard::HadNans(const Past::Saves& saves, const std::string& path,
                                    Picture& predecessor) {
-  const auto any_in = [&](const Picture& picture) {
-    std::optional<bool> any;
-    for (const FileState* state : Like(picture, path)) any = std::max(any, Scan(picture, *state));
-    return any;
-  };
-  for (auto earlier = saves.rbegin() + 1; earlier != saves.rend(); ++earlier) {
-    if (const std::optional<bool> had = any_in(earlier->after)) return had;
-  }
   const PastSave& save = saves.back();
+  const Picture written = StillThere(saves);
   const auto replaced = save.before.find(path);
-  if (replaced == save.before.end() || !replaced->second.IsFile()) {
-    predecessor = MemberBefore(save, path);
-    if (const std::optional<bool> had = any_in(predecessor)) return had;
-  }
-  if (const std::optional<bool> had = any_in(save.before)) return had;
-  // RAM had no room for what it replaced.
   const bool has_replaced = replaced != save.before.end() && replaced->second.IsFile();
+  if (!has_replaced && !written.contains(path)) predecessor = MemberBefore(save, path);
+
+  const std::array pictures = {&written, &std::as_const(predecessor), &save.before};
+  const auto rank = [&](const std::string& other) {
+    return std::pair(other == path, RankOf(NameOf(MemberOf(save, other))));
+  };
+  decltype(rank(path)) newest;
+  for (const Picture* picture : pictures) {
+    for (const auto* named : Like(*picture, path)) newest = std::max(newest, rank(named->first));
+  }
+  for (const Picture* picture : pictures) {
+    std::optional<bool> had;
+    for (const auto* named : Like(*picture, path)) {
+      if (rank(named->first) == newest) had = std::max(had, Scan(*picture, named->second));
+    }
+    if (had) return had;
+  }
+  // RAM had no room for what it replaced.
   return has_replaced && CleanOnDisk(save.job, path) ? std::optional(false) : std::nullopt;
 }
 
@@ -152,9 +168,9 @@ std::optional<Picture> Guard::SavepointBefore(const Past::Saves& saves, const st
 
 std::optional<Picture> Guard::CleanOnDisk(const std::string& job, const std::string& path) {
   for (Picture& set : earlier_on_disk_(job)) {
-    const std::vector<const FileState*> states = Like(set, path);
-    const auto is_clean = [&](const FileState* state) { return Scan(set, *state) == false; };
-    if (!states.empty() && std::ranges::all_of(states, is_clean)) return std::move(set);
+    const auto files = Like(set, path);
+    const auto is_clean = [&](const auto* named) { return Scan(set, named->second) == false; };
+    if (!files.empty() && std::ranges::all_of(files, is_clean)) return std::move(set);
   }
   return std::nullopt;
 }

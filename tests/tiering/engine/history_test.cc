@@ -282,6 +282,15 @@ TEST_F(NanGuard, BringsBackAMemberThatRotationHasRemovedAndRemovesTheLaterOnes) 
   EXPECT_EQ(MembersInMount(), (Steps{3, 4}));
 }
 
+TEST_F(NanGuard, SeesARunDivergeAgainAfterItsBadMembersWereRemoved) {
+  for (int step = 1; step <= 3; ++step) SaveMember(step, step == 3);
+  Must(GoToLastGood());
+  Must(engine().rewinder().Unpin("job"));
+  SaveMember(4, true);
+  Must(GoToLastGood());
+  EXPECT_EQ(MembersInMount(), (Steps{1, 2}));
+}
+
 TEST_F(NanGuard, KnowsTheSavesOfAnEarlierMount) {
   SaveMember(1);
   Must(engine().End(true));
