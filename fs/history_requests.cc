@@ -32,7 +32,7 @@ Json Describe(const PastPoint& point) {
     paths.push_back(Printable(path));
   }
   const bool has_nans = std::ranges::any_of(
-      point.written, [](const auto& named) { return named.second.has_nans == true; });
+      point.written, [](const auto& named) { return named.second.has_nans.value_or(false); });
   return {{"kind", point.back == 0 ? "pinned" : "savepoint"},
           {"back", point.back == 0 ? Json() : Json(point.back)},
           {"job", Printable(point.job.empty() ? "." : point.job)},

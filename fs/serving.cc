@@ -104,7 +104,7 @@ Status Serve(Station station, const Fd& signals, const std::function<void()>& on
   schedule.join();
   const Result<FlushReport> outcome = engine.End(unmounted);
   if (const Json command = on_flush.Report();
-      command.is_object() && command["behind_seconds"] != Json())
+      command.is_object() && !command["behind_seconds"].is_null())
     LogWarning("on_flush has not run on the last flush; `tierfs unmount` would have waited for it");
   control.LeaveSession();
   workers.Stop();

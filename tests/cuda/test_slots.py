@@ -83,7 +83,9 @@ def test_memory_levels_off_over_1000_saves_of_varying_size(mount, model, device)
             status, counters = mount.status(), tierfs.counters()
             assert counters.pinned_bytes == (counters.mapped_bytes if device == "cuda" else 0)
             slots = counters.mapped_bytes
-            assert slots <= status["direct_slot_bytes"] <= status["ram_bytes"] <= 5 * largest
+            present = status["ram_bytes"] - status["history_bytes"]
+            assert slots <= status["direct_slot_bytes"] <= present <= 5 * largest
+            assert status["history_bytes"] <= 6 * largest
             samples.append((resident("self") - slots, resident(mount.pid)))
         if step % 300 == 0:
             mount.flush()

@@ -71,9 +71,11 @@ def test_a_view_can_be_read_in_every_way_and_changed_in_none(mount, tmp_path):
         run("diff", "-r", "--no-dereference", job, tmp_path / "copy")
         shutil.copyfile(view / "last", job / "again")
         assert (job / "again").read_bytes() == (job / "model.bin").read_bytes()
-        with open(view / "model.bin", "rb") as file:
-            with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapped:
-                assert mapped[-1] == 7
+        with (
+            open(view / "model.bin", "rb") as file,
+            mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapped,
+        ):
+            assert mapped[-1] == 7
         model = view / "model.bin"
         for change in (
             lambda: model.write_bytes(b""),

@@ -61,7 +61,7 @@ void MovePastOutOf(Model& model, const DirectSlot& slot) {
     if (version.size >= kSmallestPrepared ||
         pool.free_bytes() < version.size + model.settings().ram / 4)
       return nullptr;
-    const auto copy = std::make_shared<Version>(version);
+    auto copy = std::make_shared<Version>(version);
     copy->ram = {};
     Retired none;
     for (const std::string_view part : version.ram.Gather(0, version.size)) {

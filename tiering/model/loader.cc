@@ -118,7 +118,8 @@ Lease::Lease(Model& model, Node& node)
 
 Lease::~Lease() {
   for (Node* node : chain_) {
-    if (--node->leases > 0) continue;
+    node->leases -= 1;
+    if (node->leases > 0) continue;
     if (node->frozen) model_.thawed().notify_all();
     if (node->lookups == 0 && node->id != kRootId) model_.tree().Release(*node);
   }

@@ -169,7 +169,9 @@ std::optional<Picture> Guard::SavepointBefore(const Past::Saves& saves, const st
 std::optional<Picture> Guard::CleanOnDisk(const std::string& job, const std::string& path) {
   for (Picture& set : earlier_on_disk_(job)) {
     const auto files = Like(set, path);
-    const auto is_clean = [&](const auto* named) { return Scan(set, named->second) == false; };
+    const auto is_clean = [&](const auto* named) {
+      return !Scan(set, named->second).value_or(true);
+    };
     if (!files.empty() && std::ranges::all_of(files, is_clean)) return std::move(set);
   }
   return std::nullopt;

@@ -36,7 +36,7 @@ Status FlushAndUnmount(const std::string& path) {
   TRY_VALUE(mount, FindMount(path));
   std::ignore = chdir("/");
   TRY_VALUE(flushed, FlushBeforeUnmount(mount));
-  const Status followed = Call(mount, {{"command", "status"}}).and_then([&](const Json& status) {
+  Status followed = Call(mount, {{"command", "status"}}).and_then([&](const Json& status) {
     return AwaitOnFlush(mount, status);
   });
   TRY(UnmountFlushed(mount, flushed));
