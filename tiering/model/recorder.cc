@@ -106,6 +106,8 @@ void Recorder::NoteArrivals() {
 }
 
 PastSave& Recorder::SaveAt(const std::string& path) {
+  if (const std::string* top = restored_ != nullptr ? TopOver(*restored_, path) : nullptr)
+    return saves_[std::string(FolderOf(*top))];
   const std::string* listed = TopOver(before_, path);
   const std::string& top = listed != nullptr ? *listed : path;
   const bool is_added = listed != nullptr && before_.at(top).mode == 0;
@@ -131,6 +133,7 @@ void Recorder::NoteWritten(const Prior& prior) {
 }
 
 void Recorder::Finish(const Sealing& how, Instant began) {
+  restored_ = how.restored;
   for (const Prior& prior : priors_) {
     if (prior.node->SealedVersion() == prior.version) continue;
     for (const std::string& path : prior.paths) {
@@ -167,7 +170,7 @@ void Recorder::Finish(const Sealing& how, Instant began) {
     save.at = now;
     save.companions = all;
     std::erase_if(save.companions, [&own = job](const auto& other) { return other.job == own; });
-    save.counts = how.is_a_save;
+    save.counts = restored_ != nullptr;
     save.is_cut = how.keeps_its_folder || how.keeps_removals;
     keeps_any = keeps_any || save.ReplacesAny();
     past.Add(std::move(save), model_.clock().Now() - began);

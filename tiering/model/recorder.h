@@ -30,6 +30,7 @@ class Recorder {
   Model& model_;
   std::vector<Prior> priors_;
   std::vector<std::pair<const Entry*, bool>> arrivals_;  // And whether it is a folder that is new.
+  const Picture* restored_ = nullptr;
   Picture before_;
   std::vector<std::string> unlisted_;  // Folders in it that have more than it lists.
   std::map<std::string, PastSave> saves_;

@@ -8,12 +8,12 @@ namespace tierfs {
 
 // A save that is still open is never sealed. These say what else stays behind with it.
 struct Sealing {
-  bool keeps_its_folder = false;  // If the save has made that.
-  bool keeps_removals = false;    // The save may be their successor.
-  bool is_in_mid_save = false;    // So it keeps its removals even if no file is open.
-  bool force = false;             // Nothing is held back but what is corrupt.
-  bool is_a_save = false;         // For the Past, however little it writes.
-  const Node* except = nullptr;   // It belongs to the next save.
+  bool keeps_its_folder = false;      // If the save has made that.
+  bool keeps_removals = false;        // The save may be their successor.
+  bool is_in_mid_save = false;        // So it keeps its removals even if no file is open.
+  bool force = false;                 // Nothing is held back but what is corrupt.
+  const Picture* restored = nullptr;  // For the Past, that is a save of the jobs that it names.
+  const Node* except = nullptr;       // It belongs to the next save.
 };
 
 // Seals the job and ends it. Returns the job that has what was passed over, if anything was.

@@ -57,7 +57,7 @@ class Imposition {
       if (node->job != nullptr)
         job = job != nullptr ? &model_.jobs().Join(*job, *node->job) : node->job;
     }
-    if (job != nullptr) Seal(model_, *job, {.is_a_save = true});
+    if (job != nullptr) Seal(model_, *job, {.restored = &picture_});
     return std::move(stale_);
   }
 

@@ -103,6 +103,9 @@ TEST_F(GoingBack, UndoesRenamesOfFilesAndFolders) {
   Must(GoBack(1));
   EXPECT_EQ(StepIn(InMount("job/last/2")), 2);
   EXPECT_EQ(InMount("job/last/3"), kAbsent);
+  Must(GoBack(1));
+  EXPECT_EQ(StepIn(InMount("job/last/3")), 3);
+  EXPECT_EQ(InMount("job/last/2"), kAbsent);
 }
 
 TEST_F(GoingBack, LeavesOtherJobsAloneAndAsksWhichIsMeant) {
