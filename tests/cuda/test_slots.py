@@ -16,7 +16,7 @@ import tierfs
 from tests.cuda.children import FORK, exit_code, forked, in_child
 from tests.cuda.raw_client import RawClient
 from tests.cuda.states import LARGE, MIB, SMALL, step_in, step_of, version
-from tests.support.mounts import TIMEOUT, wait_until
+from tests.support.mounts import BIN, TIMEOUT, run, wait_until
 from tierfs._library import expect
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
@@ -69,7 +69,9 @@ def test_load_file_never_mixes_versions_while_another_thread_saves(model):
     assert steps == sorted(steps) and step_of(tierfs.load_file(model)) == 99
 
 
-def test_memory_levels_off_over_1000_saves_of_varying_size(mount, model, device):
+@pytest.mark.parametrize("history", [0, 3])
+def test_memory_levels_off_over_1000_saves_of_varying_size(mount, model, device, history):
+    run(BIN / "tierfs", "set", mount.path, f"history={history}")
     largest = 8 * MIB
     sizes = random.Random(1)
     source = torch.ones(largest, dtype=torch.uint8, device=device)
@@ -83,9 +85,8 @@ def test_memory_levels_off_over_1000_saves_of_varying_size(mount, model, device)
             status, counters = mount.status(), tierfs.counters()
             assert counters.pinned_bytes == (counters.mapped_bytes if device == "cuda" else 0)
             slots = counters.mapped_bytes
-            present = status["ram_bytes"] - status["history_bytes"]
-            assert slots <= status["direct_slot_bytes"] <= present <= 5 * largest
-            assert status["history_bytes"] <= 6 * largest
+            assert slots <= status["direct_slot_bytes"] <= min(status["ram_bytes"], 5 * largest)
+            assert status["ram_bytes"] <= (5 + 2 * history) * largest
             samples.append((resident("self") - slots, resident(mount.pid)))
         if step % 300 == 0:
             mount.flush()

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ..commands import run
-from ..filesystems import BOTH, EXT4, NO_KEEPER, RCLONE, RCLONE_CACHED, Peer
+from ..filesystems import BOTH, EXT4, NO_KEEPER, RCLONE, RCLONE_CACHED, TIERFS, Peer
 from ..memory import page_cache, require_available
 from ..results import Result, ahead_of_fuse_peers, at_most, medians, times
 from ..rig import MIB, Rig, Settings, new_rig
@@ -67,7 +67,7 @@ def read_shards(settings: Settings) -> list[Result]:
         backings = {peer: _alias(rig, shards, peer) for peer in settings.among(*BOTH, EXT4)}
         with rig.mount_all(backings) as paths:
             cached: dict[str, float] = {}
-            for peer in settings.among(*BOTH):
+            for peer in settings.among(TIERFS):
                 before = page_cache()
                 rig.load("read", paths[peer.name], count=count, bytes=size)
                 cached[peer.name] = (page_cache() - before) / MIB
