@@ -140,7 +140,8 @@ def test_a_job_that_fits_its_cgroup_on_the_bare_disk_is_not_killed(cgroup, works
         Path(f"/proc/{pid}/oom_score_adj").write_text("0")
     inside(cgroup, sys.executable, "-c", JOB, workspace.path)
     status = workspace.watch_daemon()
-    assert status["restarts"] == 0 and status["errors"] == [] and status["flushed_bytes"] > 0
+    assert status["restarts"] == 0 and status["errors"] == []
+    wait_until(lambda: workspace.status()["flushed_bytes"] > 0, "the spills are flushed")
     workspace.unmount()
 
 

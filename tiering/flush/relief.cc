@@ -96,6 +96,7 @@ Status SpillExcess(Core& core, Flusher& flusher) {
     lock->tree().Detach(*node);
     WithoutLock(lock, [&] { ShedSpares(core); });
   }
+  lock->activity().squeezed_at = core.clock.Now();
   lock->NoteShortage();
   return spilled;
 }

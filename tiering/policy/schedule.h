@@ -14,6 +14,7 @@ struct Activity {
   Instant pressure_since = kNever;  // When a flush was asked for at the first chance.
   Instant hurry_until;              // A save that began by then asks for one at its end.
   Instant not_before;               // After a failed flush.
+  Instant squeezed_at;              // When other programs last took memory that saves had to leave.
   Instant retry_at = kNever;        // Of the jobs that the disk has refused, or had no room for.
   bool is_flushing = false;
   bool has_savepoint = false;  // That no flush has taken.
