@@ -28,13 +28,16 @@ Status SetOnFlush(const Config& config, const ConfigEntry& entry, Settings& sett
 Result<bool> ApplyEntry(const Config& config, const ConfigEntry& entry, OptionTarget& target,
                         bool mounted) {
   const std::string& key = entry.key;
-  if (key == "on_flush") TRY(SetOnFlush(config, entry, target.options.settings));
+  if (key == "on_flush") {
+    TRY(SetOnFlush(config, entry, target.options.settings));
+    return true;
+  }
   if (key == "latest") {
     target.options.settings.latest.clear();
     for (const std::string& pattern : entry.words.value_or(std::vector{entry.value}))
       TRY(ApplyOption(target, key, Trim(pattern)));
+    return true;
   }
-  if (key == "on_flush" || key == "latest") return true;
   if (key == "config") return Refuse("a config file cannot name another; remove this line");
   if (key == "match" || key == "tier")
     return Refuse(key + " belongs in a rule; put a line with [[rule]] above it");

@@ -25,7 +25,7 @@ Instant SpillAndRest(Engine& engine) {
 std::jthread StartMemoryWatch(Engine& engine) {
   return std::jthread([&engine](const std::stop_token& stop) {
     Headroom headroom;
-    std::future<Instant> spilling;  // It may wait for a flush, while the limit must go on falling.
+    std::future<Instant> spilling;  // It waits for the disk, while the limit must go on falling.
     Instant next_spill;
     std::mutex mutex;
     std::condition_variable_any never;

@@ -157,7 +157,7 @@ Result<std::shared_ptr<Version>> History::Copy(const EarlierSet::File& file) {
   TRY(spill->Change(file.size, [&](DiskFile& copy) -> Status {
     if (file.version) return CopyVersion(*file.version, copy);
     TRY_VALUE(source, core_.disk.Open(file.source, OpenMode::kRead));
-    return CopyBytes(*source, copy, 0, file.size, [](uint64_t) { return Status(); });
+    return CopyBytes(*source, copy, 0, file.size, Uncounted);
   }));
   core_.counters.flushed_bytes += file.size;
   return std::make_shared<Version>(

@@ -12,6 +12,20 @@
 #include "tiering/undo.h"
 
 namespace tierfs {
+namespace {
+
+// The rank of the newest member of that series that the savepoint brings back.
+std::vector<uint64_t> HighestIn(const PastPoint& point, const std::string& series) {
+  std::vector<uint64_t> highest;
+  for (const auto& [path, state] : point.undo) {
+    if (state.mode == 0 || path == point.job || !IsWithin(path, point.job)) continue;
+    const std::string member = path.substr(0, path.find('/', point.job.size() + 1));
+    if (SeriesOf(NameOf(member)) == series) highest = std::max(highest, RankOf(NameOf(member)));
+  }
+  return highest;
+}
+
+}  // namespace
 
 void Rewinder::CatchUp(const std::string& path, bool is_going) {
   ModelLock lock(core_);
@@ -109,7 +123,8 @@ Result<PastPoint> Rewinder::GoBack(const std::string& path, size_t back,
   return Go([&] { return ChoosePoint(*ModelLock(core_), path, back); }, on_changed);
 }
 
-// A trainer resumes from the highest number, so all that followed the first bad member must go.
+// A trainer resumes from the highest number, so that must be a good one. All that the run has saved
+// after its first bad member goes, and so do those of an earlier divergence that would come next.
 Status Rewinder::AddLaterMembers(PastPoint& point) {
   std::multimap<std::string, std::vector<uint64_t>> first_bad;  // By series.
   for (const auto& [path, state] : point.undo) {
@@ -122,12 +137,27 @@ Status Rewinder::AddLaterMembers(PastPoint& point) {
   if (first_bad.empty() || IsMissing(folder)) return {};
   TRY(folder);
   TRY_VALUE(listing, ListFolder(lock, **folder));
+  std::map<std::string, std::map<std::vector<uint64_t>, std::string, std::greater<>>> staying;
   for (const DirEntry& entry : listing) {
     const auto bad = first_bad.find(SeriesOf(entry.name));
-    if (bad == first_bad.end() || RankOf(entry.name) <= bad->second) continue;
+    const std::string path = JoinPath(point.job, entry.name);
+    if (bad == first_bad.end() || TopOver(point.undo, path) != nullptr) continue;
     TRY_VALUE(node, LoadChild(lock, **folder, entry.name));
-    if (node != nullptr && node->attr.mtime >= point.saved_at)
-      point.undo.try_emplace(JoinPath(point.job, entry.name));
+    if (node == nullptr) continue;
+    if (RankOf(entry.name) > bad->second && node->attr.mtime >= point.saved_at) {
+      point.undo.try_emplace(path);
+    } else {
+      staying[bad->first][RankOf(entry.name)] = path;
+    }
+  }
+  const Unlocked unlocked(lock);
+  for (const auto& [series, members] : staying) {
+    for (const auto& [rank, path] : members) {
+      if (rank < HighestIn(point, series)) break;
+      TRY_VALUE(has_nans, guard_.HasNansAt(path));
+      if (!has_nans) break;
+      point.undo.try_emplace(path);
+    }
   }
   return {};
 }

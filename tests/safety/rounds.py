@@ -107,6 +107,11 @@ class Training(Trainer):
         asked = self._flusher.last_acknowledged(before)
         return max((step for step, _ in self.reports("saved", before=asked)), default=0)
 
+    def cut_short(self, plan=trainer.actions):
+        """The step that it was saving at the end, if any, and the tree before that."""
+        step = len(self.reports("began"))
+        return (step, tree_after(step - 1, plan)) if step > len(self.reports("saved")) else None
+
     def stalled_in_a_set(self, before):
         """A busy machine can put a pause where the trainer meant none."""
         marks = self.reports("began", "did", before=before)
@@ -176,7 +181,18 @@ def checkpoints(tree):
     ]
 
 
-def recover_jobs(mount, committed, outcome, options="", expected_error=None):
+def judge_held_back(folder, tree, plain, cut_short, outcome):
+    """Each name is on the disk as it was recovered, or else as the last whole save left it. What the
+    unfinished save had written there is then set aside."""
+    step, before = cut_short
+    aside = [trainer.read_tree(top) for top in folder.glob(".tierfs/held/*")]
+    for name in {name for name in tree | plain if tree.get(name) != plain.get(name)}:
+        is_safe = tree.get(name) != step or any(files.get(name) == step for files in aside)
+        is_earlier = plain.get(name) == before.get(name)
+        outcome.require(is_safe and is_earlier, "lost", f"{tree} became {plain}, beside {aside}")
+
+
+def recover_jobs(mount, committed, outcome, options="", expected_error=None, cut_short=None):
     """Mounts again, and judges what any blow must leave. `committed` has the commits that each
     job's database had acknowledged, by the job's folder. Returns the trees in the same way."""
     mount.mount(options)
@@ -184,7 +200,8 @@ def recover_jobs(mount, committed, outcome, options="", expected_error=None):
     commits = {job: trainer.read_commits(mount.path / job) for job in committed}
     errors = mount.status()["errors"]
     errors = [error for error in errors if not (expected_error and expected_error in error)]
-    mount.unmount()
+    is_held_back = cut_short and mount.status()["held_back"]
+    mount.unmount(check=not is_held_back)
     outcome.require(not errors, "failed", f"recovery reported {errors}")
     for job, tree in trees.items():
         outcome.require(trainer.TORN not in tree.values(), "torn", f"after recovery: {tree}")
@@ -193,13 +210,16 @@ def recover_jobs(mount, committed, outcome, options="", expected_error=None):
             missing = {step for step, _ in committed[job]} - set(commits[job])
             outcome.require(not missing, "lost", f"the commits of steps {missing}")
         plain = trainer.read_tree(mount.path / job)
-        outcome.require(plain == tree, "lost", f"{tree} became {plain} at unmount")
+        if is_held_back:
+            judge_held_back(mount.path, tree, plain, cut_short, outcome)
+        else:
+            outcome.require(plain == tree, "lost", f"{tree} became {plain} at unmount")
     return trees
 
 
-def recover(mount, committed, outcome, options="", expected_error=None):
+def recover(mount, committed, outcome, options="", expected_error=None, cut_short=None):
     """The same for one job, at the top."""
-    return recover_jobs(mount, {".": committed}, outcome, options, expected_error)["."]
+    return recover_jobs(mount, {".": committed}, outcome, options, expected_error, cut_short)["."]
 
 
 def tree_after(step, plan=trainer.actions):
@@ -256,7 +276,9 @@ def kill_round(parent, seed):
         mount.mount(f"flush=1s,ram={chance.choice(['4M', '64M', '64M'])}")
         training = train_until_killed(mount, chance, outcome)
         judge_bare_disk(mount.disk, outcome)
-        tree = recover(mount, training.reports("committed"), outcome)
+        tree = recover(
+            mount, training.reports("committed"), outcome, cut_short=training.cut_short()
+        )
 
     judge_after_kill(tree, training, outcome)
     return outcome

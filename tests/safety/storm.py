@@ -92,7 +92,10 @@ def storm(mount, scratch, options, kills, upgrades, seed, fsx=None):
         blows = ["kill"] * kills + ["upgrade"] * upgrades + ["keeper"] * (1 + kills // 50)
         chance.shuffle(blows)
         for number, kind in enumerate(blows, 1):
-            blow(mount, kind, chance)
+            try:
+                blow(mount, kind, chance)
+            except AssertionError as failure:
+                raise AssertionError((scratch / "log").read_text()[-3000:]) from failure
             for name, program in (programs | others).items():
                 assert program.poll() is None, f"{name} failed after {number} blows"
 
@@ -133,11 +136,7 @@ def main():
             scratch = Path(home)
             (scratch / "workspace").mkdir()
             with contextlib.closing(Mount(scratch / "workspace", ramdir)) as mount:
-                try:
-                    steps = storm(mount, scratch, options, kills, upgrades, seed, arguments.fsx)
-                except AssertionError:
-                    print((scratch / "log").read_text()[-3000:], file=sys.stderr)
-                    raise
+                steps = storm(mount, scratch, options, kills, upgrades, seed, arguments.fsx)
         print(
             f"{options}: {kills} kills, {upgrades} upgrades, no fault; steps: {steps}", flush=True
         )

@@ -5,41 +5,41 @@
 #include <sys/stat.h>
 
 #include <bit>
-#include <set>
 
 namespace tierfs {
 namespace {
 
 // The file is a row of pages, each split into cells of one size. The first page has only a Preface.
 // A cell's number is its offset in grains.
-constexpr size_t kGrain = 8;
+constexpr size_t kGrain = 4;
 constexpr size_t kPage = 64 << 10;
 constexpr size_t kSegment = 256 << 10;
 constexpr uint32_t kGrainsPerPage = kPage / kGrain;
 
-struct Preface {
-  uint32_t version;
-  std::atomic<bool> is_incomplete;
-};
-
-// In grains: 1 to 16, and then powers of two.
+// In grains: 1 to 32, and then powers of two.
 uint32_t GrainsOf(uint8_t size_class) {
-  return size_class <= 16 ? size_class : 16U << (size_class - 16);
+  return size_class <= 32 ? size_class : 32U << (size_class - 32);
 }
 
 uint8_t ClassOf(size_t bytes) {
   const size_t grains = (bytes + kGrain - 1) / kGrain;
-  return grains <= 16 ? grains : 12 + std::bit_width(grains - 1);
+  return grains <= 32 ? grains : 27 + std::bit_width(grains - 1);
 }
 
 }  // namespace
 
-// A new text goes to another cell, which says whose place it takes until that one is vacant.
+struct Board::Preface {
+  uint32_t version;
+  std::atomic<bool> is_incomplete;
+  // A new text goes to another cell. While `fresh` is not 0, that takes the place of `stale`.
+  std::atomic<Cell> stale;
+  std::atomic<Cell> fresh;
+};
+
 struct Board::Header {
   uint16_t size;
   std::atomic<SlipKind> kind;
   uint8_t size_class;  // That of a page's first cell holds for the page.
-  std::atomic<uint32_t> replaces;
 
   char* text() { return reinterpret_cast<char*>(this + 1); }
 };
@@ -59,6 +59,8 @@ std::string& Board::Scratch() {
   bytes.clear();
   return bytes;
 }
+
+Board::Preface& Board::preface() const { return *reinterpret_cast<Preface*>(segments_.front()); }
 
 Board::Header& Board::At(Cell cell) const {
   const size_t offset = cell * kGrain;
@@ -84,38 +86,32 @@ Status Board::Attach(Fd file) {
   do {
     TRY(MapSegment());
   } while (std::cmp_less(segments_.size() * kSegment, stat.st_size));
-  Preface& preface = *reinterpret_cast<Preface*>(segments_.front());
-  if (!is_inherited_) preface.version = kVersion;
-  if (preface.version != kVersion) return Refuse("the last daemon was of a newer tierfs");
-  if (preface.is_incomplete) return Refuse("the last daemon had no memory to note its open files");
+  if (!is_inherited_) preface().version = kVersion;
+  if (preface().version != kVersion) return Refuse("the last daemon was of a newer tierfs");
+  if (preface().is_incomplete)
+    return Refuse("the last daemon had no memory to note its open files");
   Survey();
   return {};
 }
 
 void Board::Survey() {
-  std::vector<uint32_t> posted;
-  std::set<uint32_t> replaced;
+  // This only completes what the predecessor had begun.
+  if (preface().fresh != 0 && At(preface().fresh).kind != SlipKind::kNone)
+    At(preface().stale).kind = SlipKind::kNone;
+  preface().fresh = 0;
   for (pages_ = 1; pages_ < segments_.size() * (kSegment / kPage); ++pages_) {
     const uint32_t first = pages_ * kGrainsPerPage;
     const uint8_t size_class = At(first).size_class;
     if (size_class == 0) break;
     const uint32_t step = GrainsOf(size_class);
     for (uint32_t cell = first; cell + step <= first + kGrainsPerPage; cell += step) {
-      (At(cell).kind == SlipKind::kNone ? vacant_.at(size_class) : posted).push_back(cell);
-      if (At(cell).kind != SlipKind::kNone && At(cell).replaces != 0)
-        replaced.insert(At(cell).replaces);
+      if (At(cell).kind == SlipKind::kNone) {
+        vacant_.at(size_class).push_back(cell);
+      } else {
+        Slip& slip = inherited_[At(cell).kind].emplace_back();
+        std::tie(slip.board_, slip.cell_) = std::tuple(this, cell);
+      }
     }
-  }
-  // This only completes what the predecessor had begun.
-  for (const uint32_t cell : replaced) {
-    if (At(cell).kind.exchange(SlipKind::kNone) != SlipKind::kNone)
-      vacant_.at(At(cell).size_class).push_back(cell);
-  }
-  for (const uint32_t cell : posted) {
-    if (replaced.contains(cell)) continue;
-    At(cell).replaces = 0;
-    Slip& slip = inherited_[At(cell).kind].emplace_back();
-    std::tie(slip.board_, slip.cell_) = std::tuple(this, cell);
   }
 }
 
@@ -127,7 +123,7 @@ void Board::Thaw() {
 
 bool Board::is_incomplete() const {
   const std::lock_guard lock(mutex_);
-  return !segments_.empty() && reinterpret_cast<Preface*>(segments_.front())->is_incomplete;
+  return !segments_.empty() && preface().is_incomplete;
 }
 
 std::vector<Inherited<std::string_view>> Board::Take(SlipKind kind) {
@@ -157,7 +153,7 @@ void Board::Write(Cell& place, SlipKind kind, std::string_view bytes) {
   const uint8_t size_class = ClassOf(sizeof(Header) + bytes.size());
   const std::lock_guard lock(mutex_);
   if (bytes.size() > kLargestSlip || (vacant_.at(size_class).empty() && !AddPage(size_class))) {
-    reinterpret_cast<Preface*>(segments_.front())->is_incomplete = true;
+    preface().is_incomplete = true;
     return;
   }
   const uint32_t cell = vacant_.at(size_class).back();
@@ -165,12 +161,14 @@ void Board::Write(Cell& place, SlipKind kind, std::string_view bytes) {
   Header& header = At(cell);
   header.size = bytes.size();
   header.size_class = size_class;
-  header.replaces.store(place, std::memory_order_relaxed);
   bytes.copy(header.text(), bytes.size());
+  const Cell old = std::exchange(place, cell);
+  preface().stale.store(old, std::memory_order_relaxed);
+  preface().fresh.store(old != 0 ? cell : 0, std::memory_order_release);
   header.kind.store(kind, std::memory_order_release);
-  if (const uint32_t old = std::exchange(place, cell); old != 0) {
+  if (old != 0) {
     At(old).kind.store(SlipKind::kNone, std::memory_order_release);
-    header.replaces.store(0, std::memory_order_release);
+    preface().fresh.store(0, std::memory_order_release);
     vacant_.at(At(old).size_class).push_back(old);
   }
 }

@@ -108,9 +108,11 @@ class Board {
   bool is_incomplete() const;
 
  private:
+  struct Preface;
   struct Header;
 
   static std::string& Scratch();
+  Preface& preface() const;
   Header& At(Cell cell) const;
   Status MapSegment();
   bool AddPage(uint8_t size_class);
@@ -123,7 +125,7 @@ class Board {
   mutable std::mutex mutex_;  // Guards all below.
   std::vector<char*> segments_;
   uint32_t pages_ = 0;
-  std::array<std::vector<Cell>, 26> vacant_;  // By size class.
+  std::array<std::vector<Cell>, 41> vacant_;  // By size class.
   std::vector<Cell> unowned_;                 // To be erased by Thaw().
   std::map<SlipKind, std::vector<Slip>> inherited_;
 };

@@ -13,6 +13,7 @@
 #include "tiering/model/saves.h"
 #include "tiering/model/sealing.h"
 #include "tiering/model/series.h"
+#include "tiering/store/sources.h"
 #include "tiering/tree/vetting.h"
 
 namespace tierfs {
@@ -56,18 +57,9 @@ std::vector<Node*> WithSpareFallback(Model& model) {
 // one is lost rather than slow the next save.
 void MovePastOutOf(Model& model, const DirectSlot& slot) {
   if (!slot.InUse()) return;
-  SlotPool& pool = *model.core().pool;
   model.past().Vacate(slot.number(), [&](const Version& version) -> std::shared_ptr<Version> {
-    if (version.size >= kSmallestPrepared ||
-        pool.free_bytes() < version.size + model.settings().ram / 4)
-      return nullptr;
-    auto copy = std::make_shared<Version>(version);
-    copy->ram = {};
-    Retired none;
-    for (const std::string_view part : version.ram.Gather(0, version.size)) {
-      if (!copy->ram.Write(pool, copy->ram.size(), part, none)) return nullptr;
-    }
-    return copy;
+    if (version.size >= kSmallestPrepared) return nullptr;
+    return CopyToPool(version, RamSource(version), *model.core().pool, model.settings().ram);
   });
 }
 

@@ -108,8 +108,15 @@ struct Image {
   std::vector<Piece> pieces;
 };
 
-// Called with each further count of bytes written.
-using OnWritten = std::function<void(uint64_t)>;
+// Called with each further count of bytes written. A failure stops the writing, and is its result.
+using OnWritten = std::function<Status(uint64_t)>;
+inline Status Uncounted(uint64_t /*count*/) { return {}; }
+inline OnWritten CountIn(auto&... counters) {
+  return [&](uint64_t count) -> Status {
+    ((counters += count), ...);
+    return {};
+  };
+}
 
 // Who else may write to a disk.
 enum class Sharing : uint8_t {

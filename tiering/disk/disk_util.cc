@@ -207,7 +207,7 @@ Status ReadPieces(DiskFile& file, const std::function<Status(const Piece&)>& tak
 }
 
 Status CopyBytes(DiskFile& from, DiskFile& to, uint64_t begin, uint64_t end,
-                 const std::function<Status(uint64_t count)>& on_written) {
+                 const OnWritten& on_written) {
   const auto write = [&](const Piece& piece) -> Status {
     TRY(to.Write(piece.offset, piece.bytes));
     return on_written(piece.bytes.size());

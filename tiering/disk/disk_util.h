@@ -86,7 +86,7 @@ inline Status ReadThrough(DiskFile& file) {
 }
 // Copies that range into a file that ends at `begin`, and makes it end at `end`.
 Status CopyBytes(DiskFile& from, DiskFile& to, uint64_t begin, uint64_t end,
-                 const std::function<Status(uint64_t count)>& on_written);
+                 const OnWritten& on_written);
 Result<bool> HaveSameBytes(DiskFile& one, DiskFile& other, uint64_t begin, uint64_t end);
 bool StartsWith(DiskFile& file, std::string_view bytes);
 

@@ -36,10 +36,10 @@ size_t AlignedLength(const Piece& piece) {
   return aligned ? piece.bytes.size() / kAlignment * kAlignment : 0;
 }
 
-void Consume(Piece& piece, size_t count, const OnWritten& on_written) {
+Status Consume(Piece& piece, size_t count, const OnWritten& on_written) {
   piece.offset += count;
   piece.bytes.remove_prefix(count);
-  on_written(count);
+  return on_written(count);
 }
 
 // Reserves each run of data: the file gets few extents, a full disk shows before anything is
@@ -61,9 +61,10 @@ Status Reserve(int fd, const std::vector<Piece>& pieces) {
 Status WriteThroughRing(io_uring* ring, int fd, std::vector<Piece>& pieces,
                         const OnWritten& on_written) {
   int failure = 0;
+  Status goes_on;
   size_t next = 0;
   for (unsigned in_flight = 0;;) {
-    for (; failure == 0 && in_flight < kQueueDepth && next < pieces.size(); ++next) {
+    for (; failure == 0 && goes_on && in_flight < kQueueDepth && next < pieces.size(); ++next) {
       Piece& piece = pieces[next];
       const size_t length = AlignedLength(piece);
       if (length == 0) continue;
@@ -81,7 +82,8 @@ Status WriteThroughRing(io_uring* ring, int fd, std::vector<Piece>& pieces,
     io_uring_cqe* completion = nullptr;
     if (io_uring_wait_cqe(ring, &completion) != 0) continue;
     if (completion->res >= 0) {
-      Consume(*static_cast<Piece*>(io_uring_cqe_get_data(completion)), completion->res, on_written);
+      Piece& piece = *static_cast<Piece*>(io_uring_cqe_get_data(completion));
+      if (Status told = Consume(piece, completion->res, on_written); !told) goes_on = told;
     } else if (failure == 0) {
       failure = -completion->res;
     }
@@ -91,7 +93,7 @@ Status WriteThroughRing(io_uring* ring, int fd, std::vector<Piece>& pieces,
   const bool refused = failure == EINVAL || failure == EOPNOTSUPP || failure == EAGAIN ||
                        failure == EPERM || failure == ECANCELED || failure == EINTR;
   if (failure != 0 && !refused) return Fail(failure, "write");
-  return {};
+  return goes_on;
 }
 
 Status WriteDirectly(int fd, std::vector<Piece>& pieces, const OnWritten& on_written) {
@@ -100,7 +102,7 @@ Status WriteDirectly(int fd, std::vector<Piece>& pieces, const OnWritten& on_wri
     Status written = WriteAt(fd, piece.offset, piece.bytes.substr(0, length));
     if (FailedWith(written, EINVAL)) break;
     TRY(written);
-    Consume(piece, length, on_written);
+    TRY(Consume(piece, length, on_written));
   }
   return {};
 }
@@ -123,7 +125,7 @@ Status WriteImage(int fd, const Image& image, bool direct, const OnWritten& on_w
   if (direct && end >= kLargeImage) TRY(WriteLarge(fd, pieces, on_written));
   for (Piece& piece : pieces) {
     TRY(WriteAt(fd, piece.offset, piece.bytes));
-    Consume(piece, piece.bytes.size(), on_written);
+    TRY(Consume(piece, piece.bytes.size(), on_written));
   }
   if (end < image.size && ftruncate(fd, static_cast<off_t>(image.size)) != 0) {
     return FailErrno("write");

@@ -137,7 +137,7 @@ void StillDisk::SetAside(uint64_t key, bool overwrites) {
   }
   const Status copied = WriteCopy(key, [&](DiskFile& copy) -> Status {
     TRY_VALUE(file, OpenHeld(key, held));
-    return CopyBytes(*file, copy, 0, held.identity.size, [](uint64_t) { return Status(); });
+    return CopyBytes(*file, copy, 0, held.identity.size, Uncounted);
   });
   files_.Close(key);
   held.place = copied ? kCopied : kLost;

@@ -9,7 +9,7 @@ namespace tierfs {
 Backlog MeasureBacklog(const Model& model) {
   Backlog backlog;
   for (const Node* node : model.journal().Tracked()) {
-    if (node->passed_over && !node->Unsealed()) {
+    if (node->IsPassedOver()) {
       backlog.passed_over_bytes += node->IsFile() ? node->attr.size : 0;
       continue;
     }

@@ -32,6 +32,7 @@ struct CutNode {
   bool is_new = false;  // It gets a new inode on disk.
   bool set_times = false;
   bool to_cold = false;
+  bool is_let_go = false;  // Its version has lost its bytes to a shortage of RAM.
   FileTime atime = 0;
   FileTime mtime = 0;
   std::unique_ptr<Xattrs> xattrs;  // Null if they are unchanged or were never loaded.

@@ -123,8 +123,8 @@ Status Dispatch::Stop(const Wanted& wanted, const Status& outcome) {
 }
 
 Status Dispatch::PublishTogether(const Wanted& wanted) {
-  for (int cuts = 1;; ++cuts) {
-    TRY(LoadUnseenLinks(lock_));
+  for (int corrupt_cuts = 0;;) {
+    TRY(PrepareCut(lock_));
     const std::vector<Savepoint> savepoints = Savepoints(wanted);
     const std::set<NodeId> going = Going(savepoints, request_.kind == FlushRequest::kPublish);
     std::vector<Node*> nodes;
@@ -140,7 +140,8 @@ Status Dispatch::PublishTogether(const Wanted& wanted) {
       for (const Node* node : one.nodes) NoteWaiting(*node, wait);
     }
     Status published = PublishNodes(nodes);
-    if (!FailedWith(published, kCorrupt) || cuts == kMostCuts) return published;
+    if (FailedWith(published, kOvertaken)) continue;
+    if (!FailedWith(published, kCorrupt) || ++corrupt_cuts == kMostCuts) return published;
   }
 }
 
@@ -159,13 +160,14 @@ Status Dispatch::PublishNodes(const std::vector<Node*>& nodes) {
 
 Status Dispatch::PublishNamed() {
   for (;;) {
-    TRY(LoadUnseenLinks(lock_));
+    TRY(PrepareCut(lock_));
     std::vector<Node*> nodes = NamedBy(*lock_, request_);
     const bool alone = StandAlone(nodes);
     std::erase_if(nodes, std::not_fn(&Node::AwaitsFlush));
     std::set<NodeId> jobs;
     for (const Node* node : nodes) jobs.insert(SealedJobOf(*node).id);
     Status published = alone ? PublishNodes(nodes) : PublishTogether(Among(jobs));
+    if (FailedWith(published, kOvertaken)) continue;
     if (!IsDiskFull(published) || publisher_.is_stuck()) return published;
     TRY_VALUE(made, MakeRoom([](const Node&) { return false; }, 0));
     if (!made) return published;

@@ -36,6 +36,8 @@ class Flusher {
   Kept& kept() { return kept_; }
   // Drops the removed files that are too old, or whose room is needed.
   void ExpireKept();
+  // A flush that is under way gives up the RAM that only it holds, and starts over if it must.
+  void LetGo(const ModelLock& held) { publisher_.LetGo(held); }
   // No flush runs while the result is held.
   Lock Exclude() { return Lock(flush_mutex_); }
 
@@ -56,7 +58,7 @@ class Flusher {
   Instant journal_rests_until_;
   Instant crowd_rests_until_;
 
-  std::mutex flush_mutex_;  // Guards all below.
+  std::mutex flush_mutex_;  // Guards all below, but for Publisher::LetGo().
   Publisher publisher_;
   Stopped stopped_;
   int failures_ = 0;

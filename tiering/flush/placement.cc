@@ -1,5 +1,6 @@
 #include "tiering/flush/placement.h"
 
+#include "tiering/flush/spiller.h"
 #include "tiering/formats/sqlite.h"
 #include "tiering/tree/treatment.h"
 #include "tiering/tree/vetting.h"
@@ -49,14 +50,11 @@ bool MayBecomeDatabase(std::string_view name) {
 
 }  // namespace
 
-std::optional<std::string> SyncColdWrites(ModelLock& lock) {
-  if (lock.core().cold == nullptr) return std::nullopt;
+void SyncColdWrites(ModelLock& lock) {
+  if (lock.core().cold == nullptr) return;
   for (const Node* node : lock->journal().Tracked()) {
     if (!node->HasName() && node->seals.empty()) continue;
-    const std::shared_ptr<Version> sealed = node->earlier ? node->earlier->version : nullptr;
-    for (const auto& version :
-         {node->version_dirty ? node->version : nullptr, node->fallback, sealed})
-      SyncSpill(lock, *node, version);
+    for (const auto& version : PendingVersions(*node)) SyncSpill(lock, *node, version);
   }
   std::vector<std::string> edited;
   bool and_others = lock->edits().too_many;
@@ -68,10 +66,10 @@ std::optional<std::string> SyncColdWrites(ModelLock& lock) {
   }
   const Status synced =
       WithoutLock(lock, [&] { return lock.core().cold->SyncEdits(edited, and_others); });
-  if (synced) return std::nullopt;
-  return "the latest edits of cold files" +
-         (edited.empty() ? "" : ", such as " + Printable(edited.front()) + ',') +
-         " may be lost: " + synced.error().Message();
+  if (synced) return;
+  lock->edits().lost = "the latest edits of cold files" +
+                       (edited.empty() ? "" : ", such as " + Printable(edited.front()) + ',') +
+                       " may be lost: " + synced.error().Message();
 }
 
 Spill::Safety SpillSafety(const Node& node) {
@@ -109,19 +107,18 @@ std::vector<ColdCandidate> FindColdCandidates(const Model& model, Cut& cut) {
         tier == Tier::kCold || (tier == Tier::kAuto && version->size >= kSmallestSpared);
     if (may_go && TargetsOf(*taken.node).size() == 1 &&
         DatabaseName(*taken.node->seals.front().name).empty())
-      candidates.push_back({&taken, tier == Tier::kCold});
+      candidates.push_back({&taken, tier == Tier::kCold, version->StoredBytes()});
   }
   return candidates;
 }
 
 void SendToCold(ColdDisk& cold, const std::vector<ColdCandidate>& candidates, uint64_t cut_bytes) {
-  for (const auto& [taken, is_ruled] : candidates)
-    cut_bytes -= is_ruled ? taken->version->StoredBytes() : 0;
+  for (const auto& [taken, is_ruled, bytes] : candidates) cut_bytes -= is_ruled ? bytes : 0;
   const Result<Space> space = cold.GetSpace();
   const bool is_short = space && RunsShort(*space, cut_bytes);
   if (!is_short && std::ranges::none_of(candidates, &ColdCandidate::is_ruled)) return;
   if (!cold.volume().Reach()) return;
-  for (const auto& [taken, is_ruled] : candidates) taken->to_cold = is_ruled || is_short;
+  for (const auto& [taken, is_ruled, bytes] : candidates) taken->to_cold = is_ruled || is_short;
 }
 
 std::vector<std::pair<const Entry*, std::string>> ArrivalsIn(const Model& model, const Cut& cut) {

@@ -9,11 +9,12 @@ namespace tierfs {
 struct ColdCandidate {
   CutNode* taken;
   bool is_ruled;  // Otherwise it goes only if the main disk runs short.
+  uint64_t bytes;
 };
 
 // Before the cut, it drops the lock to sync what programs have written to the cold disk: spills,
-// and edits. Returns a message if edits may have been lost.
-std::optional<std::string> SyncColdWrites(ModelLock& lock);
+// and edits. It notes in the model if edits may have been lost.
+void SyncColdWrites(ModelLock& lock);
 // Of the version that a flush would write; kSynced unless it has spilled there, or is lost.
 Spill::Safety SpillSafety(const Node& node);
 inline bool HasUnsafeSpill(const Node& node) { return SpillSafety(node) != Spill::kSynced; }

@@ -4,6 +4,7 @@
 
 #include "tiering/disk/layout.h"
 #include "tiering/flush/notes.h"
+#include "tiering/flush/spiller.h"
 #include "tiering/flush/stage.h"
 #include "tiering/model/change.h"
 #include "tiering/model/loader.h"
@@ -81,6 +82,21 @@ bool Publication::AvoidCold() {
   bool any = false;
   for (CutNode& taken : cut_.nodes) any = std::exchange(taken.to_cold, false) || any;
   return any;
+}
+
+void Publication::LetGo() {
+  for (CutNode& taken : cut_.nodes) {
+    const auto is_it = [&](const std::shared_ptr<Version>& other) {
+      return other && other->serial == taken.version->serial;
+    };
+    if (!taken.version || taken.version->ram.stored() < kSmallestSpilled ||
+        std::ranges::any_of(PendingVersions(*taken.node), is_it))
+      continue;
+    taken.version = std::make_shared<Version>(*taken.version);
+    taken.version->ram = {};
+    taken.version->crc.reset();
+    taken.is_let_go = true;
+  }
 }
 
 Status Publication::CheckChangeable(ModelLock& lock) const {
@@ -173,10 +189,10 @@ void Publication::Thaw(Model& model) {
 
 // A spill is edited in place, so the linked one may have changed since it was staged.
 Status Publication::RefreshSpills(ModelLock& lock) {
-  const Unlocked unlocked(lock);
   for (CutNode& taken : cut_.nodes) {
     if (!taken.version || !LinksSpill(core_.disk, *taken.version)) continue;
-    TRY_VALUE(stat, core_.disk.GetStat(taken.version->spill->Path()));
+    const std::string path = taken.version->spill->Path();
+    TRY_VALUE(stat, WithoutLock(lock, [&] { return core_.disk.GetStat(path); }));
     if (stat.st_dev == kOutOfReach)
       return Fail(Error{.code = ENOMEDIUM, .explanation = "the cold disk left during the flush"});
     taken.written = Identity::Of(stat);
@@ -385,7 +401,8 @@ void Publication::SettleNode(Model& model, const CutNode& taken) {
 
 void Publication::HandOverLogs(ModelLock& lock) {
   for (const CutNode& taken : cut_.nodes) {
-    if (!Continues(taken) || taken.version->spill) continue;
+    if (!Continues(taken) || taken.version->spill || taken.is_let_go) continue;
+    const std::shared_ptr<Version> written = taken.version;
     Node& node = *taken.node;
     const std::shared_ptr<OpenFile> file = Tree::Attach(node);
     const auto io = WithoutLock(lock, [&] { return std::unique_lock(file->io); });
@@ -395,9 +412,8 @@ void Publication::HandOverLogs(ModelLock& lock) {
       const std::shared_ptr<Version> latest = node.version;
       const Metadata metadata{taken.mode, taken.uid, taken.gid, true, taken.atime, node.attr.mtime};
       std::atomic<uint64_t>& counter = core_.BytesTo(node.disk.inode);
-      const Result<Stat> stat = WithoutLock(lock, [&] {
-        return CatchUp(core_.disk, lease, *taken.version, *latest, metadata, counter);
-      });
+      const Result<Stat> stat = WithoutLock(
+          lock, [&] { return CatchUp(core_.disk, lease, *written, *latest, metadata, counter); });
       // After a failure the version stays pending, and the next flush replaces the file.
       const Result<Stat> left =
           stat ? stat : WithoutLock(lock, [&] { return core_.disk.GetStat(lease.path()); });

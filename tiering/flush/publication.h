@@ -34,7 +34,10 @@ class Publication {
   bool AvoidCold();
   // Freezes the nodes that will change on disk, and puts the intent record in force.
   Status Commit(ModelLock& lock, Kept& kept);
-  // After a failure of either: leaves everything pending, as it was.
+  // At any step, from any thread, and without dropping the lock: gives up the bytes of the versions
+  // that have left the tree, as by a spill. Staging fails with kOvertaken if it still needs them.
+  void LetGo();
+  // After a failure to stage or to commit: leaves everything pending, as it was.
   void Abandon(Model& model);
 
   // Renames into place. There is no way back: after a failure, call it again.

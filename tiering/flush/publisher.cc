@@ -38,16 +38,14 @@ Status Publisher::Publish(ModelLock& lock, Cut cut) {
 }
 
 Status Publisher::StageAndCommit(ModelLock& lock) {
+  const auto borrow = [&](const CutNode& taken) -> Result<std::shared_ptr<Version>> {
+    const ModelLock for_a_moment(core_);
+    if (taken.is_let_go) return Fail(kOvertaken);
+    return taken.version;
+  };
   const Staging staging{core_.disk, core_.cold,
-                        [&](uint64_t count) {
-                          done_bytes_ += count;
-                          spent_bytes_ += count;
-                          core_.counters.flushed_bytes += count;
-                        },
-                        [&](uint64_t count) {
-                          done_bytes_ += count;
-                          core_.counters.cold_bytes += count;
-                        }};
+                        CountIn(done_bytes_, spent_bytes_, core_.counters.flushed_bytes),
+                        CountIn(done_bytes_, core_.counters.cold_bytes), borrow};
   if (!stage_is_clean_) TRY(WithoutLock(lock, [&] { return CleanStage(); }));
   if (on_refusal_ == OnRefusal::kFail) TRY(publication_->CheckChangeable(lock));
   stage_is_clean_ = false;
@@ -59,7 +57,7 @@ Status Publisher::StageAndCommit(ModelLock& lock) {
   };
   publication_->ChooseCold(lock);
   Status staged = publication_->Stage(lock, staging);
-  if (!staged && publication_->AvoidCold()) {
+  if (!staged && !FailedWith(staged, kOvertaken) && publication_->AvoidCold()) {
     lock->ReportWarning("on the way to the cold tier: " + staged.error().Message() +
                         ". The main disk is tried instead.");
     staged = stage_again();

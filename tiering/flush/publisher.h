@@ -18,6 +18,11 @@ class Publisher {
   // unless it is now stuck.
   Status Publish(ModelLock& lock, Cut cut);
 
+  // Any thread may call it. See Publication::LetGo().
+  void LetGo(const ModelLock& /*held*/) {
+    if (publication_) publication_->LetGo();
+  }
+
   bool is_stuck() const { return publication_ != nullptr; }
   // These are of the present or last flush. Any thread may ask for the first two.
   uint64_t done_bytes() const { return done_bytes_; }

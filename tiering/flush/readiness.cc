@@ -171,7 +171,7 @@ void AwaitEndOfSaves(ModelLock& lock, const std::string& path) {
 
 Status PrepareFlush(ModelLock& lock, const FlushRequest& request) {
   ResolveDrafts(lock, request, Occupants(*lock, request, {Layer::kNow}));
-  if (auto lost = SyncColdWrites(lock)) lock->edits().lost = std::move(lost);
+  SyncColdWrites(lock);
   // Programs go on meanwhile. What is still unexamined after a few rounds is held back for now.
   for (int round = 0; round < 3; ++round) {
     bool read_disk = false;
@@ -192,9 +192,18 @@ Status PrepareFlush(ModelLock& lock, const FlushRequest& request) {
   return {};
 }
 
-Status LoadUnseenLinks(ModelLock& lock) {
-  for (;;) {
+Status PrepareCut(ModelLock& lock) {
+  // A log in a spill may be written to again after each sync.
+  for (int syncs_left = lock.core().cold != nullptr ? 3 : 0;;) {
     std::vector<Node*> linked = lock->journal().Tracked();
+    const auto awaits_sync = [](const Node* node) {
+      return SpillSafety(*node) == Spill::kUnchecked;
+    };
+    if (syncs_left > 0 && std::ranges::any_of(linked, awaits_sync)) {
+      --syncs_left;
+      SyncColdWrites(lock);
+      continue;
+    }
     std::erase_if(linked, [](const Node* node) {
       const bool changed =
           node->version_dirty || node->SealedVersion() || (node->names.empty() && node->dirt.Any());

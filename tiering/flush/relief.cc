@@ -9,17 +9,9 @@
 namespace tierfs {
 namespace {
 
-// A file of its own on disk would take more of the kernel's memory than a smaller one frees.
-constexpr uint64_t kSmallestSpilled = 64 * kKiB;
-
-std::array<std::shared_ptr<Version>, 3> VersionsOf(const Node& node) {
-  return {node.earlier ? node.earlier->version : nullptr, node.fallback,
-          node.version_dirty ? node.version : nullptr};
-}
-
 uint64_t BytesInRam(const Node& node) {
   uint64_t bytes = node.draft() != nullptr ? node.draft()->stored : 0;
-  for (const auto& version : VersionsOf(node)) bytes += version ? version->ram.stored() : 0;
+  for (const auto& version : PendingVersions(node)) bytes += version ? version->ram.stored() : 0;
   return bytes;
 }
 
@@ -40,6 +32,7 @@ Status SpillVersion(ModelLock& lock, Spiller& spiller, Node& node,
   moved->crc.reset();
   std::tie(moved->finding, moved->checked, moved->checked_as) = std::tuple(finding, true, promised);
 
+  if (lock->is_ending()) return {};
   Change change(*lock);
   if (node.earlier && node.earlier->version == version) change.SetSealedVersion(node, moved);
   if (node.fallback == version) change.SetFallback(node, moved);
@@ -54,8 +47,8 @@ Status SpillNode(ModelLock& lock, Kept& kept, Node& node) {
   const auto io = WithoutLock(lock, [&, file = node.open] { return std::unique_lock(file->io); });
   Spiller spiller(lock.core(), &kept, lock, node);
   if (node.draft() != nullptr) TRY(spiller.SpillDraft(false));
-  for (size_t role = 0; role < VersionsOf(node).size(); ++role) {
-    const std::shared_ptr<Version> version = VersionsOf(node).at(role);
+  for (size_t role = 0; role < PendingVersions(node).size(); ++role) {
+    const std::shared_ptr<Version> version = PendingVersions(node).at(role);
     if (version && version->ram.stored() >= kSmallestSpilled)
       TRY(SpillVersion(lock, spiller, node, version));
   }
@@ -78,8 +71,6 @@ Status SpillExcess(Core& core, Flusher& flusher) {
   ShedSpares(core);
   if (core.pool->excess_bytes() == 0) return {};
   std::ignore = core.views.Evacuate(core.counters.flushed_bytes);  // The saves may yet make room.
-  const Lock no_flush = flusher.Exclude();
-  ShedSpares(core);  // One may just have ended.
   ModelLock lock(core);
   if (core.pool->excess_bytes() == 0 || lock->is_ending() || lock->is_stuck()) return {};
   const Tree::Hold hold(lock->tree());
@@ -88,15 +79,24 @@ Status SpillExcess(Core& core, Flusher& flusher) {
     if (const uint64_t bytes = BytesInRam(*node); bytes >= kSmallestSpilled)
       by_size.emplace(bytes, node);
   }
+  const auto free_what_has_left = [&] {
+    flusher.LetGo(lock);
+    WithoutLock(lock, [&] { ShedSpares(core); });
+  };
   Status spilled;
+  uint64_t unfreed = 0;
   for (const auto& [bytes, node] : by_size) {
     if (!spilled || core.pool->excess_bytes() == 0) break;
     Tree::Attach(*node);
     spilled = SpillNode(lock, flusher.kept(), *node);
     lock->tree().Detach(*node);
-    WithoutLock(lock, [&] { ShedSpares(core); });
+    // That looks at every file of a flush, so small ones are freed several at a time.
+    unfreed += bytes;
+    if (unfreed < std::min(core.pool->excess_bytes(), 16 * kMiB)) continue;
+    free_what_has_left();
+    unfreed = 0;
   }
-  lock->activity().squeezed_at = core.clock.Now();
+  free_what_has_left();
   lock->NoteShortage();
   return spilled;
 }

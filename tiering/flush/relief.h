@@ -7,8 +7,9 @@ namespace tierfs {
 
 // Gives back what costs nothing: spare slots and clean copies. Call it with no lock held.
 void ShedSpares(Core& core);
-// Then it spills, largest first. A spill frees its RAM as fast as the disk's cache takes it, and
-// the flush that this asks for only has to sync it and put it in place. It fails if the disk does.
+// Then it spills, largest first, and waits for no flush. A spill frees its RAM as fast as the
+// disk's cache takes it, and the flush that this asks for only has to sync it and put it in place.
+// It fails if the disk does.
 Status SpillExcess(Core& core, Flusher& flusher);
 
 }  // namespace tierfs

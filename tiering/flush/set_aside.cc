@@ -19,7 +19,7 @@ Status WriteAside(Disk& disk, const std::string& top, const std::string& path,
   const std::string aside = JoinPath(top, path);
   TRY(MakeFolders(disk, std::string(FolderOf(aside)), batch));
   const Metadata metadata{S_IFREG | 0600, geteuid(), getegid(), true, version.mtime, version.mtime};
-  const Result<Stat> written = WriteVersion(disk, aside, version, metadata, [](uint64_t) {});
+  const Result<Stat> written = WriteVersion(disk, aside, version, metadata, Uncounted);
   if (IsDiskFull(written)) std::ignore = disk.Unlink(aside);
   TRY(written);
   batch.Add(aside);
@@ -47,7 +47,7 @@ Result<std::vector<Left>> SetAside(ModelLock& lock) {
   std::vector<Item> items;
   for (const Node* node : lock->journal().Tracked()) {
     if (!node->IsFile() || IsScratch(lock->settings(), *node)) continue;
-    if (node->passed_over && !node->Unsealed()) continue;
+    if (node->IsPassedOver()) continue;
     const std::shared_ptr<Version> sealed = node->seals.empty() ? nullptr : node->SealedVersion();
     if (sealed && !sealed->corrupt &&
         (!node->HasName() || (sealed != node->version && sealed != node->fallback)))

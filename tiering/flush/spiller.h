@@ -7,6 +7,15 @@ namespace tierfs {
 
 class Kept;
 
+// A file of its own on disk would take more of the kernel's memory than a smaller one frees.
+constexpr uint64_t kSmallestSpilled = 64 * kKiB;
+
+// The node's versions that the disk lacks, in each role. Some are null.
+inline std::array<std::shared_ptr<Version>, 3> PendingVersions(const Node& node) {
+  return {node.earlier ? node.earlier->version : nullptr, node.fallback,
+          node.version_dirty ? node.version : nullptr};
+}
+
 // The caller holds the node's OpenFile::io exclusively, and the model's lock, which each call
 // drops.
 class Spiller {

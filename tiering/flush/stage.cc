@@ -42,17 +42,24 @@ Result<Stat> Create(const Staging& staging, const StageItem& item, const std::st
       metadata.xattrs = std::move(*xattrs);
     }
   }
+  TRY_VALUE(version, staging.borrow(taken));
+  const OnWritten on_written = [&](uint64_t count) -> Status {
+    TRY((taken.to_cold ? staging.on_written_cold : staging.on_written)(count));
+    TRY(staging.borrow(taken));
+    return {};
+  };
   if (taken.to_cold) {
-    return staging.cold->CreateCold(path, [&](Disk& cold, const std::string& there) {
-      return WriteVersion(cold, there, *taken.version, metadata, staging.on_written_cold);
-    });
+    return staging.cold->CreateCold(path,
+                                    [&, &bytes = *version](Disk& cold, const std::string& there) {
+                                      return WriteVersion(cold, there, bytes, metadata, on_written);
+                                    });
   }
-  if (taken.version) {
-    TRY_VALUE(cloned, CloneAnOriginal(disk, path, *taken.version, originals));
+  if (version) {
+    TRY_VALUE(cloned, CloneAnOriginal(disk, path, *version, originals));
     if (cloned) return disk.SetMetadata(path, metadata);
-    TRY_VALUE(stat, WriteVersion(disk, path, *taken.version, metadata, staging.on_written));
+    TRY_VALUE(stat, WriteVersion(disk, path, *version, metadata, on_written));
     // A retry writes other bytes anew, but would take these as they lie.
-    if (taken.version->spill) TRY(taken.version->spill->Sync());
+    if (version->spill) TRY(version->spill->Sync());
     return stat;
   }
   // A device's number and a symlink's target never change, so they are read without the lock.
@@ -100,7 +107,7 @@ Result<Stat> WriteVersion(Disk& disk, const std::string& path, const Version& ve
   } else {
     TRY_VALUE(file, disk.Open(path, OpenMode::kCreate));
     TRY(CopyVersion(version, *file));
-    on_written(version.size);
+    TRY(on_written(version.size));
   }
   return disk.SetMetadata(path, metadata);
 }

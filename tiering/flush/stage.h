@@ -1,5 +1,5 @@
 // Builds a plan's new files and folders under .tierfs/stage. Nothing that the user sees changes,
-// and no lock is needed.
+// and no lock is held.
 #pragma once
 
 #include "tiering/disk/disk_util.h"
@@ -8,11 +8,16 @@
 
 namespace tierfs {
 
+// The cut needs bytes that it has let go of, and has to be taken again.
+constexpr int kOvertaken = ECANCELED;
+
 struct Staging {
   Disk& disk;
   ColdDisk* cold;
   OnWritten on_written;
   OnWritten on_written_cold;
+  // The only way to a node's version. It may fail with kOvertaken.
+  std::function<Result<std::shared_ptr<Version>>(const CutNode&)> borrow;
 };
 
 using Originals = std::map<uint64_t, std::vector<std::string>>;  // Paths on disk, by size.

@@ -10,10 +10,10 @@ namespace tierfs {
 
 Status CheckCrcs(ModelLock& lock, const Cut& cut) {
   // The names are those at the cut: a later save may take them away.
-  std::vector<std::pair<Version*, std::string>> saves;
+  std::vector<std::pair<std::shared_ptr<Version>, std::string>> saves;
   for (const CutNode& taken : cut.nodes) {
     if (taken.version && taken.version->crc)
-      saves.emplace_back(taken.version.get(), PathSealed(*taken.node));
+      saves.emplace_back(taken.version, PathSealed(*taken.node));
   }
   bool all_match = true;
   for (const auto& [version, path] : saves) all_match = CheckCrc(lock, *version, path) && all_match;

@@ -127,10 +127,7 @@ std::string Copier::NextStaged() {
 }
 
 Status Copier::Write(DiskFile& from, DiskFile& to, uint64_t begin, uint64_t end) {
-  return CopyBytes(from, to, begin, end, [&](uint64_t count) {
-    on_written_(count);
-    return Status();
-  });
+  return CopyBytes(from, to, begin, end, on_written_);
 }
 
 Result<bool> Copier::Verify(const std::string& path, DiskFile& file, const Difference& difference) {

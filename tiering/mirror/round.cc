@@ -27,7 +27,7 @@ class Round {
         scanner_(source_, mirror),
         differences_(scanner_.differences()),
         batch_(mirror),
-        copier_(mirror, batch_, [&](uint64_t count) { core.counters.mirror_bytes += count; }) {}
+        copier_(mirror, batch_, CountIn(core.counters.mirror_bytes)) {}
 
   Result<RoundReport> Run() {
     const Status done = CopyAndCommit();

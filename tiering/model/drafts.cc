@@ -140,6 +140,7 @@ void NoteWritten(Model& model, Node& node, uint64_t bytes) {
   draft.bytes->checked = false;
   draft.mutated = true;
   draft.written += bytes;
+  if (draft.written >= SlotPool::kChunkSize) model.past().ShedIfOwing(*model.core().pool);
   draft.last_write = model.clock().Now();
   node.attr.mtime = node.attr.ctime = model.clock().Wall();
 }

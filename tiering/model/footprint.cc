@@ -5,6 +5,7 @@ namespace {
 
 // As measured with names of 16 bytes.
 constexpr uint64_t kBytesPerNode = 450;
+constexpr uint64_t kBytesPerSlip = 40;
 constexpr uint64_t kBytesPerPendingNode = 550;  // Further: its version, and a flush's plan for it.
 constexpr uint64_t kBytesPerRemembered = 64;
 
@@ -12,12 +13,16 @@ constexpr uint64_t kSmallestShare = 16 * kMiB;
 constexpr size_t kMostFiles = 4096;
 constexpr NodeId kMostLooks = 1 << 17;
 
+uint64_t BytesOfNodes(const ModelLock& lock) {
+  return lock->tree().size() * (kBytesPerNode + (lock.core().board.is_live() ? kBytesPerSlip : 0));
+}
+
 }  // namespace
 
 std::vector<NodeId> Footprint::ChooseExcess() {
   const ModelLock lock(core_);
   const Tree& tree = lock->tree();
-  if (tree.size() * kBytesPerNode <= std::max(lock->settings().ram / 4, kSmallestShare)) return {};
+  if (BytesOfNodes(lock) <= std::max(lock->settings().ram / 4, kSmallestShare)) return {};
   std::vector<NodeId> files;
   for (NodeId looks = std::min(kMostLooks, tree.last_id()); looks > 0 && files.size() < kMostFiles;
        --looks) {
@@ -32,8 +37,7 @@ std::vector<NodeId> Footprint::ChooseExcess() {
 
 void Footprint::Count() {
   ModelLock lock(core_);
-  const uint64_t bytes = lock->tree().size() * kBytesPerNode +
-                         lock->journal().count() * kBytesPerPendingNode +
+  const uint64_t bytes = BytesOfNodes(lock) + lock->journal().count() * kBytesPerPendingNode +
                          lock->tree().remembered() * kBytesPerRemembered;
   const uint64_t ram = lock->settings().ram;
   lock.unlock();

@@ -10,6 +10,7 @@ namespace {
 constexpr size_t kMostUnchecked = 16;
 constexpr size_t kMostPastJobs = 256;
 constexpr size_t kMostPathsInAll = 8 * Past::kMostPaths;
+constexpr uint64_t kLeastDebtFelt = 32 * kMiB;  // The kernel makes as many pages in about 15 ms.
 
 void ForEachState(auto& save, const auto& visit) {
   for (auto* picture : {&save.before, &save.after}) {
@@ -303,6 +304,10 @@ bool Past::Shed() {
   return !going.empty();
 }
 
+void Past::ShedIfOwing(const SlotPool& pool) {
+  if (owed_bytes_ >= kLeastDebtFelt && pool.spare_bytes() == 0) Shed();
+}
+
 void Past::Vacate(uint32_t slot,
                   const std::function<std::shared_ptr<Version>(const Version&)>& replace) {
   const std::lock_guard no_reader(reading_);
@@ -311,6 +316,21 @@ void Past::Vacate(uint32_t slot,
     if (others == 0 && version->DirectSlotNumber() == slot) going[version] = replace(*version);
   }
   if (!going.empty()) Replace(going);
+}
+
+std::shared_ptr<Version> CopyToPool(Version like, const ByteSource& bytes, SlotPool& pool,
+                                    uint64_t ram) {
+  like.ram = {};
+  like.crc_matched = false;
+  std::string part;
+  Retired none;
+  for (uint64_t at = 0; at < like.size; at += part.size()) {
+    part.resize(std::min<uint64_t>(SlotPool::kChunkSize, like.size - at));
+    if (pool.free_bytes() < like.size - at + ram / 4 || !bytes.Read(at, part) ||
+        !like.ram.Write(pool, at, part, none))
+      return nullptr;
+  }
+  return std::make_shared<Version>(std::move(like));
 }
 
 }  // namespace tierfs

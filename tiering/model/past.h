@@ -48,6 +48,8 @@ class Past {
 
   // Lets go of the oldest versions that may free RAM. False if there are none.
   bool Shed();
+  // The same, if a save would otherwise wait long for new pages because of what is kept here.
+  void ShedIfOwing(const SlotPool& pool);
   // Takes out of a direct slot those that nothing else holds. Each becomes what `replace` gives.
   void Vacate(uint32_t slot,
               const std::function<std::shared_ptr<Version>(const Version&)>& replace);
@@ -77,5 +79,10 @@ class Past {
   mutable std::mutex reading_;
   std::condition_variable changed_;
 };
+
+// Fills `like`, a copy of a version that is in a direct slot, with the same bytes in the pool. Null
+// if they cannot be read, or if that would leave less than a quarter of `ram` for saves.
+std::shared_ptr<Version> CopyToPool(Version like, const ByteSource& bytes, SlotPool& pool,
+                                    uint64_t ram);
 
 }  // namespace tierfs

@@ -144,7 +144,7 @@ Result<Node*> MakeOnDisk(ModelLock& lock, Node& folder, std::string_view name,
               const std::string path = JoinPath(lease.path(), name);
               const Metadata metadata{attr.mode, attr.uid, attr.gid};
               if (S_ISREG(attr.mode))
-                return lock.core().disk.WriteFile(path, {}, metadata, [](uint64_t) {});
+                return lock.core().disk.WriteFile(path, {}, metadata, Uncounted);
               TRY(lock.core().disk.MakeNode(path, attr.mode, wanted.device, wanted.target));
               return lock.core().disk.SetMetadata(path, metadata);
             }));

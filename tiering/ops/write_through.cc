@@ -107,7 +107,9 @@ Result<bool> WriteThrough::Remove(ModelLock& lock, Node& folder, std::string_vie
     successors.push_back({folder.id, next->first});
   }
   TRY(PublishNames(*lock, flusher_, lock, std::move(successors), false));
-  if (!CanGo(node) || !IsPublished(folder)) return false;
+  // A flush waits for those who change a file of its cut, but it leaves folders open to all.
+  const Result<Lock> no_flush = node.IsFolder() && node.tracked ? ExcludeFlushes(lock) : Lock();
+  if (!no_flush || !CanGo(node) || !IsPublished(folder)) return false;
   return RemoveOnDisk(lock, *Tree::FindEntry(folder, name));
 }
 

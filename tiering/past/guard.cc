@@ -91,6 +91,13 @@ std::optional<bool> Guard::Scan(const Picture& picture, const FileState& state) 
   return source.status() ? std::optional(has_nans) : std::nullopt;
 }
 
+Result<bool> Guard::HasNansAt(const std::string& path) {
+  TRY_VALUE(picture, TakePicture(core_, Layer::kSealed, path));
+  return std::ranges::any_of(picture, [&, &all = picture](const auto& named) {
+    return named.second.IsFile() && Scan(all, named.second).value_or(false);
+  });
+}
+
 // The member before the new one that has the path, if an earlier mount has saved it.
 Picture Guard::MemberBefore(const PastSave& save, const std::string& path) {
   const std::string name(NameOf(MemberOf(save, path)));

@@ -19,6 +19,8 @@ class Guard {
   bool CheckNext(FileTime sealed_by);
   // Checks all, and tries again to store what is pinned only in RAM.
   Status CatchUp();
+  // Whether any file that the savepoint has at or below the path has NaNs.
+  Result<bool> HasNansAt(const std::string& path);
 
  private:
   struct Suspect;

@@ -30,32 +30,18 @@ std::pair<const std::string*, const FileState*> FindInDirectSlot(const Past& pas
 
 }  // namespace
 
-// Nothing can take from it what it is filling, so it leaves ample room for saves.
-bool Upkeep::HasRoomFor(uint64_t bytes) const {
-  return core_.pool->free_bytes() >= bytes + ram_ / 4;
-}
-
 // A client has pinned its slots, which is slow, and so it must get them back.
 bool Upkeep::CopyOutOfSlot() {
   ModelLock lock(core_);
   const auto [in_job, state] = FindInDirectSlot(lock->past());
-  if (state == nullptr || !HasRoomFor(state->size)) return false;
+  if (state == nullptr) return false;
   const std::string job = *in_job;
   const Borrowed bytes(lock->past(), state->version);
-  const auto copy = std::make_shared<Version>(*state->version);
-  copy->ram = {};
-  copy->crc_matched = false;
-  const bool is_whole = WithoutLock(lock, [&] {
-    std::string part;
-    Retired none;
-    for (uint64_t at = 0; at < copy->size; at += part.size()) {
-      part.resize(std::min<uint64_t>(SlotPool::kChunkSize, copy->size - at));
-      if (!HasRoomFor(0) || !bytes.Read(at, part) || !copy->ram.Write(*core_.pool, at, part, none))
-        return false;
-    }
-    return true;
-  });
-  if (!is_whole) return bytes.IsGone();
+  Version like = *state->version;
+  like.ram = {};  // Or it would keep the slot.
+  const uint64_t ram = lock->settings().ram;
+  const auto copy = WithoutLock(lock, [&] { return CopyToPool(like, bytes, *core_.pool, ram); });
+  if (!copy) return bytes.IsGone();
   lock->past().Amend(job, [&](const PastSave&, FileState& other) {
     if (bytes.Is(other.version)) other.version = copy;
   });
@@ -74,7 +60,6 @@ bool Upkeep::AddSpare() {
 
 bool Upkeep::Step() {
   ModelLock lock(core_);
-  ram_ = lock->settings().ram;
   const bool is_quiet = core_.clock.Now() >= lock->activity().last_save + kMoment;
   lock.unlock();
   return CopyOutOfSlot() || AddSpare() ||

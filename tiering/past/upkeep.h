@@ -17,13 +17,11 @@ class Upkeep {
   void Run(const std::stop_token& stop);
 
  private:
-  bool HasRoomFor(uint64_t bytes) const;
   bool CopyOutOfSlot();
   bool AddSpare();
 
   Core& core_;
   Guard& guard_;
-  uint64_t ram_ = 0;
 };
 
 }  // namespace tierfs

@@ -47,10 +47,7 @@ Duration DueInterval(const Settings& settings, const Activity& activity, Instant
 
 Instant DueAt(const Settings& settings, const Activity& activity, Instant earliest) {
   const Instant due = std::max(DueFor(settings, activity, {}), earliest);
-  // Spills wait for a flush, which a busy disk makes slow. So they go first, while more may follow.
-  const Instant pressed = std::clamp(After(activity.squeezed_at, 5s), activity.pressure_since,
-                                     After(activity.pressure_since, 30s));
-  return std::max(std::min(pressed, due), activity.not_before);
+  return std::max(std::min(activity.pressure_since, due), activity.not_before);
 }
 
 Duration RetryDelay(int failures) {

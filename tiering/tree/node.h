@@ -311,6 +311,7 @@ struct Node {
   }
   // Whether its savepoint's bytes were let go.
   bool IsDropped() const { return earlier && earlier->dropped; }
+  bool IsPassedOver() const { return passed_over && !Unsealed(); }
   // Whether it differs from its savepoint.
   bool Unsealed() const;
   // Makes `earlier`, if a savepoint has the node and that is not there yet. Call it before a

@@ -11,7 +11,7 @@ void NodeSlip::Encode(const Node& node, uint64_t referred_by, std::string& out) 
   int count = 0;
   for (const Entry& entry : node.names) {
     if (count++ == 2) break;
-    encoder.Put(Short{entry.folder->id});
+    encoder.Put(Short{entry.folder->id ^ node.id});  // The two are mostly close.
     encoder.Put(Short{entry.name->size()});
     out += *entry.name;
   }
@@ -26,7 +26,7 @@ NodeSlip NodeSlip::Decode(std::string_view bytes) {
   slip.mode = decoder.Take<uint16_t>();
   slip.traits = decoder.Take<uint8_t>();
   while (!decoder.done()) {
-    const NodeId folder = decoder.Take<Short>().value;
+    const NodeId folder = decoder.Take<Short>().value ^ slip.id;
     slip.names.push_back({folder, std::string(decoder.Bytes(decoder.Take<Short>().value))});
   }
   return slip;

@@ -63,7 +63,9 @@ class Rig:
         """Takes turns, so that a slow spell of the machine falls on everyone alike."""
         samples: Samples = {name: [] for name in names}
         for index in range(-1 if warm_up else 0, rounds):
-            for name in reversed(names) if index % 2 else names:
+            # A turn can depend on whose came before it, so the first two change places as well.
+            order = [*names[1::-1], *names[2:]] if index % 4 >= 2 else names
+            for name in reversed(order) if index % 2 else order:
                 # One filesystem's writeback must not run during the next one's turn.
                 self.disk.sync()
                 taken = turn(name)

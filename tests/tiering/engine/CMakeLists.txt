@@ -22,6 +22,7 @@ add_executable(engine_test
   policy_test.cc
   ram_test.cc
   recovery_test.cc
+  relief_test.cc
   removed_test.cc
   rules_test.cc
   same_bytes_test.cc

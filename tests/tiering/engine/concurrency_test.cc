@@ -2,6 +2,7 @@
 #include <future>
 #include <thread>
 
+#include "tests/tiering/crash/borrowed_ram_tier.h"
 #include "tests/tiering/engine/fixture.h"
 
 namespace tierfs {
@@ -69,6 +70,48 @@ std::thread Start(std::function<void()> work) {
       ADD_FAILURE() << failure.what();
     }
   });
+}
+
+class WrittenThrough : public EngineTest {
+ protected:
+  // Runs `program` beside a flush, from that call of it on. False if the flush makes fewer.
+  bool FlushBeside(int wanted, const std::function<void()>& program) {
+    std::atomic<int> calls = 0;
+    std::future<void> running;
+    disk_->SetHook([&](std::string_view /*call*/, const std::string& /*path*/) {
+      if (++calls != wanted) return 0;
+      running = std::async(std::launch::async, program);
+      if (running.wait_for(20ms) != std::future_status::ready) return 0;  // It waits for the flush.
+      const BorrowedRamTier tier(engine().ram_path(), true);
+      const auto disk = disk_->Clone();
+      const auto after_kill = Must(TestMount::Open(*disk, clock_, ram_.path(), settings_));
+      EXPECT_EQ(after_kill->engine().GetStatus().errors, Strings{}) << wanted;
+      return 0;
+    });
+    EXPECT_TRUE(mount_->FlushNow()) << wanted;
+    const bool has_run = running.valid();
+    if (has_run) running.get();
+    disk_->SetHook({});
+    return has_run;
+  }
+};
+
+TEST_F(WrittenThrough, FoldersMayBeRemovedWhileAFlushSetsTheirTimes) {
+  settings_.rules = {MakeRule("disk/", {.tier = Tier::kDisk})};
+  Remount();
+  const auto remove = [&] {
+    for (const char* path : {"disk/a/b", "disk/a", "disk"}) Must(mount_->RemoveFolder(path));
+  };
+  int call = 0;
+  do {
+    for (const char* path : {"disk", "disk/a"}) Must(mount_->MakeFolder(path));
+    Must(mount_->MakeFolder("disk/a/b"));
+    FlushNow();
+    Save("disk/a/b/file", "x");
+    Must(mount_->Unlink("disk/a/b/file"));
+    Save("model", std::to_string(call));
+  } while (FlushBeside(++call, remove) && !HasFailure());
+  EXPECT_GT(call, 10);
 }
 
 TEST(Threads, ProgramsAndFlushesAtTheRamLimitEndInExactlyWhatWasWritten) {

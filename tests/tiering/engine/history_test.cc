@@ -198,6 +198,21 @@ TEST_F(GoingBack, HistoryGivesWayBeforeASaveSpills) {
   EXPECT_EQ(StepsOfSet(), (Steps{6, 6}));
 }
 
+TEST_F(GoingBack, HistoryTakesNoNewPagesThatASaveWouldWaitFor) {
+  settings_.ram = 400 * kMiB;
+  Remount();
+  for (int step = 1; step <= 5; ++step) {
+    Save(kModel, Floats(step, false, 33 * kMiB));
+    Pass(4s);  // The upkeep gets no turn.
+  }
+  EXPECT_LT(engine().ResidentBytes(), 3 * 33 * kMiB);
+  for (int step = 6; step <= 9; ++step) {
+    Pause();
+    Save(kModel, Floats(step, false, 33 * kMiB));
+  }
+  EXPECT_EQ(Depth(), 3);
+}
+
 TEST_F(GoingBack, HistoryGivesWayWhenMemoryIsShortAndCanBeSwitchedOff) {
   for (int step = 1; step <= 4; ++step) SaveStep(step, false, 2 * kMiB);
   EXPECT_GE(status().history_bytes, 12 * kMiB);
@@ -292,6 +307,16 @@ TEST_F(NanGuard, SeesARunDivergeAgainAfterItsBadMembersWereRemoved) {
   SaveMember(4, true);
   Must(GoToLastGood());
   EXPECT_EQ(MembersInMount(), (Steps{1, 2}));
+}
+
+TEST_F(NanGuard, RemovesTheMembersOfAnEarlierDivergenceThatWouldBeResumedFrom) {
+  for (int step = 1; step <= 2; ++step) SaveMember(step, step == 2);
+  Must(engine().rewinder().Unpin("job"));
+  for (int step = 3; step <= 4; ++step) SaveMember(step, step == 4);
+  Must(mount_->Rename(MemberAt(2), MemberAt(5)));
+  Pause();
+  Must(GoToLastGood());
+  EXPECT_EQ(MembersInMount(), (Steps{1, 3}));
 }
 
 TEST_F(NanGuard, KnowsTheSavesOfAnEarlierMount) {

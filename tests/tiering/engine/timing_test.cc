@@ -23,18 +23,6 @@ TEST_F(Timing, TheDefaultIdleFollowsAJobThatSavesLessOften) {
   EXPECT_EQ(StepIn(OnDisk(kModel)), 12);
 }
 
-TEST_F(Timing, NoFlushGetsInTheWayWhileMoreSpillsMayFollow) {
-  SaveStep(1, false, 8 * kMiB);
-  for (const uint64_t ceiling : {16 * kMiB, 8 * kMiB}) {
-    EXPECT_FALSE(engine().SetRamCeiling(ceiling));
-    Must(engine().SpillExcess());
-    Pass(4s);
-    EXPECT_EQ(status().flushes, 0);
-  }
-  Pass(2s);
-  EXPECT_EQ(StepIn(OnDisk(kModel)), 1);
-}
-
 TEST_F(Timing, AnIdleThatIsGivenKeepsItsMeaning) {
   settings_.idle_follows = false;
   Remount();

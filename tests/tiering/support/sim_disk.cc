@@ -369,7 +369,7 @@ Result<Stat> SimDisk::WriteFile(const std::string& path, const Image& image,
   TRY_VALUE(file, Open(path, OpenMode::kCreate));
   for (const Piece& piece : image.pieces) {
     TRY(file->Write(piece.offset, piece.bytes));
-    on_written(piece.bytes.size());
+    TRY(on_written(piece.bytes.size()));
   }
   if (file->GetStat()->st_size != static_cast<off_t>(image.size)) TRY(file->Resize(image.size));
   return SetMetadata(path, metadata);
