@@ -34,6 +34,8 @@ else:
     }
 
     def __getattr__(name):
+        if name == "distributed":
+            return __import__(name, globals(), None, ["Checkpointer"], 1)
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         globals()[name] = getattr(__import__(_HOMES[name], globals(), None, [name], 1), name)

@@ -12,6 +12,7 @@ from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from pathlib import Path
+from types import FrameType
 from typing import Any, NamedTuple
 
 FilePath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
@@ -92,13 +93,17 @@ _count = _declare(_QUICK, "count", c_uint64, c_int)
 _warned: set[str] = set()
 
 
+def _is_ours(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__package__")).partition(".")[0] == __package__
+
+
 def warn_once(message: str) -> None:
     """The warning points at the line that called into this package."""
     if message in _warned:
         return
     _warned.add(message)
     level, frame = 1, sys._getframe()
-    while frame.f_back is not None and frame.f_globals.get("__package__") == __package__:
+    while frame.f_back is not None and _is_ours(frame):
         level, frame = level + 1, frame.f_back
     warnings.warn(f"tierfs: {message}", SlowPathWarning, stacklevel=level)
 
