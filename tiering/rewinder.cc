@@ -14,13 +14,18 @@
 namespace tierfs {
 namespace {
 
-// The rank of the newest member of that series that the savepoint brings back.
+// The first name below the job's folder.
+std::string MemberIn(const std::string& job, const std::string& path) {
+  return std::string(NameOf(std::string_view(path).substr(0, path.find('/', job.size() + 1))));
+}
+
+// The rank of the newest member of that series that the savepoint brings back, if any.
 std::vector<uint64_t> HighestIn(const PastPoint& point, const std::string& series) {
   std::vector<uint64_t> highest;
   for (const auto& [path, state] : point.undo) {
     if (state.mode == 0 || path == point.job || !IsWithin(path, point.job)) continue;
-    const std::string member = path.substr(0, path.find('/', point.job.size() + 1));
-    if (SeriesOf(NameOf(member)) == series) highest = std::max(highest, RankOf(NameOf(member)));
+    const std::string member = MemberIn(point.job, path);
+    if (SeriesOf(member) == series) highest = std::max(highest, RankOf(member));
   }
   return highest;
 }
@@ -125,7 +130,7 @@ Result<PastPoint> Rewinder::GoBack(const std::string& path, size_t back,
 
 // A trainer resumes from the highest number, so that must be a good one. All that the run has saved
 // after its first bad member goes, and so do those of an earlier divergence that would come next.
-Status Rewinder::AddLaterMembers(PastPoint& point) {
+Status Rewinder::AddLaterMembers(PastPoint& point, const std::string& culprit) {
   std::multimap<std::string, std::vector<uint64_t>> first_bad;  // By series.
   for (const auto& [path, state] : point.undo) {
     if (state.mode == 0 && FolderOf(path) == point.job)
@@ -137,7 +142,9 @@ Status Rewinder::AddLaterMembers(PastPoint& point) {
   if (first_bad.empty() || IsMissing(folder)) return {};
   TRY(folder);
   TRY_VALUE(listing, ListFolder(lock, **folder));
-  std::map<std::string, std::map<std::vector<uint64_t>, std::string, std::greater<>>> staying;
+  const std::string series = SeriesOf(MemberIn(point.job, culprit));
+  const std::vector<uint64_t> last_good = HighestIn(point, series);
+  std::map<std::vector<uint64_t>, std::string, std::greater<>> in_doubt;
   for (const DirEntry& entry : listing) {
     const auto bad = first_bad.find(SeriesOf(entry.name));
     const std::string path = JoinPath(point.job, entry.name);
@@ -146,18 +153,15 @@ Status Rewinder::AddLaterMembers(PastPoint& point) {
     if (node == nullptr) continue;
     if (RankOf(entry.name) > bad->second && node->attr.mtime >= point.saved_at) {
       point.undo.try_emplace(path);
-    } else {
-      staying[bad->first][RankOf(entry.name)] = path;
+    } else if (bad->first == series && RankOf(entry.name) > last_good) {
+      in_doubt[RankOf(entry.name)] = path;
     }
   }
   const Unlocked unlocked(lock);
-  for (const auto& [series, members] : staying) {
-    for (const auto& [rank, path] : members) {
-      if (rank < HighestIn(point, series)) break;
-      TRY_VALUE(has_nans, guard_.HasNansAt(path));
-      if (!has_nans) break;
-      point.undo.try_emplace(path);
-    }
+  for (const auto& [rank, path] : in_doubt) {
+    TRY_VALUE(has_nans, guard_.HasNansAt(path));
+    if (has_nans) point.undo.try_emplace(path);
+    if (!has_nans && last_good.empty()) break;
   }
   return {};
 }
@@ -183,7 +187,7 @@ Result<PastPoint> Rewinder::GoToLastGood(const std::string& path,
         std::erase_if(point.undo, [&](const auto& named) {
           return !IsWithin(named.first, path) && !IsWithin(named.first, newest.job);
         });
-        TRY(AddLaterMembers(point));
+        TRY(AddLaterMembers(point, newest.culprit));
         return std::move(point);
       },
       on_changed);

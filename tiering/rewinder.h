@@ -28,7 +28,7 @@ class Rewinder {
   void CatchUp(const std::string& path, bool is_going = false);
   Result<PastPoint> Go(const Choose& choose, const History::OnChanged& on_changed);
   Status FetchBytes(Picture& picture);
-  Status AddLaterMembers(PastPoint& point);
+  Status AddLaterMembers(PastPoint& point, const std::string& culprit);
 
   Core& core_;
   Names& names_;

@@ -87,7 +87,8 @@ Status Board::Attach(Fd file) {
     TRY(MapSegment());
   } while (std::cmp_less(segments_.size() * kSegment, stat.st_size));
   if (!is_inherited_) preface().version = kVersion;
-  if (preface().version != kVersion) return Refuse("the last daemon was of a newer tierfs");
+  if (preface().version != kVersion)
+    return Refuse("the last daemon has noted its open files in another format");
   if (preface().is_incomplete)
     return Refuse("the last daemon had no memory to note its open files");
   Survey();

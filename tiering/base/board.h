@@ -65,7 +65,7 @@ struct Inherited {
 // Thread-safe. It must outlive its slips.
 class Board {
  public:
-  static constexpr uint32_t kVersion = 1;  // Also of all that is posted.
+  static constexpr uint32_t kVersion = 2;  // Also of all that is posted.
   static constexpr size_t kLargestSlip = (32 << 10) - 8;
 
   // Without a file, nothing is ever posted.

@@ -124,7 +124,7 @@ Status Dispatch::Stop(const Wanted& wanted, const Status& outcome) {
 
 Status Dispatch::PublishTogether(const Wanted& wanted) {
   for (int corrupt_cuts = 0;;) {
-    TRY(PrepareCut(lock_));
+    TRY(LoadUnseenLinks(lock_));
     const std::vector<Savepoint> savepoints = Savepoints(wanted);
     const std::set<NodeId> going = Going(savepoints, request_.kind == FlushRequest::kPublish);
     std::vector<Node*> nodes;
@@ -160,7 +160,7 @@ Status Dispatch::PublishNodes(const std::vector<Node*>& nodes) {
 
 Status Dispatch::PublishNamed() {
   for (;;) {
-    TRY(PrepareCut(lock_));
+    TRY(LoadUnseenLinks(lock_));
     std::vector<Node*> nodes = NamedBy(*lock_, request_);
     const bool alone = StandAlone(nodes);
     std::erase_if(nodes, std::not_fn(&Node::AwaitsFlush));

@@ -24,7 +24,15 @@ void JournalLoss(Model& model, const Node& node, const Spill& spill) {
   model.journal().Commit();
 }
 
-void SyncSpill(ModelLock& lock, const Node& node, const std::shared_ptr<Version>& version) {
+// A file that is named for SQLite is empty before its first table.
+bool MayBecomeDatabase(std::string_view name) {
+  const std::string ending = Lowercase(EndingOf(name));
+  return ending == ".db" || ending.starts_with(".sqlite");
+}
+
+}  // namespace
+
+void SyncColdSpill(ModelLock& lock, const Node& node, const std::shared_ptr<Version>& version) {
   if (!version || !version->spill || !version->spill->is_cold()) return;
   const Version copy = *version;
   Spill& spill = *copy.spill;
@@ -42,19 +50,11 @@ void SyncSpill(ModelLock& lock, const Node& node, const std::shared_ptr<Version>
   if (spill.safety() == Spill::kLost) JournalLoss(*lock, node, spill);
 }
 
-// A file that is named for SQLite is empty before its first table.
-bool MayBecomeDatabase(std::string_view name) {
-  const std::string ending = Lowercase(EndingOf(name));
-  return ending == ".db" || ending.starts_with(".sqlite");
-}
-
-}  // namespace
-
 void SyncColdWrites(ModelLock& lock) {
   if (lock.core().cold == nullptr) return;
   for (const Node* node : lock->journal().Tracked()) {
     if (!node->HasName() && node->seals.empty()) continue;
-    for (const auto& version : PendingVersions(*node)) SyncSpill(lock, *node, version);
+    for (const auto& version : PendingVersions(*node)) SyncColdSpill(lock, *node, version);
   }
   std::vector<std::string> edited;
   bool and_others = lock->edits().too_many;

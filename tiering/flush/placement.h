@@ -12,6 +12,8 @@ struct ColdCandidate {
   uint64_t bytes;
 };
 
+// If the version has spilled to the cold disk, it drops the lock to sync it there.
+void SyncColdSpill(ModelLock& lock, const Node& node, const std::shared_ptr<Version>& version);
 // Before the cut, it drops the lock to sync what programs have written to the cold disk: spills,
 // and edits. It notes in the model if edits may have been lost.
 void SyncColdWrites(ModelLock& lock);

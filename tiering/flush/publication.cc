@@ -354,6 +354,7 @@ void Publication::Settle(Model& model) {
   model.Tell(&Follower::EndChange);
   Thaw(model);
   model.journal().Retrack();
+  copies_.clear();
 }
 
 void Publication::SettleNode(Model& model, const CutNode& taken) {
@@ -381,6 +382,7 @@ void Publication::SettleNode(Model& model, const CutNode& taken) {
     return version && version->serial == taken.version->serial &&
            (version->revision == taken.version->revision || LinksSpill(core_.disk, *version));
   };
+  SettleCopies(taken);
   if (is_written(node.fallback)) node.fallback.reset();
   if (earlier != nullptr && is_written(earlier->version)) earlier->version.reset();
   if (!Continues(taken)) return;
@@ -397,6 +399,24 @@ void Publication::SettleNode(Model& model, const CutNode& taken) {
   } else {
     node.version.reset();
   }
+}
+
+// A version may have spilled after it was staged. To flush that too would displace a kept version.
+void Publication::SettleCopies(const CutNode& taken) {
+  Node& node = *taken.node;
+  const auto drop_if_written = [&](std::shared_ptr<Version>& version) {
+    const bool is_written =
+        version && version->spill && node.leases == 0 &&
+        version->revision == taken.version->revision &&
+        version->copy_of == std::pair(taken.version->serial, taken.version->revision);
+    if (is_written) copies_.push_back(std::exchange(version, nullptr));
+    return is_written;
+  };
+  drop_if_written(node.fallback);
+  if (node.earlier) drop_if_written(node.earlier->version);
+  if (!node.version_dirty || !drop_if_written(node.version)) return;
+  node.version_dirty = false;
+  copies_.push_back(std::exchange(node.fallback, nullptr));
 }
 
 void Publication::HandOverLogs(ModelLock& lock) {

@@ -55,6 +55,7 @@ class Publication {
   void FillIdentities(Model& model);
   void JournalOutcomes(Model& model);
   void SettleNode(Model& model, const CutNode& taken);
+  void SettleCopies(const CutNode& taken);
   bool LosesEveryPlace(const Node& node) const;
 
   Core& core_;
@@ -63,6 +64,7 @@ class Publication {
   Plan plan_;
   std::unordered_map<const Node*, std::vector<Entry*>> new_places_;  // Of nodes already on disk.
   std::vector<Node*> frozen_;
+  std::vector<std::shared_ptr<Version>> copies_;  // For as long as the journal names their spills.
   std::unordered_set<NodeId> edited_;
   bool too_many_edited_;
   std::vector<ColdCandidate> cold_candidates_;

@@ -192,18 +192,9 @@ Status PrepareFlush(ModelLock& lock, const FlushRequest& request) {
   return {};
 }
 
-Status PrepareCut(ModelLock& lock) {
-  // A log in a spill may be written to again after each sync.
-  for (int syncs_left = lock.core().cold != nullptr ? 3 : 0;;) {
+Status LoadUnseenLinks(ModelLock& lock) {
+  for (;;) {
     std::vector<Node*> linked = lock->journal().Tracked();
-    const auto awaits_sync = [](const Node* node) {
-      return SpillSafety(*node) == Spill::kUnchecked;
-    };
-    if (syncs_left > 0 && std::ranges::any_of(linked, awaits_sync)) {
-      --syncs_left;
-      SyncColdWrites(lock);
-      continue;
-    }
     std::erase_if(linked, [](const Node* node) {
       const bool changed =
           node->version_dirty || node->SealedVersion() || (node->names.empty() && node->dirt.Any());

@@ -15,9 +15,9 @@ void AwaitPause(ModelLock& lock, Instant asked_at);
 void AwaitEndOfSaves(ModelLock& lock, const std::string& path);
 
 Status PrepareFlush(ModelLock& lock, const FlushRequest& request);
-// Comes right before each cut. It loads the other names of files, without which a new version would
-// split a hard link, and syncs what has spilled to the cold disk in the meantime.
-Status PrepareCut(ModelLock& lock);
+// Comes right before each cut, since a version that is written without its other names splits a
+// hard link.
+Status LoadUnseenLinks(ModelLock& lock);
 
 // The nodes that the request names, with all that must go with them.
 std::vector<Node*> NamedBy(Model& model, const FlushRequest& request);

@@ -1,5 +1,6 @@
 #include "tiering/flush/relief.h"
 
+#include "tiering/flush/placement.h"
 #include "tiering/flush/spiller.h"
 #include "tiering/model/change.h"
 #include "tiering/model/checksums.h"
@@ -27,11 +28,18 @@ Status SpillVersion(ModelLock& lock, Spiller& spiller, Node& node,
   auto moved = std::make_shared<Version>(*version);
   moved->as_is = version->IsLog();
   moved->serial = lock->NextSerial();
+  moved->copy_of = std::pair(version->serial, version->revision);
   moved->ram = {};
   moved->spill = copy->spill;
   moved->crc.reset();
   std::tie(moved->finding, moved->checked, moved->checked_as) = std::tuple(finding, true, promised);
 
+  // A flush that has begun would leave out a cold spill that it has not synced.
+  if (lock->activity().is_flushing) {
+    SyncColdSpill(lock, node, moved);
+    if (moved->spill->is_cold() && moved->spill->safety() != Spill::kSynced)
+      return Fail(EIO, "sync a spill of", AnyPath(node));
+  }
   if (lock->is_ending()) return {};
   Change change(*lock);
   if (node.earlier && node.earlier->version == version) change.SetSealedVersion(node, moved);

@@ -69,20 +69,27 @@ Result<Entry*> LoadEntry(ModelLock& lock, Node& folder, std::string_view name) {
     TRY_VALUE(found, WithoutLock(lock, [&] { return ExaminePath(lock.core(), path); }));
     auto& [stat, target] = found;
     bool parted = false;
-    if (Node* linked = stat && lock.core().disk.traits().layered
-                           ? lock->tree().LinkedTo(folder, *stat)
-                           : nullptr) {
+    if (Node* other = stat && lock.core().disk.traits().layered
+                          ? lock->tree().LinkedTo(folder, *stat)
+                          : nullptr) {
       lease.reset();  // The flusher may have frozen the one, and be waiting for the other.
-      TRY_VALUE(is_one, IsTrulyLinked(lock, *linked, path));
+      TRY_VALUE(is_one, IsTrulyLinked(lock, *other, path));
       if (PathOnDisk(folder) != FolderOf(path)) continue;
       parted = !is_one;
       if (parted) stat->st_nlink = 1;
     }
     if (erasures != folder.folder->erasures || Tree::FindEntry(folder, name) != nullptr) continue;
     if (!stat) return nullptr;
+    Node* const linked = parted ? nullptr : lock->tree().LinkedTo(folder, *stat);
+    // The journal already has the places that a flush will leave it, and they lack this one.
+    if (linked != nullptr && linked->frozen) {
+      lease.reset();
+      const Tree::Hold hold(lock->tree());
+      TRY(WaitUntilThawed(lock, *linked));
+      continue;
+    }
 
-    Node& node = lock->tree().Load(folder, name, *stat,
-                                   parted ? nullptr : lock->tree().LinkedTo(folder, *stat));
+    Node& node = lock->tree().Load(folder, name, *stat, linked);
     if (S_ISLNK(stat->st_mode)) node.EnsureExtras().target = std::move(target);
     if (node.IsFolder() && stat->st_dev != lock.core().disk.traits().device &&
         stat->st_dev != kRenumbering)

@@ -22,6 +22,17 @@ bool IsNamedLikeASave(const Settings& settings, const std::string& path) {
          SeriesAt(settings, path, true) != nullptr;
 }
 
+// A restore may change only files inside a checkpoint's folder, and is still a save of the job
+// above.
+std::string JobRestoredAt(Model& model, std::string_view folder) {
+  const auto& jobs = model.past().jobs();
+  for (std::string at(folder); !at.empty() && !jobs.contains(at); at = FolderOf(at)) {
+    if (IsNamedLikeASave(model.settings(), at) && jobs.contains(FolderOf(at)))
+      return std::string(FolderOf(at));
+  }
+  return std::string(folder);
+}
+
 }  // namespace
 
 Recorder::Recorder(Model& model, const std::vector<Entry*>& entries,
@@ -107,7 +118,7 @@ void Recorder::NoteArrivals() {
 
 PastSave& Recorder::SaveAt(const std::string& path) {
   if (const std::string* top = restored_ != nullptr ? TopOver(*restored_, path) : nullptr)
-    return saves_[std::string(FolderOf(*top))];
+    return saves_[JobRestoredAt(model_, FolderOf(*top))];
   const std::string* listed = TopOver(before_, path);
   const std::string& top = listed != nullptr ? *listed : path;
   const bool is_added = listed != nullptr && before_.at(top).mode == 0;

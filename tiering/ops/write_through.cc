@@ -109,6 +109,12 @@ Result<bool> WriteThrough::Remove(ModelLock& lock, Node& folder, std::string_vie
   TRY(PublishNames(*lock, flusher_, lock, std::move(successors), false));
   // A flush waits for those who change a file of its cut, but it leaves folders open to all.
   const Result<Lock> no_flush = node.IsFolder() && node.tracked ? ExcludeFlushes(lock) : Lock();
+  // A restore may have come first, which does not pass through the kernel and its locks.
+  if (Tree::Child(folder, name) != &node) return Fail(ENOENT);
+  const auto is_taken = [](const auto& named) { return named.second.now != nullptr; };
+  if (node.IsFolder() && std::ranges::any_of(node.folder->entries, is_taken))
+    return Fail(ENOTEMPTY);
+  TRY(lock->CheckWritable(folder));
   if (!no_flush || !CanGo(node) || !IsPublished(folder)) return false;
   return RemoveOnDisk(lock, *Tree::FindEntry(folder, name));
 }

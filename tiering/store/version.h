@@ -36,6 +36,8 @@ struct Version {
   // An edit of a finished version keeps its serial and counts up its revision.
   uint64_t serial = 0;
   uint32_t revision = 0;
+  // Of a spill: the serial and revision that these bytes had in RAM. It is not journalled.
+  std::pair<uint64_t, uint32_t> copy_of;
   FileTime mtime = 0;
   Instant finished_at;
 

@@ -142,6 +142,7 @@ class PastRun {
     }
     const FileBytes expected = saves_.at(saves_.size() - 1 - back);
     ExpectAmong({expected}, *mount_, "after going back");
+    diary_ += is_a_save ? "done\n" : "no change\n";
     if (is_a_save) saves_.push_back(expected);
   }
 
@@ -169,7 +170,8 @@ class PastRun {
                    const std::string& when) {
     const FileBytes found = Newest(FilesOf(mount), &states == &good_);
     // A pin that joins older members makes a state that `saves_` learns only afterwards.
-    if (is_restoring_ && has_used_pin_ && std::ranges::count(good_, Newest(found, true)) > 0)
+    if (&mount != mount_.get() && is_restoring_ && has_used_pin_ &&
+        std::ranges::count(good_, Newest(found, true)) > 0)
       return;
     std::string names;
     for (const auto& [path, bytes] : found) names += " " + path;
@@ -196,7 +198,8 @@ class PastRun {
       // A restore that was cut may or may not count as a save.
       const std::vector<FileBytes> exact = {
           saves_.at(saves_.size() - std::min(back + 1, saves_.size()))};
-      ExpectAmong(is_restoring_ ? saves_ : exact, *next, "on going back " + how);
+      ExpectAmong(is_restoring_ ? saves_ : exact, *next,
+                  fmt::format("on going back {} {}", back, how));
       ++tally_.gone_back_after_kill;
     } else if (!next->engine().GetStatus().pinned.empty()) {
       Must(rewinder.GoToLastGood("job", Ignore));

@@ -72,7 +72,7 @@ std::thread Start(std::function<void()> work) {
   });
 }
 
-class WrittenThrough : public EngineTest {
+class BesideAFlush : public EngineTest {
  protected:
   // Runs `program` beside a flush, from that call of it on. False if the flush makes fewer.
   bool FlushBeside(int wanted, const std::function<void()>& program) {
@@ -96,7 +96,7 @@ class WrittenThrough : public EngineTest {
   }
 };
 
-TEST_F(WrittenThrough, FoldersMayBeRemovedWhileAFlushSetsTheirTimes) {
+TEST_F(BesideAFlush, WrittenThroughFoldersMayBeRemovedWhileItSetsTheirTimes) {
   settings_.rules = {MakeRule("disk/", {.tier = Tier::kDisk})};
   Remount();
   const auto remove = [&] {
@@ -111,6 +111,21 @@ TEST_F(WrittenThrough, FoldersMayBeRemovedWhileAFlushSetsTheirTimes) {
     Must(mount_->Unlink("disk/a/b/file"));
     Save("model", std::to_string(call));
   } while (FlushBeside(++call, remove) && !HasFailure());
+  EXPECT_GT(call, 10);
+}
+
+TEST_F(BesideAFlush, AnotherNameOfAFileMayBeLookedUpWhileItIsRenamed) {
+  int call = 0;
+  std::string other;
+  do {
+    other = "links/" + std::to_string(call);
+    std::ignore = mount_->MakeFolder("links");
+    Save("job", "bytes");
+    Must(mount_->Link("job", other));
+    FlushNow();
+    Remount();
+    Must(mount_->Rename("job", "moved-" + std::to_string(call)));
+  } while (FlushBeside(++call, [&] { EXPECT_EQ(InMount(other), "bytes"); }) && !HasFailure());
   EXPECT_GT(call, 10);
 }
 

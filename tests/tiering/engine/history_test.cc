@@ -319,6 +319,14 @@ TEST_F(NanGuard, RemovesTheMembersOfAnEarlierDivergenceThatWouldBeResumedFrom) {
   EXPECT_EQ(MembersInMount(), (Steps{1, 3}));
 }
 
+TEST_F(NanGuard, EachRestoreAfterItCountsAsASaveOfTheJob) {
+  for (int step = 1; step <= 3; ++step) SaveMember(step, step == 3);
+  Must(GoToLastGood());
+  Must(GoBack(2));
+  Must(GoBack(2));
+  EXPECT_EQ(MembersInMount(), (Steps{1, 2, 3}));
+}
+
 TEST_F(NanGuard, KnowsTheSavesOfAnEarlierMount) {
   SaveMember(1);
   Must(engine().End(true));

@@ -54,6 +54,8 @@ TEST_P(Relief, RamIsFreedAtAnyCallOfAFlushWhichThenSucceeds) {
     const std::string bytes(kSize, static_cast<char>(call));
     for (const char* path : kPaths) Save(path, bytes);
     has_struck = SqueezeAt(call);
+    EXPECT_EQ(status().dirty_bytes, 0)
+        << "a second flush would displace a kept version, at " << call;
     LoseRamTier();
     machine_ = machine_.AfterPowerCut(random);
     Remount();
