@@ -129,3 +129,16 @@ def test_a_failure_that_is_caught_holds_back_no_earlier_save(mount):
     mount.flush(check=False)
     assert sorted(os.listdir(mount.disk / "run")) == ["final.pt", "last"]
     assert_same_values(loaded(mount.disk / "run/last", version(1)), version(1))
+
+
+def test_a_checkpointer_saves_direct_and_loads_from_the_node_and_from_shared(
+    mount, plain_folder, device
+):
+    state, before = tensors(device), tierfs.counters().direct_saves
+    with tierfs.distributed.Checkpointer(mount.path / "here", plain_folder) as saver:
+        saver.save(state, 1)
+    assert tierfs.counters().direct_saves == before + 1
+    for local, shared in [("here", plain_folder / "none"), ("elsewhere", plain_folder)]:
+        found = {name: torch.zeros_like(tensor) for name, tensor in state.items()}
+        assert tierfs.distributed.Checkpointer(mount.path / local, shared).load(found) == 1
+        torch.testing.assert_close(found, state, rtol=0, atol=0)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tests.safety.devices import LoopDisk, why_no_loop_disk
 from tests.safety.rounds import wipe
-from tests.support.mounts import Mount, run
+from tests.support.mounts import BIN, Mount, run
 
 ROOT = Path(__file__).resolve().parents[2]
 SWITCH = "10.0.0.254"
@@ -109,6 +109,7 @@ class Cluster(contextlib.ExitStack):
         self._port += 1
         paths = os.pathsep.join(map(str, [ROOT, ROOT / "cuda/python"]))
         variables |= {"GLOO_SOCKET_IFNAME": "eth0", "OMP_NUM_THREADS": "1", "PYTHONPATH": paths}
+        variables["TIERFS_LIBRARY"] = str(BIN.parent / "lib/libtierfs.so")
         log = self.folder / f"torchrun-{self._port}.log"
         with contextlib.ExitStack() as stack, open(log, "w") as output:
             agents = []

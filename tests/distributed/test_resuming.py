@@ -64,6 +64,32 @@ def test_of_two_runs_that_reached_one_step_the_later_counts(job):
     assert job.load("xy") == (3, 3)
 
 
+def test_what_another_job_has_left_on_the_nodes_is_only_the_last_resort(job):
+    job.save("ab", 90, shared=job.folder / "other")
+    assert job.load("ab") == (90, 90)
+    assert "saved with other shared storage" in job.warnings[0]
+    job.save("xy", 5, every=1)
+    assert job.load("ab") == (5, 5)
+    job.shared.rename(job.folder / "away")
+    job.shared.touch()
+    assert job.load("ab") == (None, -1)
+
+
+def test_saving_goes_on_after_a_load_has_had_to_go_back(job):
+    def work(rank):
+        rank.save(saver := rank.open(every=2), 7, 8, 10)
+        rank.save(saver, 11)
+        if rank.number == 0:
+            for folder in [job.shared, *job.folder.glob("[ab]/run/*")]:
+                for data in folder.glob("step-1[01]-*/*.distcp"):
+                    data.unlink()
+        assert rank.load(saver) == (8, 8)
+        rank.save(saver, 9)
+
+    job.run("aabb", work)
+    assert job.load("aabb") == (9, 9)
+
+
 def test_an_unfinished_checkpoint_on_shared_storage_is_not_chosen(job):
     job.save("ab", 1, 2, every=1)
     only(job.shared.glob("step-2-*/.metadata")).unlink()

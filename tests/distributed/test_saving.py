@@ -80,6 +80,34 @@ def test_slow_replicas_stall_no_save_and_the_last_replicated_one_stays(job):
     assert job.load("ax") == (1, 1)
 
 
+def test_a_replica_that_is_stuck_beyond_the_timeout_does_not_end_the_saving(job):
+    def work(rank):
+        saver = rank.open(timeout=5)
+        if rank.number == 1:
+            _replicas.write_file = lambda *_: threading.Event().wait()
+        saver.save(rank.state(1), 1)
+        if rank.number == 0:
+            saver._replicas.wait()
+        dist.barrier()
+        saver.save(rank.state(2), 2)
+
+    job.run("ab", work)
+    assert job.load("ab") == (2, 2)
+
+
+def test_a_replica_is_finished_though_the_trainer_destroys_its_group(job):
+    def work(rank):
+        destroyed, write = threading.Event(), _replicas.write_file
+        _replicas.write_file = lambda *arguments: (destroyed.wait(), write(*arguments))
+        (saver := rank.open()).save(rank.state(1), 1)
+        dist.destroy_process_group()
+        destroyed.set()
+        saver._replicas.wait()
+
+    job.run("ab", work)
+    assert job.load("xb") == (1, 1)
+
+
 def test_a_replica_that_fails_is_reported_and_the_next_one_works(job):
     def work(rank):
         def fail(*_):

@@ -50,7 +50,7 @@ def test_a_run_that_starts_afresh_removes_no_later_step(job):
 def test_absent_storage_is_reported_and_tried_again(job):
     def work(rank):
         saver = rank.open(every=3)
-        assert rank.load(saver) == (None, -1)
+        assert rank.load(saver) == (None, -1) and "cannot list" in saver.shared_error
         rank.save(saver, 1, 2, 3, 4)
         assert saver.shared_step is None and "NotADirectoryError" in saver.shared_error
         dist.barrier()
@@ -61,7 +61,7 @@ def test_absent_storage_is_reported_and_tried_again(job):
 
     job.shared.touch()
     said = job.run("ab", work)[0]
-    assert "going on without the checkpoints" in said[0] and "step 3 did not reach" in said[1]
+    assert "Going on without the checkpoints" in said[0] and "step 3 did not reach" in said[1]
     assert job.shared_steps() == [5]
 
 
@@ -115,6 +115,16 @@ def test_storage_that_never_answers_holds_up_neither_load_nor_close_for_long(job
     job.save("ab", 1)
     closed, said = job.run("ab", work)[0]
     assert not closed and "no answer in 0.5 s" in said[0] and "does not answer" in said[1]
+
+
+def test_storage_that_hangs_in_a_load_gives_way_to_an_older_save_on_the_nodes(job):
+    job.save("ab", 1)
+    job.save("cd", 2, every=1)
+    (data,) = job.shared.glob("step-2-*/__1_0.distcp")
+    data.unlink()
+    os.mkfifo(data)
+    assert job.load("ab", shared_timeout=2) == (1, 1)
+    assert "no answer in 2 s" in job.warnings[0]
 
 
 def test_storage_that_is_not_the_same_on_all_nodes_is_found_out(job):

@@ -182,8 +182,8 @@ def checkpoints(tree):
 
 
 def judge_held_back(folder, tree, plain, cut_short, outcome):
-    """Each name is on the disk as it was recovered, or else as the last whole save left it. What the
-    unfinished save had written there is then set aside."""
+    """Each name is on the disk as it was recovered, or else as the last whole save left it. What
+    the unfinished save had written there is then set aside."""
     step, before = cut_short
     aside = [trainer.read_tree(top) for top in folder.glob(".tierfs/held/*")]
     for name in {name for name in tree | plain if tree.get(name) != plain.get(name)}:

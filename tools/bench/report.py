@@ -55,6 +55,8 @@ class Report:
             for result in row.results:
                 figures = [_figure(result.figures.get(name)) for name in names]
                 work = f"{result.work} ({result.unit})"
+                for name in sorted(result.figures.keys() - names):  # Peers of this row alone.
+                    work += f"; {name} {_figure(result.figures[name])}"
                 table.append([row.name, work, *figures, *judgement(result.checks)])
         return [f"| {' | '.join(cells)} |" for cells in table]
 

@@ -1,4 +1,4 @@
-"""A limit on the speed at which chosen processes write to the disk, by cgroup v1 or v2."""
+"""A limit on the speed at which chosen processes use the disk, by cgroup v1 or v2."""
 
 import os
 from collections.abc import Iterator
@@ -35,17 +35,22 @@ def _hierarchy() -> Path:
 
 
 @contextmanager
-def throttled(disk: Disk, bytes_per_second: int, iops: int | None = None) -> Iterator[Throttle]:
+def throttled(
+    disk: Disk, bytes_per_second: int, iops: int | None = None, reads: bool = False
+) -> Iterator[Throttle]:
     hierarchy = _hierarchy()
     group = hierarchy / f"tierfs-bench-{os.getpid()}"
     device = disk.attribute("dev")
+    read_limit = bytes_per_second if reads else None
     group.mkdir()
     try:
         if hierarchy == CGROUP_V1:
             (group / "blkio.throttle.write_bps_device").write_text(f"{device} {bytes_per_second}")
             (group / "blkio.throttle.write_iops_device").write_text(f"{device} {iops or 0}")
+            (group / "blkio.throttle.read_bps_device").write_text(f"{device} {read_limit or 0}")
         else:
-            (group / "io.max").write_text(f"{device} wbps={bytes_per_second} wiops={iops or 'max'}")
+            limits = f"wbps={bytes_per_second} wiops={iops or 'max'} rbps={read_limit or 'max'}"
+            (group / "io.max").write_text(f"{device} {limits}")
         yield Throttle(group)
     finally:
         # A process stuck in the kernel would keep the group from being removed.

@@ -21,6 +21,7 @@ from ..report import describe_machine, judgement
 from ..results import Result
 from ..scratch import new_folder, scratch_folder
 from . import unmodified
+from .nodes import one_rank
 from .saving import blocked, large, load, medium
 from .timing import Places
 from .training import training
@@ -36,6 +37,7 @@ ROWS = {
     "lightning": unmodified.lightning,
     "dcp": unmodified.dcp,
     "resume": unmodified.resume,
+    "one_rank": one_rank,
 }
 _OPTIONS = "flush=never,idle=never,ram=48G"
 

@@ -79,7 +79,7 @@ def medium(places: Places) -> Result:
     return result
 
 
-def _time_blocked(start: Callable[[], Any]) -> float:
+def time_blocked(start: Callable[[], Any]) -> float:
     futures: list[Future[None]] = []
     taken = milliseconds(lambda: futures.append(start()))
     futures[0].result()
@@ -93,8 +93,8 @@ def blocked(places: Places) -> Result:
     path = places.mount / "model.pt"
     writer = FileSystemWriter(places.tmpfs, cache_staged_state_dict=True)
     sides: dict[str, Callable[[], float]] = {
-        "tierfs": lambda: _time_blocked(lambda: tierfs.save(state, path, non_blocking=True)),
-        "async_save": lambda: _time_blocked(
+        "tierfs": lambda: time_blocked(lambda: tierfs.save(state, path, non_blocking=True)),
+        "async_save": lambda: time_blocked(
             lambda: async_save(state, storage_writer=writer, no_dist=True)
         ),
     }

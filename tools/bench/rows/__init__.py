@@ -4,7 +4,18 @@ from collections.abc import Callable
 
 from ..results import Result
 from ..rig import Settings
-from . import everyday, flushing, guarding, libraries, policy, restarting, saving, scale, sealing
+from . import (
+    everyday,
+    flushing,
+    guarding,
+    libraries,
+    nodes,
+    policy,
+    restarting,
+    saving,
+    scale,
+    sealing,
+)
 
 ROWS: dict[str, Callable[[Settings], list[Result]]] = {
     "large": saving.large_writes,
@@ -25,4 +36,5 @@ ROWS: dict[str, Callable[[Settings], list[Result]]] = {
     "guard": guarding.cost_of_guard,
     "pause": restarting.pauses,
     "mount": scale.mount_time,
+    "nodes": nodes.two_nodes,
 }

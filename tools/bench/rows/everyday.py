@@ -26,7 +26,7 @@ def _alias(rig: Rig, folder: Path, peer: Peer) -> Path:
 
 def read_images(settings: Settings) -> list[Result]:
     """Open, read to the end and close, in random order, from one thread. The images exist before
-    the mounts do. Three timed passes, each straight after two that warm the caches, since a kernel
+    the mounts do. Eight timed passes, each straight after two that warm the caches, since a kernel
     may drop pages that sat idle during the others' turns, or during a first pass from the disk. To
     save time rclone reads a twentieth of the images; rclone-cached differs from it only in writing,
     and is left out."""
@@ -49,7 +49,7 @@ def read_images(settings: Settings) -> list[Result]:
                     [seconds] = rig.load("read", paths[name], count=images, bytes=IMAGE_BYTES)
                 return [seconds / images]
 
-            samples = times(rig.interleave(list(paths), 3, turn, warm_up=False), 1e6)
+            samples = times(rig.interleave(list(paths), 8, turn, warm_up=False), 1e6)
     figures = medians(samples)
     work = f"Read one of {count:,} warm 100 KB images"
     return [Result(work, "µs", figures, [ahead_of_fuse_peers(figures)], samples)]
@@ -88,7 +88,7 @@ def read_shards(settings: Settings) -> list[Result]:
 
 
 def append_lines(settings: Settings) -> list[Result]:
-    """The log exists before the mounts do, so tierfs appends to it on the disk. Five rounds of
+    """The log exists before the mounts do, so tierfs appends to it on the disk. 32 rounds of
     2,000 appends, after one of warm-up. rclone-cached is left out: its appends fail with EBADF."""
     count = settings.scaled(2000)
     peers = settings.without(RCLONE_CACHED)
@@ -101,7 +101,7 @@ def append_lines(settings: Settings) -> list[Result]:
             def turn(name: str) -> list[float]:
                 return rig.load("append", paths[name] / "train.log", count=count, bytes=60)
 
-            samples = times(rig.interleave(list(paths), 5, turn, warm_up=True), 1e6 / count)
+            samples = times(rig.interleave(list(paths), 32, turn, warm_up=True), 1e6 / count)
     figures = medians(samples)
     work = "Open, append 60 B, close"
     return [Result(work, "µs", figures, [ahead_of_fuse_peers(figures)], samples)]

@@ -43,7 +43,7 @@ def _save_while_flushing(
 
 
 def save_during_flush(settings: Settings) -> list[Result]:
-    """A cgroup limits the flusher's writes to the loop device. Three rounds, each of five quiet
+    """A cgroup limits the flusher's writes to the loop device. Eight rounds, each of five quiet
     saves and five during a flush. The row fails unless the device's counter shows that the limit
     held and that the flush was under way from the first timed save to the last. The flush of tmpfs
     is a copy to the disk by `dd oflag=direct`."""
@@ -75,7 +75,7 @@ def save_during_flush(settings: Settings) -> list[Result]:
             speeds[name].append(speed)
             return seconds
 
-        busy = times(rig.interleave(list(models), 3, turn, warm_up=False), 1e3)
+        busy = times(rig.interleave(list(models), 8, turn, warm_up=False), 1e3)
     quiet = times(quiet, 1e3)
     note = "; ".join(
         f"{name} flushed at {speed / 1e6:.1f} MB/s, and its slowest save meanwhile took"

@@ -10,7 +10,7 @@ from ..rig import Settings, new_rig
 from .saving import MODEL_BYTES
 
 _BENCH = Path(__file__).resolve().parents[1]
-_PYTHON = _BENCH.parents[1] / ".venv/bin/python"
+PYTHON = _BENCH.parents[1] / ".venv/bin/python"
 
 # The kinds of savers.py, each with its work and its target.
 _KINDS = {
@@ -27,7 +27,7 @@ _KINDS = {
 def real_savers(settings: Settings) -> list[Result]:
     """364 MB in 100 tensors on the CPU, with no hooks. Nine saves in turns, after three of warm-up,
     each kind on a new mount. The other peers are left out."""
-    if not _PYTHON.exists():
+    if not PYTHON.exists():
         raise BenchError("the libraries are not installed; run tools/benchmark")
     peers = settings.among(*BOTH, TMPFS)
     results = []
@@ -37,7 +37,7 @@ def real_savers(settings: Settings) -> list[Result]:
             rig.mount_all({peer: rig.new_backing(peer) for peer in peers}) as paths,
         ):
             size = settings.scaled(MODEL_BYTES)
-            output = run(_PYTHON, "-I", _BENCH / "savers.py", kind, size, *paths.values())
+            output = run(PYTHON, "-I", _BENCH / "savers.py", kind, size, *paths.values())
         samples = times(dict(zip(paths, json.loads(output), strict=True)), 1e3)
         figures = medians(samples)
         checks = [at_most(target, figures, figures.get(TMPFS.name), TMPFS.name)]

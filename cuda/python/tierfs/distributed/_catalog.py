@@ -12,6 +12,7 @@ class Copy(NamedTuple):
     name: Name
     shard: int
     ranks: int
+    is_of_this_job: bool  # It was saved with the same shared storage.
     kind: str
     finder: int  # The rank that looks after the folder.
 
@@ -19,6 +20,9 @@ class Copy(NamedTuple):
 class Choice(NamedTuple):
     name: Name
     copies: list[list[Copy]]  # Of each shard. Empty for a save on shared storage.
+
+    def is_of_another_job(self) -> bool:
+        return bool(self.copies) and not self.copies[0][0].is_of_this_job
 
 
 def whole_on_nodes(copies: Iterable[Copy]) -> list[Choice]:
@@ -33,9 +37,10 @@ def whole_on_nodes(copies: Iterable[Copy]) -> list[Choice]:
 
 
 def choose(copies: Iterable[Copy], on_shared: Sequence[Name], ranks: int) -> Choice | None:
-    """The newest, from the nodes if they have it. What another number of ranks has left on the
-    nodes counts only if there is nothing else."""
+    """The newest, from the nodes if they have it. What another number of ranks has left there
+    counts only if there is nothing else, and what another job has left only after that."""
     on_nodes = whole_on_nodes(copies)
-    fitting = [choice for choice in on_nodes if len(choice.copies) == ranks]
-    choices = [*fitting, *(Choice(name, []) for name in on_shared)] or on_nodes
+    own = [choice for choice in on_nodes if not choice.is_of_another_job()]
+    fitting = [choice for choice in own if len(choice.copies) == ranks]
+    choices = [*fitting, *(Choice(name, []) for name in on_shared)] or own or on_nodes
     return max(choices, key=lambda choice: choice.name, default=None)

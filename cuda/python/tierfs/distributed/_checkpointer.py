@@ -95,7 +95,7 @@ class Checkpointer:
         count = min(1 if replicas is None else replicas, others)
         self._replicas = Replicas(team, self._store, self._layout, count)
         self._uploads = Uploads(team, self._store, self._shared, keep, self._patience)
-        self._writing = Writing(team, self._store)
+        self._writing = Writing(team, self._store, self._shared.job)
 
         self._next_stamp = self._first_stamp
         self._newest: Held | None = None
@@ -118,7 +118,7 @@ class Checkpointer:
 
     @property
     def shared_error(self) -> str | None:
-        """Why the last upload has failed, until one succeeds."""
+        """Why the last upload has failed, or `load` could not look there. None after a success."""
         return self._uploads.failure
 
     def _standings(self) -> Standings:
@@ -204,6 +204,7 @@ class Checkpointer:
             self._replicas.wait()
             self._learn(team.agree("load", self._standings, _unite))
         resuming = Resuming(team, self._layout, self._store, self._shared, self._patience)
+        self._uploads.failure = resuming.shared_error
         if not (choice := resuming.choose()):
             return None
         plain: dict[str, Any] = {}
@@ -218,9 +219,9 @@ class Checkpointer:
         team.do("load", lambda: plain.update(_plain(state)))
         name, self._newest, index = resuming.load(choice, plain)
         team.do(f"load step {name.step}", hand_over)
-        self._step, self._unreplicated = name.step, None
-        if name.stamp >= self._next_stamp:  # That run's clock was ahead.
-            self._first_stamp = self._next_stamp = name.stamp + 1
+        self._step, self._unreplicated, self._replicas.done = name.step, None, None
+        # All before counts as an earlier run's, whose clock may have been ahead.
+        self._first_stamp = self._next_stamp = max(self._next_stamp, name.stamp + 1)
         self._number, self._due_step = (index.number, index.due_step) if index else (0, -1)
         self._uploads.done = max((old for old in resuming.on_shared if old <= name), default=None)
         return name.step
@@ -262,7 +263,8 @@ class Checkpointer:
             finally:
                 self._uploads.give_up()
             if not self._is_all_shared():
-                cause = self.shared_error or f"{self._shared.url} does not answer"
+                is_stuck = self._uploads.going is not None
+                cause = f"{self._shared.url} does not answer" if is_stuck else self.shared_error
                 self._team.warn(
                     f"the last save, of step {self._step}, is only on the nodes: {cause}"
                 )

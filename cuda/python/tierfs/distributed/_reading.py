@@ -2,10 +2,9 @@
 
 import bisect
 import io
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Iterable
 from types import SimpleNamespace
-from typing import IO, Any, cast
+from typing import Any, cast
 
 from torch.distributed.checkpoint.default_planner import DefaultLoadPlanner
 from torch.distributed.checkpoint.filesystem import FileSystemReader
@@ -13,8 +12,6 @@ from torch.distributed.checkpoint.metadata import Metadata
 from torch.distributed.checkpoint.planner import LoadPlan, ReadItem
 
 from ._transfer import Read
-
-Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
 
 class _Fetched(io.RawIOBase):
@@ -68,13 +65,11 @@ class Loading:
     def _stored(self, item: ReadItem) -> Any:
         return self._metadata.storage_data[item.storage_index]
 
-    def load(self, file: str, opened: Opener) -> None:
+    def load(self, file: str, read: Read, folder: str = "") -> None:
+        places = [(each.offset, each.length) for each in map(self._stored, self.files[file])]
+        stream = _Fetched(read, f"{folder}/{file}", places)
         reader = FileSystemReader("")
-        streams = SimpleNamespace(concat_path=lambda *_: file, create_stream=lambda *_: opened())
+        streams = SimpleNamespace(concat_path=lambda *_: file, create_stream=lambda *_: stream)
         reader.fs = cast(Any, streams)
         reader.set_up_storage_reader(self._metadata, False)
         reader.read_data(LoadPlan(self.files[file]), self._planner).wait()
-
-    def load_through(self, file: str, read: Read, folder: str) -> None:
-        places = [(each.offset, each.length) for each in map(self._stored, self.files[file])]
-        self.load(file, lambda: cast(IO[bytes], _Fetched(read, f"{folder}/{file}", places)))

@@ -22,7 +22,7 @@ class Replicas:
         self._owners: list[list[int]] = [[] for _ in range(team.size)]
         for owner, keeper in pairs:
             self._owners[keeper].append(owner)
-        self._task: Task | None = None
+        self._task: Task[None] | None = None
         self.going: Name | None = None
         self.done: Name | None = None
 
@@ -39,7 +39,7 @@ class Replicas:
             index = pieces(read, f"{OWN}/{name}/{index_name(owner)}", sizes[owner][1])
             self._store.finish(REPLICAS, name, owner, b"".join(map(bytes, index)))
 
-        def work(_: Task) -> None:
+        def work() -> None:
             exchange(self._team, self._store.root, self._keepers, sizes, fetch)
 
         self.going, self._task = name, Task(work, may_be_left=False)

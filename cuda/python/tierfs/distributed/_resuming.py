@@ -1,7 +1,8 @@
 """The ranks find the newest whole save, and load it. If it cannot be read, they take the next."""
 
-import functools
+import contextlib
 import itertools
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,12 +13,13 @@ from ._layout import Layout
 from ._reading import Loading
 from ._shards import Index, Name, Store, data_name, merge
 from ._shared import Shared
-from ._task import Task
+from ._task import within
 from ._team import CheckpointError, Team, describe
 from ._transfer import Files, Read, exchange
 from ._uploads import Held
 
 _SHORT_PATIENCE = 10  # Seconds for shared storage to answer, if the nodes have a whole save.
+_PAUSES_BETWEEN_LISTINGS = (0.5, 1.5)
 
 # Why each could not be read: a shard on a node, or a save on shared storage.
 Faults = dict[Copy | Name, str]
@@ -43,26 +45,37 @@ class Resuming:
         self._team, self._layout, self._store, self._shared = team, layout, store, shared
         self._mates = layout.mates[team.rank]
         self._faults: Faults = {}
+        self._patience = patience
 
         def survey() -> list[Copy]:
             found = store.whole_shards() if self._mates[0] == team.rank else ()
-            return [Copy(name, n, index.ranks, kind, team.rank) for kind, name, n, index in found]
+            return [
+                Copy(name, shard, index.ranks, index.job == shared.job, kind, team.rank)
+                for kind, name, shard, index in found
+            ]
 
-        def add_shared(found: list[list[Copy]]) -> tuple[list[Copy], list[Name]]:
+        def add_shared(found: list[list[Copy]]) -> tuple[list[Copy], list[Name], str | None]:
             copies = list(itertools.chain(*found))
             seconds = min(patience, _SHORT_PATIENCE) if whole_on_nodes(copies) else patience
-            return copies, self._list_shared(seconds)
+            try:
+                return copies, within(seconds, self._list_shared), None
+            except Exception as error:
+                # This job's own may be there, and another's higher steps would rotate them away.
+                own = [copy for copy in copies if copy.is_of_this_job]
+                return own, [], f"cannot list {shared.url}: {describe(error)}"
 
-        self._copies, self.on_shared = team.agree("look for checkpoints", survey, add_shared)
+        self._copies, self.on_shared, self.shared_error = team.agree(
+            "look for checkpoints", survey, add_shared
+        )
+        if self.shared_error:
+            team.warn(f"{self.shared_error}. Going on without the checkpoints there.")
 
-    def _list_shared(self, seconds: float) -> list[Name]:
-        names: list[Name] = []
-        task = Task(lambda _: names.extend(self._shared.whole()), may_be_left=True)
-        if task.wait(seconds) and not task.error:
-            return names
-        cause = describe(task.error) if task.error else f"no answer in {seconds:g} s"
-        self._team.warn(f"going on without the checkpoints in {self._shared.url}: {cause}")
-        return []
+    def _list_shared(self) -> list[Name]:
+        for pause in _PAUSES_BETWEEN_LISTINGS:
+            with contextlib.suppress(Exception):
+                return self._shared.whole()
+            time.sleep(pause)
+        return self._shared.whole()
 
     def choose(self) -> Choice | None:
         copies = [copy for copy in self._copies if copy not in self._faults]
@@ -71,6 +84,11 @@ class Resuming:
 
     def load(self, choice: Choice, state: dict[str, Any]) -> Resumed:
         while True:
+            if choice.is_of_another_job():
+                self._team.warn(
+                    f"resuming from step {choice.name.step} in {self._store.root}, which was saved "
+                    "with other shared storage. If this is a new job, give it its own local folder."
+                )
             try:
                 return (self._from_nodes if choice.copies else self._from_shared)(choice, state)
             except _Unreadable as unreadable:
@@ -108,17 +126,17 @@ class Resuming:
         read: list[Metadata] = []
         loadings: list[Loading] = []
 
-        def read_all(attempt: Callable[..., None]) -> None:
+        def read_all() -> None:
             for file in loadings[0].files:
-                opened = functools.partial(self._shared.reading, name, file)
-                attempt(name, loadings[0].load, file, opened)
+                with self._shared.reading(name, file, self._patience) as fetch:
+                    loadings[0].load(file, fetch)
 
         def read_metadata() -> None:
-            read.append(self._shared.read_metadata(name))
+            read.append(within(self._patience, self._shared.read_metadata, name))
 
         self._try(choice, lambda attempt: attempt(name, read_metadata))
         self._team.do(doing, lambda: loadings.append(Loading(state, read[0])))
-        self._try(choice, read_all)
+        self._try(choice, lambda attempt: attempt(name, read_all))
         return Resumed(name)
 
     def _holder_of(self, copy: Copy) -> int:
@@ -174,7 +192,7 @@ class Resuming:
             def visit(holder: int, read: Read) -> None:
                 for file in wanted.get(holder, ()):
                     copy = sources[file]
-                    attempt(copy, loadings[0].load_through, file, read, f"{copy.kind}/{name}")
+                    attempt(copy, loadings[0].load, file, read, f"{copy.kind}/{name}")
 
             exchange(team, self._store.root, askers, wanted.keys() - {team.rank}, visit)
             with Files(self._store.root) as files:

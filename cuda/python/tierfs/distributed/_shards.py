@@ -8,6 +8,7 @@ import os
 import pickle
 import re
 import shutil
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -53,6 +54,7 @@ class NewerFormat(RuntimeError):
 class Index:
     """It is written once its data file is safe, so a shard that has one is whole."""
 
+    job: str
     ranks: int
     number: int  # Among the job's saves, through its restarts.
     due_step: int  # The last one that was to go to shared storage, or -1.
@@ -63,7 +65,7 @@ class Index:
 
     @staticmethod
     def encode_plan(plan: SavePlan) -> str:
-        return base64.b64encode(pickle.dumps(plan)).decode()
+        return base64.b64encode(zlib.compress(pickle.dumps(plan))).decode()
 
     def to_bytes(self) -> bytes:
         return json.dumps(vars(self)).encode()
@@ -78,7 +80,7 @@ class Index:
 
 def merge(indexes: Sequence[Index]) -> Metadata:
     """What `dcp.save` would have written as `.metadata`, given every shard's index in order."""
-    plans = [pickle.loads(base64.b64decode(index.plan)) for index in indexes]
+    plans = [pickle.loads(zlib.decompress(base64.b64decode(index.plan))) for index in indexes]
     plans, metadata = DefaultSavePlanner().create_global_plan(plans)
     metadata.storage_data = {
         item.index: _StorageInfo(data_name(shard), offset, length)

@@ -2,9 +2,11 @@
 
 import threading
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from ._team import describe
+
+Outcome = TypeVar("Outcome")
 
 
 class Standing(NamedTuple):
@@ -19,26 +21,37 @@ class Standing(NamedTuple):
         return cls(sum(running), sum(progress), next(causes, None))
 
 
-class Task:
-    def __init__(self, work: Callable[["Task"], None], *, may_be_left: bool) -> None:
+class Task(Generic[Outcome]):
+    def __init__(self, work: Callable[[], Outcome], *, may_be_left: bool) -> None:
         """The interpreter waits for it before it exits, unless it `may_be_left`."""
-        self.progress = 0
-        self.error: Exception | None = None
+        self._error: Exception | None = None
         self._thread = threading.Thread(
             target=self._run, args=(work,), name="tierfs", daemon=may_be_left
         )
         self._thread.start()
 
-    def _run(self, work: Callable[["Task"], None]) -> None:
+    def _run(self, work: Callable[[], Outcome]) -> None:
         try:
-            work(self)
+            self._outcome = work()
         except Exception as error:
-            self.error = error
+            self._error = error
 
-    def wait(self, seconds: float | None = None) -> bool:
+    def wait(self) -> None:
+        self._thread.join()
+
+    def result(self, seconds: float) -> Outcome:
         self._thread.join(seconds)
-        return not self._thread.is_alive()
+        if self._thread.is_alive():
+            raise TimeoutError(f"no answer in {seconds:g} s")
+        if self._error:
+            raise self._error
+        return self._outcome
 
-    def standing(self) -> Standing:
+    def standing(self, progress: int = 0) -> Standing:
         running = self._thread.is_alive()  # First, or a failure could pass for a success.
-        return Standing(running, self.progress, describe(self.error) if self.error else None)
+        return Standing(running, progress, describe(self._error) if self._error else None)
+
+
+def within(seconds: float, work: Callable[..., Outcome], *arguments: object) -> Outcome:
+    """For a call to storage that may be gone, which might never return."""
+    return Task(lambda: work(*arguments), may_be_left=True).result(seconds)

@@ -63,27 +63,33 @@ class Team:
         is_distributed = dist.is_available() and dist.is_initialized()
         self.rank: int = dist.get_rank() if is_distributed else 0
         self.size: int = dist.get_world_size() if is_distributed else 1
-        # Its own group, so that nothing here queues among the trainer's collectives or on its GPUs.
-        self._group: Any = None
-        if self.size > 1:
-            self._group = dist.new_group(backend="gloo", timeout=timedelta(seconds=timeout))
+        # Groups of its own, so that nothing here queues among the trainer's collectives or on its
+        # GPUs. A timeout ends a whole group, and a stuck replica must not end the saving.
+        self._groups: list[Any] = [
+            dist.new_group(backend="gloo", timeout=timedelta(seconds=timeout))
+            for _ in range(2 if self.size > 1 else 0)
+        ]
 
     def disband(self) -> None:
-        if self._group is not None:
-            dist.destroy_process_group(self._group)
+        while self._groups:
+            dist.destroy_process_group(self._groups.pop())
 
     def warn(self, message: str) -> None:
         """For what every rank knows, so that it is said once."""
         if self.rank == 0:
             logging.getLogger("tierfs").warning("tierfs: %s", message)
 
+    # Not `dist.send` and `dist.recv`, which fail once the trainer has destroyed the default group.
+    # The other end of a replica would then keep its process from exiting.
     def send_from(self, buffer: bytearray | memoryview, to: int, channel: Channel) -> None:
         if buffer:
-            dist.send(torch.frombuffer(buffer, dtype=torch.uint8), to, self._group, channel)
+            group = self._groups[channel != Channel.AGREEING]
+            group.send([torch.frombuffer(buffer, dtype=torch.uint8)], to, channel).wait()
 
     def receive_into(self, buffer: bytearray | memoryview, source: int, channel: Channel) -> None:
         if buffer:
-            dist.recv(torch.frombuffer(buffer, dtype=torch.uint8), source, self._group, channel)
+            group = self._groups[channel != Channel.AGREEING]
+            group.recv([torch.frombuffer(buffer, dtype=torch.uint8)], source, channel).wait()
 
     def send(self, message: object, to: int, channel: Channel) -> None:
         pickled = bytearray(pickle.dumps(message))

@@ -82,7 +82,7 @@ def exchange(
     """
     errors: list[Exception] = []
 
-    def serve(_: Task) -> None:
+    def serve() -> None:
         with Files(root) as files:
             for asker in sorted(askers, key=lambda asker: (asker - team.rank) % team.size):
                 try:

@@ -29,14 +29,13 @@ class _Upload:
         self.given_up = threading.Event()
         self.deadline = math.inf  # For the shards of the others to show.
 
-    def _counted(self, task: Task, data: Iterable[memoryview]) -> Iterator[memoryview]:
+    def _while_wanted(self, data: Iterable[memoryview]) -> Iterator[memoryview]:
         for piece in data:
             if self.given_up.is_set():
                 raise InterruptedError("it was given up")
             yield piece
-            task.progress += 1
 
-    def copy(self, task: Task) -> None:
+    def copy(self) -> None:
         name = self.held.name
         with Files(self._store.root) as files:
             # Rank 0 counts on what an earlier try has finished, so that is not written again.
@@ -44,7 +43,7 @@ class _Upload:
                 kind = self.held.parts[shard]
                 index = self._store.read_index(kind, name, shard)
                 data = pieces(files.read, f"{kind}/{name}/{data_name(shard)}", index.size)
-                self._shared.write(name, data_name(shard), self._counted(task, data))
+                self._shared.write(name, data_name(shard), self._while_wanted(data))
                 self._shared.publish(name, index_name(shard), index.to_bytes())
 
     def commit(self) -> None:
@@ -67,7 +66,7 @@ class Uploads:
     ) -> None:
         self._team, self._store, self._shared = team, store, shared
         self._keep, self._patience = keep, patience
-        self._current: tuple[_Upload, Task] | None = None
+        self._current: tuple[_Upload, Task[None]] | None = None
         self.done: Name | None = None
         self.failure: str | None = None
         self.failures = 0
@@ -79,12 +78,11 @@ class Uploads:
     def start(self, held: Held) -> None:
         upload = _Upload(held, self._store, self._shared)
 
-        def work(task: Task) -> None:
-            upload.copy(task)
+        def work() -> None:
+            upload.copy()
             if self._team.rank != 0:
                 return
             upload.commit()
-            task.progress += 1
             try:
                 self._shared.tidy(held.name, held.ranks, self._keep)
             except Exception as error:
@@ -94,7 +92,7 @@ class Uploads:
         self._current = upload, Task(work, may_be_left=True)
 
     def standing(self) -> Standing:
-        return self._current[1].standing() if self._current else Standing()
+        return self._current[1].standing(self._shared.progress) if self._current else Standing()
 
     def learn(self, of_all: Standing) -> None:
         if self._current is None:

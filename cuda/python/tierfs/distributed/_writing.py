@@ -21,8 +21,8 @@ def _divide(plans: list[SavePlan]) -> list[SavePlan]:
 class Writing:
     """The ranks divide the work anew only when the state of one has changed its shape."""
 
-    def __init__(self, team: Team, store: Store) -> None:
-        self._team, self._store = team, store
+    def __init__(self, team: Team, store: Store, job: str) -> None:
+        self._team, self._store, self._job = team, store, job
         self._planner = DefaultSavePlanner()
         self._divided_for: SavePlan | None = None
         self._whole = self._share = SavePlan([])
@@ -46,9 +46,10 @@ class Writing:
         stored = {result.index: result.storage_data for result in results}
         places = [(stored[i.index].offset, stored[i.index].length) for i in self._share.items]
         size = (folder / data_name(rank)).stat().st_size
-        index = Index(self._team.size, number, due_step, size, places, self._encoded).to_bytes()
-        self._store.finish(OWN, name, rank, index)
-        return size, len(index)
+        index = Index(self._job, self._team.size, number, due_step, size, places, self._encoded)
+        text = index.to_bytes()
+        self._store.finish(OWN, name, rank, text)
+        return size, len(text)
 
     def let_go(self) -> None:
         """Of the state, whose tensors may be copies that fill a GPU."""
