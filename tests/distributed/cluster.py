@@ -19,6 +19,8 @@ SWITCH = "10.0.0.254"
 
 
 def why_no_cluster():
+    if not os.access("/dev/fuse", os.R_OK | os.W_OK):
+        return "/dev/fuse is not available"
     if not shutil.which("ip"):
         return "iproute2 is not installed"
     if run("unshare", "--net", "true", check=False).returncode != 0:
@@ -126,4 +128,4 @@ class Cluster(contextlib.ExitStack):
                     )
                 agents.append(stack.enter_context(agent))
                 stack.callback(agent.send_signal, signal.SIGTERM)  # It then ends its ranks.
-            return [agent.wait(170) for agent in agents], log.read_text()
+            return [agent.wait(120) for agent in agents], log.read_text()

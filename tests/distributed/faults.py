@@ -1,8 +1,11 @@
 """One run under torchrun that meets one fault after another, and must train as if it met none."""
 
+import contextlib
 import json
 
 import pytest
+
+from tests.distributed.cluster import Cluster, why_no_cluster
 
 LAST_STEP = 24
 
@@ -13,12 +16,13 @@ class Run:
     def __init__(self, cluster, kind, count, shared, ranks_per_node=1, **variables):
         self.cluster, self.kind, self.shared = cluster, kind, shared
         self.ranks_per_node, self.variables = ranks_per_node, variables
+        self._met = 0
         self.nodes = [cluster.new_node() for _ in range(count)]
         self.uncut = {line["step"]: line["loss"] for line in self._launch(LAST_STEP, "unsaved")}
         assert len(set(self.uncut.values())) == LAST_STEP
 
     def _launch(self, until, ending):
-        report = self.cluster.folder / "report"
+        self.until, report = until, self.cluster.folder / "report"
         report.write_text("")
         words = ["-m", "tests.distributed.train", f"--kind={self.kind}", f"--shared={self.shared}"]
         words += [f"--report={report}", f"--until={until}", f"--ending={ending}"]
@@ -39,27 +43,68 @@ class Run:
         for number in numbers or range(len(self.nodes)):
             self.nodes[number] = self.cluster.new_node()
 
-    def flush(self):
-        for node in self.nodes:
-            node.flush()
-
     def lose_power(self):
         for node in self.nodes:
             node.lose_power()
 
+    def meet(self, fault, faults):
+        """Each fault is a test of its own, which finds the run as the one before has left it."""
+        for each in faults[self._met : faults.index(fault) + 1]:
+            self._met += 1
+            each(self)
 
-def meet_every_fault(run):
+
+def a_rank_is_killed_in_a_save(run):
     run.go_on(None, 3, "mid-save")
     run.go_on(2, 6, "mid-replica")
-    run.replace(0)  # It has lost its RAM and its disk.
+
+
+def a_node_is_lost_before_its_replica_has_arrived(run):
+    run.replace(0)
     run.go_on(5, 7, "kill")
-    run.flush()
+
+
+def all_lose_power_after_a_flush_and_come_back_in_another_order(run):
+    for node in run.nodes:
+        node.flush()
     run.nodes.reverse()
-    run.lose_power()  # The disks are ahead of shared storage.
+    run.lose_power()
     run.go_on(7, 10, "kill")
-    run.lose_power()  # They are behind it.
-    run.go_on(8, 14, "kill")
+
+
+def all_lose_power_before_a_flush(run):
+    run.lose_power()
+    run.go_on(8, 11, "kill")
+
+
+def a_rank_is_killed_between_saves(run):
+    run.go_on(11, 14, "kill")
+
+
+def the_job_moves_to_fresh_nodes(run):
     run.replace()
-    run.go_on(12, 17, "close")
+    run.go_on(run.until // 4 * 4, 17, "close")
+
+
+def the_job_moves_to_fewer_nodes(run):
     run.nodes.pop()
     run.go_on(17, LAST_STEP, "close", tolerance=1e-4)
+
+
+FAULTS = [
+    a_rank_is_killed_in_a_save,
+    a_node_is_lost_before_its_replica_has_arrived,
+    all_lose_power_after_a_flush_and_come_back_in_another_order,
+    all_lose_power_before_a_flush,
+    a_rank_is_killed_between_saves,
+    the_job_moves_to_fresh_nodes,
+    the_job_moves_to_fewer_nodes,
+]
+
+
+@contextlib.contextmanager
+def new_run(folder, kind, count):
+    if reason := why_no_cluster():
+        pytest.skip(reason)
+    with Cluster(folder) as cluster:
+        yield Run(cluster, kind, count, folder / "shared")

@@ -1,12 +1,18 @@
+"""Two nodes under torchrun. tools/trainers has four, and more faults."""
+
 import pytest
 
-from tests.distributed.cluster import Cluster, why_no_cluster
-from tests.distributed.faults import Run, meet_every_fault
+from tests.distributed import faults
+
+FAULTS = [*faults.FAULTS[:3], faults.the_job_moves_to_fresh_nodes]
 
 
-@pytest.mark.usefixtures("make_mount")  # It skips where there is no FUSE.
-def test_two_nodes_train_through_every_fault_as_if_there_were_none(tmp_path):
-    if reason := why_no_cluster():
-        pytest.skip(reason)
-    with Cluster(tmp_path) as cluster:
-        meet_every_fault(Run(cluster, "fsdp", 2, tmp_path / "shared"))
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    with faults.new_run(tmp_path_factory.mktemp("cluster"), "fsdp", 2) as made:
+        yield made
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_the_losses_are_those_of_an_uncut_run_though(run, fault):
+    run.meet(fault, FAULTS)

@@ -12,6 +12,7 @@ import torch.distributed as dist
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
+from torch.nn.parallel import DistributedDataParallel
 
 from tests.support.mounts import wait_until
 from tierfs.distributed import Checkpointer, _replicas
@@ -30,8 +31,8 @@ class Training:
         layers = [torch.nn.Linear(WIDTH, WIDTH) for _ in range(3)]
         self.model = torch.nn.Sequential(layers[0], torch.nn.Tanh(), *layers[1:])
         if kind == "ddp":
-            # One bucket for each weight, or a new process would add them up in another order.
-            self.model = torch.nn.parallel.DistributedDataParallel(self.model, bucket_cap_mb=1e-6)
+            # It then keeps its first buckets. Else a new process would add up in another order once.
+            self.model = DistributedDataParallel(self.model, find_unused_parameters=True)
         else:
             for module in [*layers, self.model]:
                 fully_shard(module, mesh=init_device_mesh("cpu", (dist.get_world_size(),)))

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from tests.distributed.cluster import ROOT, SWITCH, Cluster, why_no_cluster
-from tests.distributed.faults import Run, meet_every_fault
+from tests.distributed.faults import FAULTS, Run, new_run
 from tests.support.mounts import BIN, run, wait_until
 
 # Nothing of the user's own account or proxy may come into it.
@@ -41,9 +41,16 @@ def cluster(tmp_path):
         yield made
 
 
-@pytest.mark.parametrize("kind", ["fsdp", "ddp"])
-def test_four_nodes_train_through_every_fault_as_if_there_were_none(cluster, tmp_path, kind):
-    meet_every_fault(Run(cluster, kind, 4, tmp_path / "shared"))
+@pytest.fixture(scope="class", params=["fsdp", "ddp"])
+def four_nodes(request, tmp_path_factory):
+    with new_run(tmp_path_factory.mktemp("cluster"), request.param, 4) as made:
+        yield made
+
+
+class TestFourNodes:
+    @pytest.mark.parametrize("fault", FAULTS)
+    def test_the_losses_are_those_of_an_uncut_run_though(self, four_nodes, fault):
+        four_nodes.meet(fault, FAULTS)
 
 
 def test_the_script_in_the_docs_resumes_under_tierfs_run(tmp_path, ramdir):
@@ -84,8 +91,6 @@ def test_fresh_nodes_resume_from_s3_and_training_outlasts_its_absence(cluster):
     job.replace()
     job.go_on(8, 17, "close")
     assert python(READ_WITHOUT_TIERFS).split() == ["1", "17"]
-    job.nodes = [cluster.new_node()]
-    job.go_on(17, 18, "close", tolerance=1e-4)
     server.kill()
-    job.go_on(18, 21, "kill", tolerance=1e-4)
+    job.go_on(17, 19, "kill")
     assert "cannot list s3://bucket/run" in job.log
