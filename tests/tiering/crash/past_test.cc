@@ -133,15 +133,19 @@ class PastRun {
   void GoBack() {
     const size_t back = 1 + random_() % 3;
     diary_ += fmt::format("back {}\n", back);
+    const FileBytes before = FilesOf(*mount_);
     bool is_a_save = false;  // Not if it changes nothing.
     if (!engine().rewinder().GoBack("job", back, [&](auto&&...) { is_a_save = true; })) {
-      // Only a lack of RAM or of saves is a reason. What a pin brought back was never in RAM.
-      EXPECT_TRUE(size_ > kKiB || back >= saves_.size() || (has_used_pin_ && settings_.keep == 0))
+      // Only a lack of RAM or of saves is a reason. What a pin brought back was never in RAM, and
+      // lasts only as long as the disk keeps it.
+      EXPECT_TRUE(size_ > kKiB || back >= saves_.size() || (has_used_pin_ && settings_.keep == 0) ||
+                  std::ranges::count(from_pins_, saves_.at(saves_.size() - 1 - back)) > 0)
           << diary_;
       return;
     }
     const FileBytes expected = saves_.at(saves_.size() - 1 - back);
     ExpectAmong({expected}, *mount_, "after going back");
+    is_a_save = is_a_save || FilesOf(*mount_) != before;  // It need not tell of what it only adds.
     diary_ += is_a_save ? "done\n" : "no change\n";
     if (is_a_save) saves_.push_back(expected);
   }
@@ -153,6 +157,7 @@ class PastRun {
     Must(engine().rewinder().GoToLastGood("job", Ignore));
     ExpectAmong(good_, *mount_, "after going to the last good one");
     saves_.push_back(Newest(FilesOf(*mount_)));
+    from_pins_.push_back(saves_.back());
     Must(engine().rewinder().Unpin("job"));
     is_diverged_ = false;
   }
@@ -221,6 +226,7 @@ class PastRun {
   FileBytes written_;
   std::vector<FileBytes> saves_;
   std::vector<FileBytes> good_;
+  std::vector<FileBytes> from_pins_;
   std::vector<std::pair<OpenedView, FileBytes>> views_;
   int step_ = 0;
   bool is_diverged_ = false;
