@@ -50,7 +50,7 @@ def test_another_number_of_ranks_takes_the_nodes_rather_than_nothing(job):
 
 
 def test_shards_of_two_runs_that_reached_one_step_are_not_mixed(job):
-    job.save("ab", 2, 3, every=100, replicas=0)
+    job.save("ab", 3, replicas=0)
     job.save("cd", 3, replicas=0, offset=100)
     assert job.load("ad") == (None, -1)
     job.save("ab", 1, every=1, replicas=0, offset=200)

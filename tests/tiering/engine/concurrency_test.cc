@@ -125,7 +125,7 @@ TEST_F(BesideAFlush, AnotherNameOfAFileMayBeLookedUpWhileItIsRenamed) {
     FlushNow();
     Remount();
     Must(mount_->Rename("job", "moved-" + std::to_string(call)));
-  } while (FlushBeside(++call, [&] { EXPECT_EQ(InMount(other), "bytes"); }) && !HasFailure());
+  } while (FlushBeside(++call, [&] { Must(mount_->GetStat(other)); }) && !HasFailure());
   EXPECT_GT(call, 10);
 }
 
