@@ -17,7 +17,6 @@ fi
 TEST_PACKAGES=(
   libgtest-dev clang-format clang-tidy git rsync sqlite3 attr e2fsprogs xfsprogs
   python3-venv bash-completion dpkg-dev file btrfs-progs exfatprogs exfat-fuse ntfs-3g bindfs
-  iproute2
 )
 BENCHMARK_PACKAGES=(e2fsprogs mergerfs rclone python3-venv)
 # Each of these has wheels for Python 3.10 to 3.12.

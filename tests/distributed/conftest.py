@@ -6,7 +6,7 @@ from tests.support.mounts import BIN
 
 # The package reads this when it is imported, which is as the tests are collected.
 os.environ.setdefault("TIERFS_LIBRARY", str(BIN.parent / "lib" / "libtierfs.so"))
-pytest.register_assert_rewrite("tests.distributed.ranks", "tests.distributed.faults")
+pytest.register_assert_rewrite("tests.distributed.ranks")
 
 
 @pytest.fixture

@@ -5,6 +5,8 @@ import pytest
 from tests.safety.devices import why_no_loop_disk
 from tests.trainers import jobs
 
+pytest.register_assert_rewrite("tests.trainers.node_faults")
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _trainers(tmp_path_factory):

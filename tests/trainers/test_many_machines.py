@@ -8,9 +8,9 @@ import sys
 
 import pytest
 
-from tests.distributed.cluster import ROOT, SWITCH, Cluster, why_no_cluster
-from tests.distributed.faults import FAULTS, Run, new_run
 from tests.support.mounts import BIN, run, wait_until
+from tests.trainers.cluster import ROOT, SWITCH, Cluster, why_no_cluster
+from tests.trainers.node_faults import FAULTS, Run, new_run
 
 # Nothing of the user's own account or proxy may come into it.
 S3 = {
@@ -50,7 +50,7 @@ def four_nodes(request, tmp_path_factory):
 class TestFourNodes:
     @pytest.mark.parametrize("fault", FAULTS)
     def test_the_losses_are_those_of_an_uncut_run_though(self, four_nodes, fault):
-        four_nodes.meet(fault, FAULTS)
+        four_nodes.meet(fault)
 
 
 def test_the_script_in_the_docs_resumes_under_tierfs_run(tmp_path, ramdir):

@@ -205,7 +205,7 @@ TEST_F(GoingBack, HistoryTakesNoNewPagesThatASaveWouldWaitFor) {
     Save(kModel, Floats(step, false, 33 * kMiB));
     Pass(4s);  // The upkeep gets no turn.
   }
-  EXPECT_LT(engine().ResidentBytes(), 3 * 33 * kMiB);
+  EXPECT_LT(engine().ResidentBytes(), 99 * kMiB);
   for (int step = 6; step <= 9; ++step) {
     Pause();
     Save(kModel, Floats(step, false, 33 * kMiB));

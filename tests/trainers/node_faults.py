@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tests.distributed.cluster import Cluster, why_no_cluster
+from tests.trainers.cluster import Cluster, why_no_cluster
 
 LAST_STEP = 24
 
@@ -22,9 +22,14 @@ class Run:
         assert len(set(self.uncut.values())) == LAST_STEP
 
     def _launch(self, until, ending):
-        self.until, report = until, self.cluster.folder / "report"
+        report = self.cluster.folder / "report"
         report.write_text("")
-        words = ["-m", "tests.distributed.train", f"--kind={self.kind}", f"--shared={self.shared}"]
+        words = [
+            "-m",
+            "tests.trainers.programs.many_machines",
+            f"--kind={self.kind}",
+            f"--shared={self.shared}",
+        ]
         words += [f"--report={report}", f"--until={until}", f"--ending={ending}"]
         codes, self.log = self.cluster.torchrun(
             self.nodes, self.ranks_per_node, *words, **self.variables
@@ -47,9 +52,9 @@ class Run:
         for node in self.nodes:
             node.lose_power()
 
-    def meet(self, fault, faults):
+    def meet(self, fault):
         """Each fault is a test of its own, which finds the run as the one before has left it."""
-        for each in faults[self._met : faults.index(fault) + 1]:
+        for each in FAULTS[self._met : FAULTS.index(fault) + 1]:
             self._met += 1
             each(self)
 
@@ -83,7 +88,7 @@ def a_rank_is_killed_between_saves(run):
 
 def the_job_moves_to_fresh_nodes(run):
     run.replace()
-    run.go_on(run.until // 4 * 4, 17, "close")
+    run.go_on(12, 17, "close")
 
 
 def the_job_moves_to_fewer_nodes(run):

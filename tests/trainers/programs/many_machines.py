@@ -31,7 +31,7 @@ class Training:
         layers = [torch.nn.Linear(WIDTH, WIDTH) for _ in range(3)]
         self.model = torch.nn.Sequential(layers[0], torch.nn.Tanh(), *layers[1:])
         if kind == "ddp":
-            # It then keeps its first buckets. Else a new process would add up in another order once.
+            # It then keeps its first buckets, and a new process adds up in the same order.
             self.model = DistributedDataParallel(self.model, find_unused_parameters=True)
         else:
             for module in [*layers, self.model]:
