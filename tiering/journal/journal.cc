@@ -191,7 +191,8 @@ void Journal::Retrack() {
   }
   for (Node* node : before) {
     if (node->tracked) continue;
-    if (node->slip != 0) tree_.Post(*node);
+    if (node->slip != 0 && node->slip_lags) tree_.Post(*node);
+    tree_.PostTraits(*node);
     if (node->lookups == 0) tree_.Release(*node);
   }
   flush_frames_.clear();

@@ -281,6 +281,7 @@ struct Node {
   bool overwritten : 1 = false;  // An edit on disk was no append, and the mirror has not been told.
   bool guessed : 1 = false;      // Its size was taken while its disk was out of reach.
   bool release_queued : 1 = false;
+  bool slip_lags : 1 = false;   // Its names have changed since it was posted.
   bool abandoned : 1 = false;   // Its last change was part of a save that failed.
   bool held : 1 = false;        // The last savepoint passed over it, with a file that is held back.
   bool marked : 1 = false;      // Its last change was under a mark, which has not ended.

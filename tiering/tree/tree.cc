@@ -88,6 +88,9 @@ Entry& Tree::EnsureEntry(Node& folder, std::string_view name) {
 }
 
 void Tree::SetNow(Entry& entry, Node* node) {
+  for (Node* renamed : {entry.now, node}) {
+    if (renamed != nullptr) renamed->slip_lags = true;
+  }
   Set(entry, &Entry::now, &Node::names, node);
   if (node != nullptr && node->IsFolder()) node->folder->is_step = StepOf(*entry.name).has_value();
 }
@@ -161,6 +164,7 @@ void Tree::Post(Node& node, std::optional<uint64_t> referred_by) {
   NodeSlip::Encode(node, referred_by.value_or(0), buffer_);
   board_.Write(node.slip, SlipKind::kNode, buffer_);
   node.posted_traits = NodeSlip::TraitsOf(node);
+  node.slip_lags = false;
 }
 
 void Tree::PostTraits(Node& node) {
