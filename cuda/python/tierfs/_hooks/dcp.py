@@ -6,19 +6,11 @@ import queue
 from types import ModuleType
 from typing import Any
 
+from .._folders import sync_folder
 from .attempt import path_in, try_save
 from .pytorch import check_settings
 from .stand_ins import Unusual, save_shard
 from .wrapping import Function, release_of, unknown_release, wrap
-
-
-def _sync_folder(path: str) -> None:
-    """Does what a sync of the file would, without the opening that has its checksum checked."""
-    folder = os.open(os.path.dirname(os.path.realpath(path)), os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
 
 
 def write_files(original: Function, writer: Any, planner: Any, files: queue.Queue[Any], /) -> Any:
@@ -40,7 +32,8 @@ def write_files(original: Function, writer: Any, planner: Any, files: queue.Queu
             raise Unusual("the DCP writer has another format")
         places = save_shard(map(planner.resolve_data, items), path)
         if writer.sync_files:
-            _sync_folder(path)
+            # As good as a sync of the file, without the opening that has its checksum checked.
+            sync_folder(os.path.dirname(os.path.realpath(path)))
         for item, place in zip(items, places, strict=True):
             stored = filesystem._StorageInfo(name, place.start, len(place))
             results.append(WriteResult(item.index, len(place), stored))

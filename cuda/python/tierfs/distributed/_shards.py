@@ -18,6 +18,8 @@ from torch.distributed.checkpoint.filesystem import _StorageInfo
 from torch.distributed.checkpoint.metadata import Metadata
 from torch.distributed.checkpoint.planner import SavePlan
 
+from .._folders import sync_folder
+
 OWN, REPLICAS = "shards", "replicas"
 _VERSION = 1
 
@@ -90,14 +92,6 @@ def merge(indexes: Sequence[Index]) -> Metadata:
     return metadata
 
 
-def sync(path: str | Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
 def write_file(path: Path, pieces: Iterable[bytes | bytearray | memoryview]) -> None:
     """On a mount the sync is free. On a plain disk, it keeps an index behind its data."""
     with open(path, "wb") as file:
@@ -127,8 +121,8 @@ class Store:
     def finish(self, kind: str, name: Name, shard: int, index: bytes) -> None:
         folder = self.folder(kind, name)
         write_file(folder / index_name(shard), [index])
-        sync(folder)
-        sync(folder.parent)
+        sync_folder(folder)
+        sync_folder(folder.parent)
 
     def whole_shards(self) -> Iterator[tuple[str, Name, int, Index]]:
         for kind in (OWN, REPLICAS):

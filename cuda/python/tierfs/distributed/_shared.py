@@ -14,7 +14,8 @@ from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 from torch.distributed.checkpoint.metadata import Metadata
 
-from ._shards import Index, Name, index_name, merge, sync
+from .._folders import sync_folder
+from ._shards import Index, Name, index_name, merge
 from ._task import Task, within
 from ._transfer import PIECE, Read
 
@@ -35,9 +36,8 @@ class Shared:
         self._root: str = root.rstrip("/") or "/"
         self._is_posix = isinstance(self._fs, LocalFileSystem)
         # It stands for the job on the nodes, where a password in the URL does not belong.
-        self.job = hashlib.sha256(os.fsencode(self._fs.unstrip_protocol(self._root))).hexdigest()[
-            :16
-        ]
+        whole_url = os.fsencode(self._fs.unstrip_protocol(self._root))
+        self.job = hashlib.sha256(whole_url).hexdigest()[:16]
         self.progress = 0  # Counts what has got done.
 
     def _path(self, name: Name, *file: str) -> str:
@@ -123,8 +123,8 @@ class Shared:
         indexes = [Index.from_bytes(self._read(name, index_name(shard))) for shard in range(count)]
         self.publish(name, _METADATA, pickle.dumps(merge(indexes)))
         if self._is_posix:
-            sync(self._path(name))
-            sync(self._root)
+            sync_folder(self._path(name))
+            sync_folder(self._root)
 
     def _remove(self, name: Name, files: Iterable[str]) -> None:
         # One by one, since `rm` would take the user's path for a pattern.
@@ -141,7 +141,7 @@ class Shared:
         for name in sorted(earlier.keys() - {newest, *kept}):
             self._remove(name, [_METADATA])
             if self._is_posix:
-                sync(self._path(name))
+                sync_folder(self._path(name))
             self._remove(name, self._list(self._path(name)))
             # An object store has no folders.
             with contextlib.suppress(OSError, ValueError):

@@ -10,7 +10,7 @@ from .._library import Load
 from ._task import Task
 from ._team import Channel, Team, describe
 
-PIECE = 4 << 20  # The steps of a save share the connection, and wait behind a piece.
+PIECE = 4 << 20  # The most that one read or message carries.
 
 # Fills the buffer from that offset of a file, whose path is relative to a node's folder.
 Read = Callable[[str, int, memoryview], None]
