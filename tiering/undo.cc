@@ -1,6 +1,7 @@
 #include "tiering/undo.h"
 
 #include "tiering/flush/set_aside.h"
+#include "tiering/model/drafts.h"
 #include "tiering/model/failed_saves.h"
 #include "tiering/model/saves.h"
 #include "tiering/model/sealing.h"
@@ -93,7 +94,7 @@ Result<Restored> UndoFailedSaves(Core& core, Flusher& flusher, const IsChosen& i
     const Lock no_flush = flusher.Exclude();
     ModelLock lock(core);
     const Tree::Hold hold(lock->tree());
-    AwaitReleases(lock, [](const Job&) { return true; });
+    FinishClosedDrafts(lock, [](const Job&) { return true; });
     const std::vector<Node*> nodes = FindFailed(*lock, is_chosen);
     if (nodes.empty()) return undone;
     const Discarded bytes = BytesOf(*lock, nodes);

@@ -406,10 +406,15 @@ const char* WhyBusy(Model& model, Job& job, const Node* except) {
   return any ? "a save is open" : nullptr;
 }
 
+bool AwaitsRelease(const Node& node) {
+  return node.job != nullptr && node.draft() != nullptr &&
+         node.draft()->closing() == Closing::kClosed;
+}
+
 void AwaitReleases(ModelLock& lock, const std::function<bool(const Job&)>& among) {
   const auto is_due = [&](NodeId id) {
     const Node& node = lock->tree().Get(id);
-    return node.job != nullptr && node.draft()->closing() == Closing::kClosed && among(*node.job);
+    return AwaitsRelease(node) && among(*node.job);
   };
   // It never comes while another process has the descriptor.
   lock->thawed().wait_for(lock, kLookAgain,

@@ -58,8 +58,10 @@ std::vector<NodeId> ReservedIn(const Model& model, const Job& job);
 // Why the job cannot be sealed however long it pauses, as a phrase; null if it can.
 const char* WhyBusy(Model& model, Job& job, const Node* except = nullptr);
 
-// The kernel says that a file is closed for good only after its program has gone on. This drops the
-// lock for a moment, if that word is due for a file of one of these jobs.
+// The kernel says that a file is closed for good only after its program has gone on. Whether that
+// word is due for a job's file.
+bool AwaitsRelease(const Node& node);
+// Drops the lock for a moment, if it is due for a file of one of these jobs.
 void AwaitReleases(ModelLock& lock, const std::function<bool(const Job&)>& among);
 // The same before a deed that may be the start of another save.
 void AwaitReleases(ModelLock& lock, const Node& folder, const Deed& deed);
