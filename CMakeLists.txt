@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(tierfs VERSION 0.1.0 LANGUAGES CXX)
+project(tierfs VERSION 0.2.0 LANGUAGES NONE)
 
 option(TIERFS_PROGRAMS "Build mount.tierfs and tierfs, and not only libtierfs" ON)
 option(TIERFS_TESTS "Build the tests" ON)
@@ -9,7 +9,6 @@ set(TIERFS_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as thread or ad
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
-set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -27,38 +26,15 @@ if(TIERFS_SANITIZE)
   add_link_options(-fsanitize=${TIERFS_SANITIZE})
 endif()
 include_directories(${PROJECT_SOURCE_DIR})
-include(GNUInstallDirs)
 
-find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
-find_package(PkgConfig REQUIRED)
-find_package(Threads REQUIRED)
-find_package(tl-expected REQUIRED)
-pkg_check_modules(deflate REQUIRED IMPORTED_TARGET libdeflate)
+include(tools/packaging/dependencies.cmake)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+include(GNUInstallDirs)
 
 add_subdirectory(cuda)
 if(NOT TIERFS_PROGRAMS)
   return()
 endif()
-
-find_package(CLI11 REQUIRED)
-find_package(spdlog REQUIRED)
-pkg_check_modules(fuse3 REQUIRED IMPORTED_TARGET fuse3>=3.10)
-pkg_check_modules(mount REQUIRED IMPORTED_TARGET mount)
-pkg_check_modules(uring REQUIRED IMPORTED_TARGET liburing)
-pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
-find_package(tomlplusplus 3 QUIET)
-if(NOT tomlplusplus_FOUND)
-  # Ubuntu 22.04 has no package of it.
-  message(NOTICE "libtomlplusplus-dev is not installed, so toml++ 3.3.0 is fetched with git")
-  include(FetchContent)
-  FetchContent_Declare(tomlplusplus
-    GIT_REPOSITORY https://github.com/marzer/tomlplusplus.git
-    GIT_TAG c635f218c0aefc801d9748841930365e54fe3089
-    GIT_SUBMODULES "")
-  FetchContent_MakeAvailable(tomlplusplus)
-endif()
-
 add_subdirectory(tiering)
 add_subdirectory(fs)
 add_subdirectory(tools)

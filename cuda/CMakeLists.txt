@@ -42,7 +42,8 @@ target_include_directories(libtierfs INTERFACE
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(libtierfs PRIVATE
-  fmt::fmt-header-only nlohmann_json::nlohmann_json tl::expected Threads::Threads ${CMAKE_DL_LIBS})
+  fmt::fmt-header-only nlohmann_json::nlohmann_json tl::expected use::deflate Threads::Threads
+  ${CMAKE_DL_LIBS})
 # Its threads outlive any dlclose().
 target_link_options(libtierfs PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete)
@@ -66,21 +67,6 @@ else()
   message(STATUS "No nvcc: libtierfs will checksum GPU buffers on the CPU")
 endif()
 
-if(SKBUILD)
-  # The wheel's copy needs only the C library: a conda environment brings its own libstdc++.
-  find_library(static_deflate libdeflate.a HINTS ${deflate_LIBRARY_DIRS} REQUIRED)
-  target_include_directories(libtierfs PRIVATE ${deflate_INCLUDE_DIRS})
-  target_link_libraries(libtierfs PRIVATE ${static_deflate})
-  target_link_options(libtierfs PRIVATE -static-libstdc++ -static-libgcc)
-  install(TARGETS libtierfs LIBRARY DESTINATION tierfs)
-  return()
-endif()
-
-target_link_libraries(libtierfs PRIVATE PkgConfig::deflate)
-set_target_properties(libtierfs PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
-install(TARGETS libtierfs EXPORT tierfs)
-install(DIRECTORY include/ TYPE INCLUDE)
-
 # What `tierfs run` puts on PYTHONPATH. The package has another name there, so that it hides no
 # installed one. Python writes no caches into an archive.
 set(hooks ${PROJECT_BINARY_DIR}/lib/tierfs/hooks.zip)
@@ -90,14 +76,26 @@ list(TRANSFORM modules PREPEND _tierfs/ OUTPUT_VARIABLE members)
 list(TRANSFORM modules PREPEND python/tierfs/)
 add_custom_command(OUTPUT ${hooks}
   COMMAND ${CMAKE_COMMAND} -E copy_directory ${CMAKE_CURRENT_SOURCE_DIR}/python/tierfs _tierfs
-  COMMAND ${CMAKE_COMMAND} -E copy ${CMAKE_CURRENT_SOURCE_DIR}/python/startup/sitecustomize.py .
+  COMMAND ${CMAKE_COMMAND} -E copy ${CMAKE_CURRENT_SOURCE_DIR}/python/startup/sitecustomize.py
+    ${CMAKE_CURRENT_SOURCE_DIR}/python/startup/__main__.py .
   COMMAND ${CMAKE_COMMAND} -E make_directory ${PROJECT_BINARY_DIR}/lib/tierfs
-  COMMAND ${CMAKE_COMMAND} -E tar cf ${hooks} --format=zip sitecustomize.py ${members}
-  DEPENDS python/startup/sitecustomize.py ${modules}
+  COMMAND ${CMAKE_COMMAND} -E tar cf ${hooks} --format=zip sitecustomize.py __main__.py ${members}
+  DEPENDS python/startup/sitecustomize.py python/startup/__main__.py ${modules}
   VERBATIM)
 add_custom_target(hooks ALL DEPENDS ${hooks})
 add_dependencies(hooks libtierfs)
 install(FILES ${hooks} DESTINATION ${CMAKE_INSTALL_LIBDIR}/tierfs)
+
+if(SKBUILD)
+  # One copy for the package, and one where the programs and their hooks look. A wheel has no links.
+  install(TARGETS libtierfs LIBRARY DESTINATION ${SKBUILD_PLATLIB_DIR}/tierfs)
+  install(FILES $<TARGET_FILE:libtierfs> DESTINATION ${CMAKE_INSTALL_LIBDIR} RENAME libtierfs.so.0)
+  return()
+endif()
+
+set_target_properties(libtierfs PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+install(TARGETS libtierfs EXPORT tierfs)
+install(DIRECTORY include/ TYPE INCLUDE)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/tierfs)
 install(EXPORT tierfs NAMESPACE tierfs:: FILE tierfs-config.cmake DESTINATION ${package_folder})

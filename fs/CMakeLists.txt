@@ -22,7 +22,7 @@ add_library(tierfs_common STATIC
   unmount.cc)
 target_link_libraries(tierfs_common
   PUBLIC tierfs_tiering nlohmann_json::nlohmann_json
-  PRIVATE tomlplusplus::tomlplusplus)
+  PRIVATE use::toml)
 
 add_library(tierfs_daemon STATIC
   claim.cc
@@ -64,4 +64,4 @@ add_library(tierfs_daemon STATIC
   view_requests.cc
   workers.cc)
 target_compile_definitions(tierfs_daemon PRIVATE FUSE_USE_VERSION=35 TIERFS_VERSION="${PROJECT_VERSION}")
-target_link_libraries(tierfs_daemon PUBLIC tierfs_common PRIVATE PkgConfig::fuse3 PkgConfig::mount)
+target_link_libraries(tierfs_daemon PUBLIC tierfs_common PRIVATE use::fuse3 use::mount)

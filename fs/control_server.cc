@@ -162,6 +162,7 @@ Json ControlServer::Report() {
   const std::optional<pid_t> keeper = parts_.link.keeper_pid();
   const Json life = parts_.link.Get(kLifeItem).note;
   status.update({{"on_flush", parts_.on_flush.Report()},
+                 {"version", TIERFS_VERSION},
                  {"keeper_pid", keeper ? Json(*keeper) : Json()},
                  {"restarts", life.value("restarts", 0)},
                  {"upgrades", life.value("upgrades", 0)}});

@@ -9,6 +9,7 @@
 
 #include "fs/mount_words.h"
 #include "fs/units.h"
+#include "tiering/base/codec.h"
 
 namespace tierfs {
 namespace {
@@ -16,11 +17,33 @@ namespace {
 constexpr uint32_t kMostKept = 1000;
 constexpr size_t kMostSeries = 64;
 
+// How the value of an option passes to the next daemon.
+struct Stored {
+  void (*put)(Encoder&, const MountOptions&) = nullptr;
+  void (*take)(Decoder&, MountOptions&) = nullptr;
+};
+
+template <typename T>
+auto& FieldOf(auto& options, T MountOptions::*field) {
+  return options.*field;
+}
+
+template <typename T>
+auto& FieldOf(auto& options, T Settings::*field) {
+  return options.settings.*field;
+}
+
+template <auto... kFields>
+constexpr Stored kIn = {
+    [](Encoder& out, const MountOptions& options) { (out.Put(FieldOf(options, kFields)), ...); },
+    [](Decoder& in, MountOptions& options) { (in.TakeInto(FieldOf(options, kFields)), ...); }};
+
 struct Option {
   std::string_view name;
   std::string_view value;  // As shown in the help; empty for a flag.
   std::string_view help;
   Status (*apply)(OptionTarget&, std::string_view value);
+  Stored stored;
   bool is_policy = false;  // It can change while mounted.
 };
 
@@ -145,43 +168,54 @@ Status SetBudget(OptionTarget& target, std::string_view value) {
   return {};
 }
 
+// Patterns are not stored from here: the charter parses those of `latest` and of the rules anew.
 constexpr std::array kOptions = {
     Option{"flush", "TIME", "flush when the oldest change is this old (30m; or never)", SetFlush,
-           true},
+           kIn<&Settings::flush>, true},
     Option{"idle", "TIME", "flush when nothing was saved for this long (auto; or never)", SetIdle,
-           true},
+           kIn<&Settings::idle, &Settings::idle_follows>, true},
     Option{"ram", "SIZE", "limit of the RAM tier: 2G, 512MiB, 25% (a quarter of RAM)", SetRam,
-           true},
+           kIn<&MountOptions::ram, &Settings::ram>, true},
     Option{"ramdir", "DIR", "tmpfs folder in which to keep the RAM tier (in /dev/shm)",
-           SetPath<&MountOptions::ramdir>},
-    Option{"fsync", "ram|disk", "where fsync puts a saved file (ram)", SetFsync, true},
+           SetPath<&MountOptions::ramdir>, kIn<&MountOptions::ramdir>},
+    Option{"fsync", "ram|disk", "where fsync puts a saved file (ram)", SetFsync,
+           kIn<&Settings::fsync>, true},
     Option{"keep", "COUNT", "replaced versions of each file to keep on disk (1)",
-           SetCount<&Settings::keep>, true},
+           SetCount<&Settings::keep>, kIn<&Settings::keep>, true},
     Option{"history", "COUNT", "earlier savepoints of each job to keep in spare RAM (3)",
-           SetHistory, true},
-    Option{"latest", "PATTERN", "flush only the newest of a series, and DISCARD the rest (off)",
-           AddLatest, true},
+           SetHistory, kIn<&Settings::history>, true},
+    Option{"latest",
+           "PATTERN",
+           "flush only the newest of a series, and DISCARD the rest (off)",
+           AddLatest,
+           {},
+           true},
     Option{"on_flush", "off", "run no command after flushes; a config file can name one",
-           StopOnFlush, true},
+           StopOnFlush, kIn<&Settings::on_flush>, true},
     Option{"budget", "SIZE", "most that flushes may write in any 24 hours: 20G (off)", SetBudget,
-           true},
+           kIn<&Settings::budget>, true},
     Option{"cold", "DIR", "folder of the cold tier, on a hard disk or the network (off)",
-           SetTierPath<&Settings::cold>},
+           SetTierPath<&Settings::cold>, kIn<&Settings::cold>},
     Option{"demote", "TIME", "move a file that is unused for this long to cold (never)", SetDemote,
-           true},
+           kIn<&Settings::demote>, true},
     Option{"mirror", "DIR", "folder in which to keep a second copy of everything (off)",
-           SetTierPath<&Settings::mirror>},
-    Option{"config", "FILE", "TOML file with any of these options, and rules by path",
-           SetPath<&MountOptions::config>, true},
-    Option{"log", "FILE", "log to this file, not to syslog", SetPath<&MountOptions::log>},
+           SetTierPath<&Settings::mirror>, kIn<&Settings::mirror>},
+    Option{"config",
+           "FILE",
+           "TOML file with any of these options, and rules by path",
+           SetPath<&MountOptions::config>,
+           {},
+           true},
+    Option{"log", "FILE", "log to this file, not to syslog", SetPath<&MountOptions::log>,
+           kIn<&MountOptions::log>},
     Option{"foreground", "", "stay in the foreground, and log to stderr",
-           SetFlag<&MountOptions::foreground>},
+           SetFlag<&MountOptions::foreground>, kIn<&MountOptions::foreground>},
     Option{"nokeeper", "", "do not restart a daemon that dies; no `tierfs upgrade` either",
-           SetNoKeeper},
+           SetNoKeeper, kIn<&MountOptions::has_keeper>},
     Option{"allow_other", "", "let other users in, as far as the modes allow",
-           SetFlag<&MountOptions::allow_other>},
-    Option{"ro", "", "mount read-only", SetReadOnly<true>},
-    Option{"rw", "", "mount read-write (the default)", SetReadOnly<false>},
+           SetFlag<&MountOptions::allow_other>, kIn<&MountOptions::allow_other>},
+    Option{"ro", "", "mount read-only", SetReadOnly<true>, kIn<&Settings::read_only>},
+    Option{"rw", "", "mount read-write (the default)", SetReadOnly<false>, {}},
 };
 
 Status ApplyMountWord(MountOptions& options, MountWord word, const std::string& name,
@@ -265,6 +299,25 @@ Status ApplyOption(OptionTarget& target, const std::string& name, std::string_vi
   const Status applied = option->apply(target, value);
   if (applied) return {};
   return Refuse(fmt::format("{}={}: {}", name, Printable(value), applied.error().Message()));
+}
+
+OptionValues StoreOptions(const MountOptions& options) {
+  OptionValues values;
+  for (const Option& option : kOptions) {
+    if (option.stored.put == nullptr) continue;
+    Encoder encoder(values[std::string(option.name)]);
+    option.stored.put(encoder, options);
+  }
+  return values;
+}
+
+void RestoreOptions(const OptionValues& values, MountOptions& options) {
+  for (const auto& [name, value] : values) {
+    const auto* option = std::ranges::find(kOptions, name, &Option::name);
+    Decoder decoder(value);
+    if (option != kOptions.end() && option->stored.take != nullptr)
+      option->stored.take(decoder, options);
+  }
 }
 
 std::string MountOptionsHelp() {

@@ -1,4 +1,5 @@
-// The one table of mount options, which -o, `tierfs set` and the config file all go through.
+// The one table of mount options, which -o, `tierfs set` the config file and a restart all go
+// through.
 #pragma once
 
 #include <optional>
@@ -26,6 +27,11 @@ struct OptionTraits {
 Result<OptionTraits> FindOption(const std::string& name);
 // A flag's value is "true" or "false".
 Status ApplyOption(OptionTarget& target, const std::string& name, std::string_view value);
+
+// Encoded, by the option's name. So a later release can add an option, and still take over a mount.
+using OptionValues = std::map<std::string, std::string>;
+OptionValues StoreOptions(const MountOptions& options);
+void RestoreOptions(const OptionValues& values, MountOptions& options);
 
 // A value of `latest`. For "off", the pattern is empty.
 Result<Pattern> ParseSeries(std::string_view text);

@@ -75,8 +75,8 @@ Status Serve(Station station, const Fd& signals, const std::function<void()>& on
   ControlServer control({engine, link, charter, runs, marks, upgrades, on_flush}, *session,
                         std::move(station.listener), std::move(clients));
   std::thread schedule(&Engine::RunSchedule, &engine);
-  const std::jthread mover(&Tiers::RunMover, &engine.tiers());
-  const std::jthread mirror(&Tiers::RunMirror, &engine.tiers());
+  std::vector<std::jthread> tiers;
+  for (const auto& loop : engine.tiers().Loops()) tiers.emplace_back(loop);
   LogInfo("serving " + Printable(session->mount().point));
   on_serving();
 

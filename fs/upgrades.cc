@@ -19,6 +19,7 @@ using namespace std::chrono_literals;
 
 constexpr std::array kFormatVersions = {kHandoverVersion, Board::kVersion,
                                         records::kJournalFormat.version};
+constexpr std::array<uint32_t, kFormatVersions.size()> kOldestVersions = {2, 2, 1};
 constexpr std::string_view kConsent = "can take over\n";
 // A flush that is still running after this long begins again, as does a direct save.
 constexpr Duration kTimeToRest = 30s;
@@ -27,9 +28,14 @@ constexpr Duration kTimeToRest = 30s;
 
 int RunTrial(const std::string& versions) {
   std::istringstream theirs(versions);
-  for (const uint32_t own : kFormatVersions) {
-    if (uint32_t other = 0; !(theirs >> other) || other > own) {
+  for (size_t format = 0; format < kFormatVersions.size(); ++format) {
+    uint32_t other = 0;
+    if (!(theirs >> other) || other > kFormatVersions.at(format)) {
       fmt::print(stderr, "it is older than the daemon, and cannot read its formats\n");
+      return kExitMountFailed;
+    }
+    if (other < kOldestVersions.at(format)) {
+      fmt::print(stderr, "the daemon is too old for it; unmount, and mount again\n");
       return kExitMountFailed;
     }
   }

@@ -9,7 +9,7 @@ add_library(tierfs_base STATIC
   base/frames.cc
   base/log.cc
   base/text.cc)
-target_link_libraries(tierfs_base PUBLIC fmt::fmt tl::expected PRIVATE spdlog::spdlog PkgConfig::deflate PkgConfig::xxhash)
+target_link_libraries(tierfs_base PUBLIC use::fmt tl::expected PRIVATE use::spdlog use::deflate use::xxhash)
 
 add_library(tierfs_tiering STATIC
   cold/mover.cc
@@ -140,4 +140,4 @@ add_library(tierfs_tiering STATIC
   volumes/volume.cc)
 target_link_libraries(tierfs_tiering
   PUBLIC tierfs_base tierfs_formats Threads::Threads
-  PRIVATE PkgConfig::deflate PkgConfig::mount PkgConfig::uring PkgConfig::xxhash)
+  PRIVATE use::deflate use::mount use::uring use::xxhash)

@@ -15,76 +15,55 @@ Result<OtherDisks> OtherDisks::Open(Disk& main, const Settings& settings, const 
   return disks;
 }
 
+template <typename Worker>
+Worker* Tiers::Add(auto&... arguments) {
+  workers_.push_back(std::make_unique<Worker>(arguments...));
+  return static_cast<Worker*>(workers_.back().get());
+}
+
 Tiers::Tiers(Core& core, Flusher& flusher) : core_(core), flusher_(flusher) {
-  if (core.cold != nullptr) mover_.emplace(core, flusher);
-  if (core.mirror != nullptr) mirror_.emplace(core);
+  // The mirror comes first, since it can stand in for a main disk that fails.
+  if (core.mirror != nullptr) mirror_ = Add<Mirror>(core);
+  if (core.cold != nullptr) mover_ = Add<Mover>(core, flusher);
 }
 
 Status Tiers::Start() {
-  if (mover_) TRY(mover_->Start());
-  return mirror_ ? mirror_->Start() : Status();
+  for (const auto& worker : workers_) TRY(worker->Start());
+  return {};
 }
 
 Result<MoveReport> Tiers::MoveByHand(const std::string& path, bool to_cold) {
-  if (mover_) return mover_->MoveByHand(path, to_cold);
+  if (mover_ != nullptr) return mover_->MoveByHand(path, to_cold);
   return Refuse("there is no cold tier; mount with cold=DIR");
 }
 
 Result<FlushReport> Tiers::CatchUp(const FlushRequest& request, Result<FlushReport> flushed) {
-  if (mirror_) {
-    MirrorOutcome outcome = mirror_->CatchUp(request);
-    if (!flushed && outcome.bypassed) {
-      flushed = FlushReport{
-          .main_failure = flushed.error().Message() + " The mirror " +
-                          Printable(core_.mirror->path()) +
-                          " has the finished saves, and can be mounted in this directory's place." +
-                          MissedFlushes(ModelLock(core_))};
-    } else if (!flushed && outcome.failure) {
-      flushed.error().explanation = flushed.error().Message() + "\n" + *outcome.failure;
-    }
-    if (flushed) {
-      flushed->mirrored_bytes = outcome.bytes;
-      flushed->mirror_failure = std::move(outcome.failure);
-      flushed->left.insert(flushed->left.end(), outcome.left.begin(), outcome.left.end());
-    }
-  }
-  if (!flushed || flushed->main_failure) return flushed;
-  if (mover_) mover_->CatchUp();
-  if (mover_ && request.IsLast()) mover_->StoreUsage();
-  if (request.IsLast()) flusher_.StoreLedger();
+  for (const auto& worker : workers_) worker->Follow(request, flushed);
+  if (flushed && !flushed->main_failure && request.IsLast()) flusher_.StoreLedger();
   return flushed;
 }
 
-std::string Tiers::MissedFlushes(const ModelLock& held) const {
-  const Instant since = mirror_->behind_since(held);
-  if (since == kNever) return "";
-  return " But it lacks what was flushed to the main disk in the last " +
-         FormatDuration(core_.clock.Now() - since) + ", so its other files may be older.";
-}
-
 void Tiers::RunDueWork() {
-  if (mover_) mover_->RunDueWork();
-  if (mirror_) mirror_->RunDueWork();
+  for (const auto& worker : workers_) worker->RunDueWork();
 }
 
-void Tiers::RunMover() {
-  ModelLock lock(core_);
-  while (mover_ && !stopping_) {
-    WithoutLock(lock, [&] { mover_->RunDueWork(); });
-    if (!stopping_) core_.clock.WaitUntil(lock->flushed(), lock, mover_->NextWork(lock));
-  }
+std::vector<std::function<void()>> Tiers::Loops() {
+  std::vector<std::function<void()>> loops;
+  loops.reserve(workers_.size());
+  for (const auto& worker : workers_) loops.emplace_back([this, &worker] { Run(*worker); });
+  return loops;
 }
 
-void Tiers::RunMirror() {
+void Tiers::Run(TierWorker& worker) {
   ModelLock lock(core_);
-  while (mirror_ && !stopping_) {
-    WithoutLock(lock, [&] { mirror_->RunDueWork(); });
-    if (!stopping_) core_.clock.WaitUntil(lock->flushed(), lock, mirror_->NextWork(lock));
+  while (!stopping_) {
+    WithoutLock(lock, [&] { worker.RunDueWork(); });
+    if (!stopping_) core_.clock.WaitUntil(lock->flushed(), lock, worker.NextWork(lock));
   }
 }
 
 void Tiers::Stop() {
-  if (mover_) mover_->Stop();
+  for (const auto& worker : workers_) worker->Stop();
   const ModelLock lock(core_);
   stopping_ = true;
   lock->flushed().notify_all();
@@ -92,7 +71,7 @@ void Tiers::Stop() {
 
 std::optional<Duration> Tiers::TimeToDemotion(const ModelLock& lock, const Node& file) const {
   const std::optional<Duration> demote = lock->settings().demote;
-  if (!mover_ || !demote || !file.IsFile() || file.attr.size < kSmallestDemoted ||
+  if (mover_ == nullptr || !demote || !file.IsFile() || file.attr.size < kSmallestDemoted ||
       file.attr.nlink > 1)
     return std::nullopt;
   const FileTime now = core_.clock.Wall();
@@ -101,20 +80,15 @@ std::optional<Duration> Tiers::TimeToDemotion(const ModelLock& lock, const Node&
 }
 
 void Tiers::AddTo(EngineStatus& status, const ModelLock& held) const {
-  const auto add = [&](const std::optional<std::string>& failure) {
-    if (failure && std::ranges::count(status.errors, *failure) == 0)
-      status.errors.push_back(*failure);
-  };
-  if (mover_) add(mover_->failure(held));
-  if (!mirror_) return;
-  add(mirror_->failure(held));
+  for (const auto& worker : workers_) {
+    for (std::string& error : worker->Errors(held)) {
+      if (std::ranges::count(status.errors, error) == 0) status.errors.push_back(std::move(error));
+    }
+  }
+  if (mirror_ == nullptr) return;
   if (const Instant since = mirror_->behind_since(held); since != kNever)
     status.mirror_behind = core_.clock.Now() - since;
   status.mirror_ahead = mirror_->ahead(held);
-  if (!status.mirror_ahead) return;
-  add("the main disk takes no flush, so saves go to the mirror " + Printable(core_.mirror->path()) +
-      " alone. If that disk is lost, unmount, and mount the mirror in its place." +
-      MissedFlushes(held));
 }
 
 }  // namespace tierfs

@@ -23,12 +23,11 @@ class Tiers {
   Status Start();  // After recovery, and before anything is served.
   Result<MoveReport> MoveByHand(const std::string& path, bool to_cold);
 
-  // After the flush that `request` asked for: waits for both, and adds to its outcome.
+  // After the flush that `request` asked for: waits for each tier, and adds to its outcome.
   Result<FlushReport> CatchUp(const FlushRequest& request, Result<FlushReport> flushed);
   void RunDueWork();
-  // Each does its due work until Stop(). They need a thread each, since either disk may be slow.
-  void RunMover();
-  void RunMirror();
+  // For each tier, what does its due work until Stop(). Each needs a thread: any disk may be slow.
+  std::vector<std::function<void()>> Loops();
   void Stop();
 
   // If the file stays unused, and no rule gives it a tier.
@@ -36,12 +35,15 @@ class Tiers {
   void AddTo(EngineStatus& status, const ModelLock& held) const;
 
  private:
-  std::string MissedFlushes(const ModelLock& held) const;
+  template <typename Worker>
+  Worker* Add(auto&... arguments);
+  void Run(TierWorker& worker);
 
   Core& core_;
   Flusher& flusher_;
-  std::optional<Mover> mover_;
-  std::optional<Mirror> mirror_;
+  std::vector<std::unique_ptr<TierWorker>> workers_;
+  Mover* mover_ = nullptr;  // This and the next are among those, or null.
+  Mirror* mirror_ = nullptr;
   bool stopping_ = false;  // Guarded by the model's lock.
 };
 

@@ -41,12 +41,15 @@ set_target_properties(tierfs_cli PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 file(RELATIVE_PATH libdir_from_bindir ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 target_compile_definitions(tierfs_cli PRIVATE TIERFS_LIBDIR_FROM_BINDIR="${libdir_from_bindir}")
 
-add_library(tierfs_doctor STATIC doctor/doctor.cc doctor/gpus.cc doctor/machine.cc doctor/trial.cc)
-target_link_libraries(tierfs_doctor PRIVATE tierfs_cli PkgConfig::uring ${CMAKE_DL_LIBS})
+add_library(tierfs_doctor STATIC
+  doctor/doctor.cc doctor/gpus.cc doctor/machine.cc doctor/python.cc doctor/trial.cc)
+target_link_libraries(tierfs_doctor PRIVATE tierfs_cli use::uring ${CMAKE_DL_LIBS})
 
 add_executable(tierfs tierfs_main.cc umount_helper.cc)
 target_link_libraries(tierfs PRIVATE tierfs_cli tierfs_doctor CLI11::CLI11)
 add_dependencies(tierfs hooks)
 
-add_subdirectory(bench)
+if(NOT SKBUILD)
+  add_subdirectory(bench)
+endif()
 add_subdirectory(packaging)

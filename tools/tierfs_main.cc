@@ -7,6 +7,7 @@
 #include "tools/arguments.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/endurance.h"
+#include "tools/cli/unmounting.h"
 #include "tools/umount_helper.h"
 
 namespace {
@@ -114,7 +115,10 @@ int main(int argc, char** argv) try {
   CLI::App* unmount = app.add_subcommand("unmount", "Flush, unmount, and wait for the daemon");
   unmount->alias("umount");
   unmount->add_option("DIR", path, "The mount")->required();
-  unmount->callback([&] { outcome = tierfs::FlushAndUnmount(path); });
+  unmount->callback([&] {
+    tierfs::RunFromOutsideMounts(argv);
+    outcome = tierfs::FlushAndUnmount(path);
+  });
 
   CLI::App* versions =
       app.add_subcommand("versions", "List earlier complete versions, newest first");

@@ -1,5 +1,6 @@
 #include "fs/keeper/charter.h"
 
+#include "fs/option_table.h"
 #include "tiering/base/codec.h"
 #include "tiering/base/frames.h"
 #include "tiering/base/log.h"
@@ -9,18 +10,14 @@ namespace {
 
 constexpr FileFormat kCharterFormat{"tierfs charter\n", kHandoverVersion, "the mount's charter"};
 
+// All that the table of options does not store.
 auto FieldsOfCharter(auto& charter) {
   auto& options = charter.options;
-  auto& settings = options.settings;
   auto& mount = charter.mount;
-  return std::tie(settings.flush, settings.idle, settings.ram, settings.fsync, settings.keep,
-                  settings.budget, settings.demote, settings.read_only, settings.cold,
-                  settings.mirror, options.ram, options.ramdir, options.log, options.foreground,
-                  options.allow_other, options.sync, options.dirsync, options.follows_symlinks,
-                  options.kernel_flags, options.in_utab, options.for_run, options.has_keeper,
-                  mount.device, mount.root, mount.point, mount.type, mount.source, mount.owner,
-                  charter.init, charter.has_had_run, charter.end, settings.idle_follows,
-                  settings.history, settings.on_flush, options.umask);
+  return std::tie(options.sync, options.dirsync, options.follows_symlinks, options.kernel_flags,
+                  options.in_utab, options.for_run, options.umask, mount.device, mount.root,
+                  mount.point, mount.type, mount.source, mount.owner, charter.init,
+                  charter.has_had_run, charter.end);
 }
 
 auto FieldsOfRule(auto& rule) {
@@ -32,7 +29,7 @@ void PutAll(std::string& out, const auto& fields) {
 }
 
 void TakeAll(Decoder& decoder, const auto& fields) {
-  std::apply([&]<typename... T>(T&... each) { ((each = decoder.Take<T>()), ...); }, fields);
+  std::apply([&](auto&... each) { (decoder.TakeInto(each), ...); }, fields);
 }
 
 Result<Pattern> TakePattern(Decoder& decoder) {
@@ -47,6 +44,7 @@ Result<Fd> WriteCharter(const Charter& charter) {
   std::string bytes = FileHeader(kCharterFormat);
   std::string frame;
   PutAll(frame, FieldsOfCharter(charter));
+  Encoder(frame).Put(StoreOptions(charter.options));
   for (const Pattern& series : charter.options.settings.latest) Encoder(frame).Put(series.text());
   AppendFrame(bytes, frame);
   for (const Rule& rule : charter.options.settings.rules) {
@@ -69,6 +67,7 @@ Result<Charter> ReadCharter(const Fd& file) {
   Charter charter;
   Decoder first(frames.payloads.front());
   TakeAll(first, FieldsOfCharter(charter));
+  RestoreOptions(first.Take<OptionValues>(), charter.options);
   while (!first.done()) {
     TRY_VALUE(series, TakePattern(first));
     charter.options.settings.latest.push_back(std::move(series));

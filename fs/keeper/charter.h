@@ -9,7 +9,7 @@
 namespace tierfs {
 
 // Of the charter, the lanes and the keeper's items. A newer daemon must read the older ones.
-constexpr uint32_t kHandoverVersion = 1;
+constexpr uint32_t kHandoverVersion = 2;
 constexpr const char* kCharterItem = "charter";
 
 struct Charter {

@@ -21,7 +21,7 @@ add_executable(libtierfs_test
   stand_in_test.cc
   stream_order_test.cc)
 target_link_libraries(libtierfs_test PRIVATE
-  fake_cuda libtierfs PkgConfig::deflate GTest::gtest_main)
+  fake_cuda libtierfs use::deflate GTest::gtest_main)
 target_compile_definitions(libtierfs_test PRIVATE
   TIERFS_BIN="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}"
   TIERFS_HAS_KERNEL=$<BOOL:${TIERFS_NVCC}>)

@@ -1,4 +1,4 @@
-// The binary encoding of the journal and the intent record. docs/architecture.md gives the format.
+// The binary encoding of the journal and the intent record. docs/internals.md gives the format.
 //
 // A struct takes part by listing its fields once, for both directions:
 //   static auto Fields(auto& self) { return std::tie(self.a, self.b); }
@@ -89,6 +89,11 @@ class Decoder {
     T value{};
     Get(value);
     return value;
+  }
+
+  template <typename T>
+  void TakeInto(T& value) {
+    value = Take<T>();
   }
 
   std::string_view Bytes(size_t count) {

@@ -39,6 +39,16 @@ Status Mover::Start() {
   return {};
 }
 
+void Mover::Follow(const FlushRequest& request, Result<FlushReport>& flushed) {
+  if (!flushed || flushed->main_failure) return;
+  CatchUp();
+  if (request.IsLast()) StoreUsage();
+}
+
+std::vector<std::string> Mover::Errors(const ModelLock& /*held*/) const {
+  return failure_ ? std::vector{*failure_} : std::vector<std::string>();
+}
+
 void Mover::Moved(const std::optional<std::string>& from, const std::string& to) {
   if (!core_.mounted_with.cold.empty() && moved_.size() < kMostMoves) moved_.emplace_back(from, to);
 }

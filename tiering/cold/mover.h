@@ -4,6 +4,7 @@
 #include "tiering/cold/tidy.h"
 #include "tiering/cold/transfer.h"
 #include "tiering/cold/usage.h"
+#include "tiering/flush/tier_worker.h"
 
 namespace tierfs {
 
@@ -14,24 +15,20 @@ struct MoveReport {
 };
 
 // Call it with no lock held, unless it takes one. Core::cold must be set.
-class Mover final : public Follower {
+class Mover final : public TierWorker, public Follower {
  public:
   Mover(Core& core, Flusher& flusher);
 
-  Status Start();  // Before anything is served.
+  Status Start() override;
+  void Follow(const FlushRequest& request, Result<FlushReport>& flushed) override;
+  // Catches up, and demotes what is unused or needs to make room, if it is time to look.
+  void RunDueWork() override;
+  Instant NextWork(const ModelLock& lock) const override;
+  void Stop() override { stopping_ = true; }
+  std::vector<std::string> Errors(const ModelLock& held) const override;
 
   // `tierfs demote` and `promote`, of a file or of all in a folder. It flushes first if it must.
   Result<MoveReport> MoveByHand(const std::string& path, bool to_cold);
-  // Moves the files that have been flushed under a name of another tier, and tidies the cold one.
-  void CatchUp();
-  // That, and demotes what is unused or needs to make room, if it is time to look.
-  void RunDueWork();
-  Instant NextWork(const ModelLock& lock) const;
-  // Ends what is running, except for CatchUp().
-  void Stop() { stopping_ = true; }
-  void StoreUsage();
-
-  std::optional<std::string> failure(const ModelLock& /*held*/) const { return failure_; }
   // When a program last used the file.
   FileTime LastUseOf(const ModelLock& held, const Node& file) const;
 
@@ -43,6 +40,9 @@ class Mover final : public Follower {
  private:
   using Visit = std::function<Status(const std::string& path)>;
 
+  // Moves the files that have been flushed under a name of another tier, and tidies the cold one.
+  void CatchUp();
+  void StoreUsage();
   Status ForEachFile(const std::string& top, const Visit& visit);
   Result<Transferred> Move(const TransferRequest& request);
   Status FollowRename(const Settings& settings, const std::optional<std::string>& from,

@@ -16,14 +16,9 @@ namespace {
 
 enum class Fate { kWaits, kFinished, kLog, kBeside };
 
-bool IsArchive(Format format) {
-  return format == Format::kZip || format == Format::kTorch || format == Format::kKeras;
-}
-
-// Whether it is written in one go, and is of no use until it is closed. A mapped array is not.
-bool IsWrittenWhole(const Draft& draft, Format format) {
-  return IsArchive(format) || format == Format::kSafetensors || format == Format::kGguf ||
-         (format == Format::kNpy && !draft.Mappable());
+// An array that is filled through a map is of use before it is closed.
+bool IsWrittenWhole(const Draft& draft, const FormatTraits& format) {
+  return format.is_written_whole && !(format.has_gaps && draft.Mappable());
 }
 
 // The kernel's word may never come, as when a forked worker holds the descriptor.
@@ -60,10 +55,10 @@ Fate FateOf(ModelLock& lock, Node& node, const FlushRequest& request, bool publi
   if (published && (!draft.is_save || request.is_database)) return Fate::kLog;
   if (!overdue) return Fate::kWaits;
   if (!draft.is_save) {
-    const bool may_go = !IsArchive(finding.format) && (is_last || !LastComplete(node));
+    const bool may_go = !TraitsOf(finding.format).is_archive && (is_last || !LastComplete(node));
     return may_go ? Fate::kLog : Fate::kWaits;
   }
-  if (IsWrittenWhole(draft, finding.format)) return Fate::kWaits;
+  if (IsWrittenWhole(draft, TraitsOf(finding.format))) return Fate::kWaits;
   // A finished version in RAM goes to disk first, so that there is a predecessor to keep.
   if (LastComplete(node) && !(is_last && draft.mutated)) return Fate::kWaits;
   if (MayOvertake(lock, node)) return Fate::kLog;

@@ -1,21 +1,2 @@
-add_library(tierfs_formats STATIC
-  best_record.cc
-  bytes.cc
-  cursor.cc
-  formats.cc
-  gguf.cc
-  hdf5.cc
-  json.cc
-  json_scan.cc
-  keras.cc
-  names.cc
-  nans.cc
-  npy.cc
-  pickle.cc
-  pickle_reader.cc
-  safetensors.cc
-  torch.cc
-  torch_storages.cc
-  zip.cc
-  zip_directory.cc
-  zip_end.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_library(tierfs_formats STATIC ${sources})

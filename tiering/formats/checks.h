@@ -1,4 +1,4 @@
-// The checks behind CheckFormat, one for each format.
+// What the checks share, and those that a signature alone does not choose.
 //
 // kFragment needs proof that the file is broken. Bytes that are merely not understood
 // are kUnknown: they may come from a writer that these checks have not met.
@@ -15,13 +15,6 @@ namespace tierfs::formats {
 class PickleReader;
 class ZipDirectory;
 
-inline constexpr std::string_view kZipSignature = "PK\x03\x04";
-inline constexpr std::string_view kZipEndSignature = "PK\x05\x06";
-inline constexpr std::string_view kHdf5Signature = "\x89HDF\r\n\x1a\n";
-inline constexpr std::string_view kNpySignature = "\x93NUMPY";
-inline constexpr std::string_view kGgufSignature = "GGUF";
-inline constexpr std::string_view kPickleSignature = "\x80";
-
 inline Finding Complete(Format format) { return {format, Verdict::kComplete}; }
 inline Finding Undecided(Format format) { return {format, Verdict::kUnknown}; }
 inline Finding Fragment(Format format, const char* reason) {
@@ -30,7 +23,6 @@ inline Finding Fragment(Format format, const char* reason) {
 
 // Below, `head` is the start of the file, which CheckFormat has already read.
 
-Finding CheckZip(const ByteSource& bytes, Format promised);
 // Whether a whole archive starts later than the file does.
 bool HasZipAfterOtherBytes(const ByteSource& bytes);
 // These two judge a structurally whole zip, and return nothing if it is not of their kind.
@@ -46,8 +38,6 @@ Finding CheckSafetensors(const ByteSource& bytes, std::string_view head, Format 
 std::optional<uint64_t> FindHdf5AfterUserBlock(const ByteSource& bytes);
 Finding CheckHdf5(const ByteSource& bytes, uint64_t superblock_offset);
 
-Finding CheckNpy(const ByteSource& bytes);
-
 // True from protocol 2 on. Older pickles have no signature.
 bool StartsLikePickle(std::string_view head);
 Finding CheckPickle(const ByteSource& bytes, std::string_view head, Format promised);
@@ -55,7 +45,5 @@ Finding CheckPickle(const ByteSource& bytes, std::string_view head, Format promi
 Finding CheckPreZipTorch(PickleReader& reader);
 
 Finding CheckJson(const ByteSource& bytes, std::string_view head);
-
-Finding CheckGguf(const ByteSource& bytes);
 
 }  // namespace tierfs::formats

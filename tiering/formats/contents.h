@@ -8,10 +8,6 @@
 
 namespace tierfs {
 
-inline bool MayHaveTensors(Format format) {
-  return format == Format::kTorch || format == Format::kSafetensors;
-}
-
 // Whether a floating-point tensor of a PyTorch archive or a safetensors file has a NaN. An infinity
 // is none. False for what cannot be read or understood.
 bool HasNans(const ByteSource& bytes);

@@ -1,5 +1,6 @@
 #include "tiering/formats/formats.h"
 
+#include <algorithm>
 #include <array>
 
 #include "tiering/formats/bytes.h"
@@ -15,45 +16,19 @@ constexpr size_t kHeadSize = 256;
 // No format starts with this many zeros, not even JSON in UTF-32.
 constexpr size_t kBlankSize = 8;
 
-// Whether its writers write every byte. HDF5 leaves gaps, and an array may be filled through a map.
-bool IsGapless(Format format) {
-  return format != Format::kUnknown && format != Format::kHdf5 && format != Format::kNpy;
-}
-
 bool EndsInsideSignature(std::string_view head, Format promised) {
-  const auto inside = [head](std::string_view signature) {
+  if (promised == Format::kSafetensors)  // Its nearest thing to one is a length and a brace.
+    return head.size() <= 8 && head.find_first_not_of('\0', 4) == std::string_view::npos;
+  return std::ranges::any_of(TraitsOf(promised).signatures, [&](std::string_view signature) {
     return head.size() < signature.size() && signature.starts_with(head);
-  };
-  const bool inside_zip = inside(kZipSignature) || inside(kZipEndSignature);
-  switch (promised) {
-    case Format::kZip:
-      return inside_zip;
-    case Format::kTorch:
-      return inside_zip || head == kPickleSignature;
-    case Format::kKeras:  // Keras 2 wrote bare HDF5 under this name.
-      return inside_zip || inside(kHdf5Signature);
-    case Format::kSafetensors:  // Its nearest thing to a signature is a length and a brace.
-      return head.size() <= 8 && head.find_first_not_of('\0', 4) == std::string_view::npos;
-    case Format::kHdf5:
-      return inside(kHdf5Signature);
-    case Format::kNpy:
-      return inside(kNpySignature);
-    case Format::kPickle:
-      return head == kPickleSignature;
-    case Format::kGguf:
-      return inside(kGgufSignature);
-    case Format::kJson:
-    case Format::kUnknown:
-      break;
-  }
-  return false;
+  });
 }
 
 // The name promises a format, and the file starts with zeros.
 Finding CheckBlankStart(const ByteSource& bytes, Format promised) {
   if (HasZipAfterOtherBytes(bytes)) return Undecided(Format::kZip);
   // Good files without a signature go by these names: a raw memmap, or part of an HDF5 family.
-  if (!IsGapless(promised) && !bytes.HasUnwrittenBytes()) return {};
+  if (TraitsOf(promised).has_gaps && !bytes.HasUnwrittenBytes()) return {};
   return Fragment(promised, "file has zeros where its signature should be");
 }
 
@@ -83,11 +58,13 @@ Finding Check(const ByteSource& bytes, Format promised) {
   if (blank) return CheckBlankStart(bytes, promised);
   // Before pickle: a header length such as 640 is spelt like a pickle's signature.
   if (StartsLikeSafetensors(head)) return CheckSafetensors(bytes, head, promised);
-  if (head.starts_with(kZipSignature) || head.starts_with(kZipEndSignature)) {
-    return CheckZip(bytes, promised);
+  for (const FormatTraits& row : kTable) {
+    const auto starts = [&](std::string_view with) {
+      return !with.empty() && head.starts_with(with);
+    };
+    if (row.check != nullptr && std::ranges::any_of(row.signatures, starts))
+      return row.check(bytes, promised);
   }
-  if (head.starts_with(kNpySignature)) return CheckNpy(bytes);
-  if (head.starts_with(kGgufSignature)) return CheckGguf(bytes);
   if (StartsLikePickle(head) && promised != Format::kSafetensors) {
     return CheckPickle(bytes, head, promised);
   }
@@ -101,7 +78,7 @@ Finding CheckFormat(const ByteSource& bytes, Format promised) {
   try {
     const formats::MeteredSource metered(bytes);
     const Finding finding = formats::Check(metered, promised);
-    if (formats::IsGapless(finding.format) && bytes.HasUnwrittenBytes()) {
+    if (!TraitsOf(finding.format).has_gaps && bytes.HasUnwrittenBytes()) {
       return formats::Fragment(finding.format, "part of the file was never written");
     }
     return metered.failed() ? formats::Undecided(finding.format) : finding;

@@ -9,6 +9,8 @@
 #include <span>
 #include <string_view>
 
+#include "tiering/formats/table.h"
+
 namespace tierfs {
 
 // The bytes under test, wherever they are kept.
@@ -23,18 +25,6 @@ class ByteSource {
   virtual bool HasUnwrittenBytes() const { return false; }
 };
 
-enum class Format : uint8_t {
-  kUnknown,
-  kZip,
-  kTorch,
-  kKeras,
-  kSafetensors,
-  kHdf5,
-  kNpy,
-  kPickle,
-  kJson,
-  kGguf,
-};
 enum class Verdict : uint8_t { kUnknown, kComplete, kFragment };
 
 struct Finding {

@@ -119,6 +119,8 @@ class GgufReader {
 
 }  // namespace
 
-Finding CheckGguf(const ByteSource& bytes) { return GgufReader(bytes).Check(); }
+Finding CheckGguf(const ByteSource& bytes, Format /*promised*/) {
+  return GgufReader(bytes).Check();
+}
 
 }  // namespace tierfs::formats

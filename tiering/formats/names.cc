@@ -6,31 +6,6 @@
 namespace tierfs {
 namespace {
 
-struct Extension {
-  std::string_view text;
-  Format format;
-};
-
-// `.bin`, `.model` and the like are absent: too many formats use them.
-constexpr Extension kExtensions[] = {
-    {".ckpt", Format::kTorch},
-    {".gguf", Format::kGguf},
-    {".h5", Format::kHdf5},
-    {".hdf5", Format::kHdf5},
-    {".joblib", Format::kPickle},
-    {".json", Format::kJson},
-    {".keras", Format::kKeras},
-    {".npy", Format::kNpy},
-    {".npz", Format::kZip},
-    {".pickle", Format::kPickle},
-    {".pkl", Format::kPickle},
-    {".pt", Format::kTorch},
-    {".pth", Format::kTorch},
-    {".pth.tar", Format::kTorch},
-    {".safetensors", Format::kSafetensors},
-    {".zip", Format::kZip},
-};
-
 // A backup or a temporary copy promises what its original does.
 constexpr std::string_view kCopySuffixes[] = {".bak", ".bk", ".tmp"};
 
@@ -48,8 +23,10 @@ Format FormatOfName(std::string_view name) {
   for (const std::string_view suffix : kCopySuffixes) {
     if (EndsWithInAnyCase(name, suffix)) name.remove_suffix(suffix.size());
   }
-  for (const Extension& extension : kExtensions) {
-    if (EndsWithInAnyCase(name, extension.text)) return extension.format;
+  for (const FormatTraits& row : formats::kTable) {
+    for (const std::string_view extension : row.extensions) {
+      if (!extension.empty() && EndsWithInAnyCase(name, extension)) return row.format;
+    }
   }
   return Format::kUnknown;
 }

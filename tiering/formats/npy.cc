@@ -141,7 +141,7 @@ Finding CheckObjects(const ByteSource& pickle) {
 
 }  // namespace
 
-Finding CheckNpy(const ByteSource& bytes) {
+Finding CheckNpy(const ByteSource& bytes, Format /*promised*/) {
   std::array<char, 12> buffer;
   const std::string_view head = ReadUpTo(bytes, 0, buffer);
   if (!kNpySignature.starts_with(head.substr(0, kNpySignature.size()))) return {};

@@ -45,7 +45,7 @@ Finding CheckLastOpcode(const ByteSource& bytes) {
 }  // namespace
 
 bool StartsLikePickle(std::string_view head) {
-  return head.size() >= 2 && head.starts_with(kPickleSignature) && head[1] >= 2 && head[1] <= 5;
+  return head.size() >= 2 && head[0] == kPickleSignature[0] && head[1] >= 2 && head[1] <= 5;
 }
 
 Finding CheckPickle(const ByteSource& bytes, std::string_view head, Format promised) {

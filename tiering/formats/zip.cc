@@ -12,7 +12,7 @@ bool IsNpzWithCutArray(const ByteSource& bytes, const ZipDirectory& zip) {
   const auto is_array = [](const ZipMember& member) { return member.name.ends_with(".npy"); };
   if (members.empty() || !std::all_of(members.begin(), members.end(), is_array)) return false;
   const std::optional<Slice> last = zip.Open(bytes, members.back());
-  return last && CheckNpy(*last).verdict == Verdict::kFragment;
+  return last && CheckNpy(*last, Format::kNpy).verdict == Verdict::kFragment;
 }
 
 Finding CheckArchive(const ByteSource& bytes, const ZipEnd& end, Format promised) {

@@ -60,6 +60,42 @@ Status Mirror::CheckNotWiping(Disk& mirror) {
       "its place, or remove the mirror's files yourself");
 }
 
+void Mirror::Follow(const FlushRequest& request, Result<FlushReport>& flushed) {
+  MirrorOutcome outcome = CatchUp(request);
+  if (!flushed && outcome.bypassed) {
+    flushed = FlushReport{
+        .main_failure = flushed.error().Message() + " The mirror " +
+                        Printable(core_.mirror->path()) +
+                        " has the finished saves, and can be mounted in this directory's place." +
+                        MissedFlushes(ModelLock(core_))};
+  } else if (!flushed && outcome.failure) {
+    flushed.error().explanation = flushed.error().Message() + "\n" + *outcome.failure;
+  }
+  if (!flushed) return;
+  flushed->mirrored_bytes = outcome.bytes;
+  flushed->mirror_failure = std::move(outcome.failure);
+  flushed->left.insert(flushed->left.end(), outcome.left.begin(), outcome.left.end());
+}
+
+std::string Mirror::MissedFlushes(const ModelLock& held) const {
+  const Instant since = behind_since(held);
+  if (since == kNever) return "";
+  return " But it lacks what was flushed to the main disk in the last " +
+         FormatDuration(core_.clock.Now() - since) + ", so its other files may be older.";
+}
+
+std::vector<std::string> Mirror::Errors(const ModelLock& held) const {
+  std::vector<std::string> errors;
+  if (failure_) errors.push_back(*failure_);
+  if (ahead_) {
+    errors.push_back("the main disk takes no flush, so saves go to the mirror " +
+                     Printable(core_.mirror->path()) +
+                     " alone. If that disk is lost, unmount, and mount the mirror in its place." +
+                     MissedFlushes(held));
+  }
+  return errors;
+}
+
 MirrorOutcome Mirror::CatchUp(const FlushRequest& request) {
   const uint64_t before = core_.counters.mirror_bytes;
   const std::lock_guard one_at_a_time(updating_);

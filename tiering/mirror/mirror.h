@@ -1,6 +1,7 @@
 // Keeps a second plain copy of the workspace: says when to bring it up to date, and how that went.
 #pragma once
 
+#include "tiering/flush/tier_worker.h"
 #include "tiering/mirror/bypass.h"
 #include "tiering/mirror/round.h"
 
@@ -14,22 +15,23 @@ struct MirrorOutcome {
 };
 
 // Call it with no lock held, unless it takes one. Core::mirror must be set.
-class Mirror {
+class Mirror final : public TierWorker {
  public:
   explicit Mirror(Core& core);
 
-  // Before anything is served. Refuses a mirror that has files if the workspace has none.
-  Status Start();
-  // After the flush that `request` asked for, whether or not that has worked.
-  MirrorOutcome CatchUp(const FlushRequest& request);
-  void RunDueWork();
-  Instant NextWork(const ModelLock& held) const;
+  // Refuses a mirror that has files if the workspace has none.
+  Status Start() override;
+  void Follow(const FlushRequest& request, Result<FlushReport>& flushed) override;
+  void RunDueWork() override;
+  Instant NextWork(const ModelLock& held) const override;
+  std::vector<std::string> Errors(const ModelLock& held) const override;
 
-  std::optional<std::string> failure(const ModelLock& /*held*/) const { return failure_; }
   Instant behind_since(const ModelLock& /*held*/) const { return feed_.behind_since; }
   bool ahead(const ModelLock& /*held*/) const { return ahead_; }
 
  private:
+  MirrorOutcome CatchUp(const FlushRequest& request);
+  std::string MissedFlushes(const ModelLock& held) const;
   Status CheckNotWiping(Disk& mirror);
   Status Update(const Result<std::shared_ptr<Disk>>& mirror, const FlushRequest& request,
                 MirrorOutcome& outcome);

@@ -158,9 +158,9 @@ Finding CheckDraft(ModelLock& lock, Node& node) {
 bool IsVouchedFor(const Node& node, Closing closing, const Finding& finding) {
   if (closing == Closing::kClosed) return true;
   if (closing < Closing::kSynced || finding.verdict != Verdict::kComplete) return false;
-  // Programs sync between the pickles, arrays or archives of a series, and the first looks whole.
-  const bool may_go_on = finding.format == Format::kPickle || finding.format == Format::kNpy ||
-                         PromisedFormat(node) == Format::kUnknown;
+  // Programs sync between the parts of such a file, and under an unknown name it may have several.
+  const bool may_go_on =
+      TraitsOf(finding.format).may_go_on || PromisedFormat(node) == Format::kUnknown;
   return closing == Closing::kPerhaps || !may_go_on;
 }
 

@@ -1,6 +1,5 @@
 #include "tiering/model/recorder.h"
 
-#include "tiering/formats/contents.h"
 #include "tiering/policy/series.h"
 #include "tiering/tree/logs.h"
 #include "tiering/tree/treatment.h"
@@ -155,7 +154,7 @@ void Recorder::Finish(const Sealing& how, Instant began) {
   keeps_small_files_ =
       priors_.size() <= kMostSmallFiles || std::ranges::any_of(priors_, [](const Prior& prior) {
         const std::shared_ptr<Version> version = prior.node->SealedVersion();
-        return version && MayHaveTensors(version->finding.format);
+        return version && TraitsOf(version->finding.format).has_tensors;
       });
   for (const Prior& prior : priors_) NoteWritten(prior);
   for (const auto& named : before_) SaveAt(named.first).before.insert(named);

@@ -1,6 +1,5 @@
 #include "tiering/model/series.h"
 
-#include "tiering/formats/contents.h"
 #include "tiering/model/change.h"
 #include "tiering/model/superseded.h"
 #include "tiering/tree/treatment.h"
@@ -70,10 +69,7 @@ void Discard(Model& model, const SealedMember& member) {
 }
 
 bool IsLikeACheckpoint(const Node& node, std::string_view name) {
-  const Format format = FormatOfName(name);
-  return node.IsFolder() ? node.folder->is_step
-                         : MayHaveTensors(format) || format == Format::kKeras ||
-                               format == Format::kHdf5 || format == Format::kZip;
+  return node.IsFolder() ? node.folder->is_step : TraitsOf(FormatOfName(name)).is_checkpoint;
 }
 
 }  // namespace

@@ -40,13 +40,10 @@ struct Settings {
   std::vector<Pattern> latest;
   OnFlush on_flush;
 
-  // Takes over what can change while mounted.
-  void SetPolicy(const Settings& other) {
-    const auto policy_of = [](auto& of) {
-      return std::tie(of.flush, of.idle, of.ram, of.fsync, of.keep, of.budget, of.demote, of.rules,
-                      of.idle_follows, of.history, of.latest, of.on_flush);
-    };
-    policy_of(*this) = policy_of(other);
+  // Takes over all but what cannot change while mounted.
+  void SetPolicy(Settings other) {
+    std::tie(other.read_only, other.cold, other.mirror) = std::tie(read_only, cold, mirror);
+    *this = std::move(other);
   }
 
   // `tier` holds unless a rule gives another.

@@ -1,7 +1,6 @@
 #include "tiering/tree/picture.h"
 
 #include "tiering/base/text.h"
-#include "tiering/formats/contents.h"
 
 namespace tierfs {
 
@@ -16,7 +15,7 @@ FileState FileState::Sealed(const Node& node) {
   } else if (const std::shared_ptr<Version> version = node.SealedVersion()) {
     state.size = version->size;
     if (node.earlier) state.mtime = version->mtime;
-    state.has_tensors = MayHaveTensors(version->finding.format);
+    state.has_tensors = TraitsOf(version->finding.format).has_tensors;
     if (!version->spill) state.version = version;
   } else if (node.OnDisk() && !node.IsDropped()) {
     state.source = PathOnDisk(node);

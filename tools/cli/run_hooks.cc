@@ -26,20 +26,24 @@ constexpr size_t kLongestReport = 16 << 20;
 constexpr size_t kMostReasons = 8;
 
 Status PutOnPythonPath() {
-  for (const std::string& folder : LibraryFolders()) {
-    const std::string archive = Resolve(JoinPath(folder, "tierfs/hooks.zip"));
-    if (access(archive.c_str(), R_OK) != 0) continue;
-    if (archive.find(':') != std::string::npos)
-      return Refuse("Python cannot be given a path with a colon: " + Printable(archive));
-    const char* others = getenv("PYTHONPATH");
-    const bool is_alone = others == nullptr || *others == '\0';
-    setenv("PYTHONPATH", (is_alone ? archive : archive + ":" + others).c_str(), 1);
-    return {};
-  }
-  return Refuse("lib/tierfs/hooks.zip is not installed beside this program");
+  TRY_VALUE(archive, FindHooks());
+  const char* others = getenv("PYTHONPATH");
+  const bool is_alone = others == nullptr || *others == '\0';
+  setenv("PYTHONPATH", (is_alone ? archive : archive + ":" + others).c_str(), 1);
+  return {};
 }
 
 }  // namespace
+
+Result<std::string> FindHooks() {
+  for (const std::string& folder : LibraryFolders()) {
+    const std::string archive = Resolve(JoinPath(folder, "tierfs/hooks.zip"));
+    if (access(archive.c_str(), R_OK) != 0) continue;
+    if (archive.find(':') == std::string::npos) return archive;
+    return Refuse("Python cannot be given a path with a colon: " + Printable(archive));
+  }
+  return Refuse("lib/tierfs/hooks.zip is not installed beside this program");
+}
 
 RunHooks RunHooks::TurnOn() {
   Fd report(memfd_create(kReportName, MFD_CLOEXEC));

@@ -7,6 +7,9 @@
 
 namespace tierfs {
 
+// The path of their archive.
+Result<std::string> FindHooks();
+
 class RunHooks {
  public:
   // Both change this process's environment, for the command to inherit. A run goes on without hooks

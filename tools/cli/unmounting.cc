@@ -1,5 +1,6 @@
 #include "tools/cli/unmounting.h"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <poll.h>
 #include <sys/socket.h>
@@ -65,6 +66,13 @@ bool GoesOnServing(const Mount& mount, pid_t daemon) {
 }
 
 }  // namespace
+
+void RunFromOutsideMounts(char** argv) {
+  if (!MountOf(ReadMounts().value_or(std::vector<Mount>()), Resolve("/proc/self/exe"))) return;
+  const Result<std::string> program = ReadWholeFile(AT_FDCWD, "/proc/self/exe");
+  const Result<Fd> copy = CreateMemoryFile("tierfs");
+  if (program && copy && WriteAt(copy->get(), 0, *program)) fexecve(copy->get(), argv, environ);
+}
 
 Result<Json> FlushBeforeUnmount(const Mount& mount) {
   Result<Json> flushed = Call(mount, {{"command", "flush"}});

@@ -5,6 +5,10 @@
 
 namespace tierfs {
 
+// A program that was started from a mount, as from a virtual environment in it, keeps that mount
+// busy. This starts it anew from a copy in memory, and returns if it need not or cannot.
+void RunFromOutsideMounts(char** argv);
+
 // Returns the daemon's report, having printed its conflicts and disk errors.
 Result<Json> FlushBeforeUnmount(const Mount& mount);
 // Waits until the `on_flush` command, if `status` has one, has run on that flush. A stop signal

@@ -25,8 +25,13 @@ void PrintFinding(const Finding& finding) {
 Finding CheckDaemon(const Mount& mount, const Result<Json>& status) {
   if (!status) return {Finding::kFailed, "daemon", status.error().Message()};
   const Json& errors = status->at("errors");
-  if (errors.empty()) return {Finding::kOk, "daemon", "it serves " + Printable(mount.point)};
-  return {Finding::kWarning, "daemon", errors.back(), "see `tierfs status`"};
+  if (!errors.empty()) return {Finding::kWarning, "daemon", errors.back(), "see `tierfs status`"};
+  const std::string version = Printable(status->value("version", "0.1.0"));
+  const std::string text = fmt::format("version {} serves {}", version, Printable(mount.point));
+  if (version == TIERFS_VERSION) return {Finding::kOk, "daemon", text};
+  const bool has_keeper = !status->value("keeper_pid", Json()).is_null();
+  return {Finding::kWarning, "daemon", text + ", and this program is " TIERFS_VERSION,
+          has_keeper ? "`tierfs upgrade`" : "unmount, and mount again"};
 }
 
 }  // namespace

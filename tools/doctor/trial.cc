@@ -13,6 +13,7 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/run_mount.h"
 #include "tools/doctor/gpus.h"
+#include "tools/doctor/python.h"
 
 namespace tierfs {
 namespace {
@@ -66,6 +67,7 @@ Status TryMount(const std::string& folder, const Report& report) {
       Judge("save", Save(JoinPath(folder, kSample), beneath, bytes),
             FormatSize(bytes.size()) + " went to RAM and not to the disk, and read back the same",
             "look for tierfs in the system log"));
+  for (const Finding& finding : CheckPython(folder)) report(finding);
   for (const Finding& finding : CheckGpus(folder, bytes)) report(finding);
   const Status flushed = mount.Leave();
   report(Judge("flush", flushed ? Compare(beneath.get(), kSample, bytes) : flushed,

@@ -1,4 +1,8 @@
-install(TARGETS mount.tierfs tierfs)
+if(SKBUILD)
+  install(TARGETS mount.tierfs tierfs DESTINATION ${SKBUILD_SCRIPTS_DIR})
+else()
+  install(TARGETS mount.tierfs tierfs)
+endif()
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} RENAME copyright)
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE ${PROJECT_SOURCE_DIR}/README.md TYPE DOC)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs TYPE DOC)
@@ -27,6 +31,17 @@ if(TIERFS_SCDOC)
   add_custom_target(manual ALL DEPENDS mount.tierfs.8.gz tierfs.1.gz)
 else()
   message(NOTICE "scdoc is not installed, so there will be no man pages")
+endif()
+
+if(SKBUILD)
+  # The terms of the libraries that are inside the programs, as Debian's packages state them.
+  foreach(package libblkid-dev libcli11-dev libdeflate-dev libexpected-dev libfmt-dev libfuse3-dev
+      libmount-dev libpcre2-dev libselinux1-dev libspdlog-dev libtomlplusplus-dev liburing-dev
+      libxxhash-dev nlohmann-json3-dev)
+    install(FILES /usr/share/doc/${package}/copyright DESTINATION ${CMAKE_INSTALL_DOCDIR}/licences
+      RENAME ${package} OPTIONAL)
+  endforeach()
+  return()
 endif()
 
 configure_file(install_by_prefix.cmake.in install_by_prefix.cmake @ONLY)

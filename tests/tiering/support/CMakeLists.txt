@@ -1,2 +1,2 @@
 add_library(tierfs_test_support STATIC sim_disk.cc sim_machine.cc test_mount.cc)
-target_link_libraries(tierfs_test_support PUBLIC tierfs_tiering PRIVATE PkgConfig::deflate)
+target_link_libraries(tierfs_test_support PUBLIC tierfs_tiering PRIVATE use::deflate)
