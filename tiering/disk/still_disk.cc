@@ -14,44 +14,30 @@ std::string AsidePath(uint64_t key) { return JoinPath(layout::kViews, std::to_st
 
 }  // namespace
 
-class StillDisk::File final : public DiskFile {
+class StillDisk::File final : public ForwardingFile {
  public:
   File(StillDisk& disk, std::string path, std::shared_ptr<DiskFile> inner)
-      : disk_(disk), path_(std::move(path)), inner_(std::move(inner)) {}
+      : ForwardingFile(std::move(inner)), disk_(disk), path_(std::move(path)) {}
 
   Status Write(uint64_t offset, std::string_view bytes) override {
-    return From(offset, [&] { return inner_->Write(offset, bytes); });
+    return From(offset, [&] { return inner().Write(offset, bytes); });
   }
   Status Resize(uint64_t size) override {
-    return From(size, [&] { return inner_->Resize(size); });
+    return From(size, [&] { return inner().Resize(size); });
   }
   Status Allocate(int mode, uint64_t offset, uint64_t length) override {
     const bool only_reserves = (mode & ~FALLOC_FL_KEEP_SIZE) == 0;
     return From(only_reserves ? UINT64_MAX : offset,
-                [&] { return inner_->Allocate(mode, offset, length); });
+                [&] { return inner().Allocate(mode, offset, length); });
   }
-
-  Result<size_t> Read(uint64_t offset, std::span<char> out) override {
-    return inner_->Read(offset, out);
-  }
-  Status Append(std::string_view bytes) override { return inner_->Append(bytes); }
-  Result<uint64_t> Seek(uint64_t offset, int whence) override {
-    return inner_->Seek(offset, whence);
-  }
-  Result<Stat> GetStat() override { return inner_->GetStat(); }
-  Status Sync() override { return inner_->Sync(); }
-  Status SyncData() override { return inner_->SyncData(); }
-  void DropCache(uint64_t offset, uint64_t length) override { inner_->DropCache(offset, length); }
-  int descriptor() const override { return inner_->descriptor(); }
 
  private:
   Status From(uint64_t offset, const std::function<Status()>& change) {
-    return disk_.Change([&] { return disk_.Overwritten(*inner_, path_, offset); }, true, change);
+    return disk_.Change([&] { return disk_.Overwritten(inner(), path_, offset); }, true, change);
   }
 
   StillDisk& disk_;
   const std::string path_;
-  const std::shared_ptr<DiskFile> inner_;
 };
 
 StillDisk::Halt StillDisk::HaltChanges() {
@@ -66,7 +52,7 @@ std::shared_lock<std::shared_mutex> StillDisk::Share() {
 
 void StillDisk::Hold(const Halt& /*halt*/, uint64_t key, const std::string& path,
                      const Identity& identity, bool is_inherited) {
-  const Place place = is_inherited && inner_.GetStat(AsidePath(key)) ? kLinked : kInPlace;
+  const Place place = is_inherited && inner().GetStat(AsidePath(key)) ? kLinked : kInPlace;
   const Held& held = held_[key] = {path, identity, place};
   by_path_.emplace(held.path, key);
   by_inode_.emplace(identity.inode, key);
@@ -92,7 +78,7 @@ void StillDisk::Release(uint64_t first, uint64_t end) {
   halt.unlock();
   for (const auto& [key, held] : released) {
     files_.Close(key);
-    if (held.place != kInPlace) std::ignore = inner_.Unlink(AsidePath(key));  // Or the next mount.
+    if (held.place != kInPlace) std::ignore = inner().Unlink(AsidePath(key));  // Or the next mount.
   }
 }
 
@@ -116,22 +102,22 @@ Status StillDisk::ReadHeld(uint64_t key, uint64_t offset, std::span<char> out) {
 }
 
 Status StillDisk::WriteCopy(uint64_t key, const std::function<Status(DiskFile&)>& write) {
-  SyncBatch unsynced(inner_);  // No view outlasts a power cut.
-  TRY(MakeFolders(inner_, layout::kViews, unsynced));
+  SyncBatch unsynced(inner());  // No view outlasts a power cut.
+  TRY(MakeFolders(inner(), layout::kViews, unsynced));
   const std::string partial = AsidePath(key) + kReplacementEnding;
-  std::ignore = inner_.Unlink(partial);
-  TRY_VALUE(copy, inner_.Open(partial, OpenMode::kCreate));
-  Status written = write(*copy).and_then([&] { return inner_.Rename(partial, AsidePath(key)); });
-  if (!written) std::ignore = inner_.Unlink(partial);
+  std::ignore = inner().Unlink(partial);
+  TRY_VALUE(copy, inner().Open(partial, OpenMode::kCreate));
+  Status written = write(*copy).and_then([&] { return inner().Rename(partial, AsidePath(key)); });
+  if (!written) std::ignore = inner().Unlink(partial);
   return written;
 }
 
 // A failure is the view's loss, and must not stop the change.
 void StillDisk::SetAside(uint64_t key, bool overwrites) {
   Held& held = held_.at(key);
-  SyncBatch unsynced(inner_);
+  SyncBatch unsynced(inner());
   if (!overwrites && traits().hard_links && OpenHeld(key, held) &&
-      MakeFolders(inner_, layout::kViews, unsynced) && inner_.Link(held.path, AsidePath(key))) {
+      MakeFolders(inner(), layout::kViews, unsynced) && inner().Link(held.path, AsidePath(key))) {
     held.place = kLinked;
     return;
   }
@@ -186,7 +172,7 @@ StillDisk::Keys StillDisk::Overwritten(DiskFile& file, const std::string& path,
 }
 
 Result<std::shared_ptr<DiskFile>> StillDisk::Open(const std::string& path, OpenMode mode) {
-  TRY_VALUE(file, inner_.Open(path, mode));
+  TRY_VALUE(file, inner().Open(path, mode));
   if (mode == OpenMode::kRead) return std::move(file);
   return std::make_shared<File>(*this, path, std::move(file));
 }
@@ -198,7 +184,7 @@ Status StillDisk::Rename(const std::string& from, const std::string& to) {
     if (to != from) AddInPlace(to, keys);
     return keys;
   };
-  return Change(endangered, false, [&] { return inner_.Rename(from, to); });
+  return Change(endangered, false, [&] { return inner().Rename(from, to); });
 }
 
 Status StillDisk::Replace(const std::string& path, const std::function<Status()>& replace) {
@@ -211,7 +197,7 @@ Status StillDisk::Replace(const std::string& path, const std::function<Status()>
 }
 
 Status StillDisk::Unlink(const std::string& path) {
-  return Replace(path, [&] { return inner_.Unlink(path); });
+  return Replace(path, [&] { return inner().Unlink(path); });
 }
 
 }  // namespace tierfs

@@ -9,17 +9,18 @@
 #include <shared_mutex>
 
 #include "tiering/disk/file_cache.h"
+#include "tiering/disk/forwarding.h"
 
 namespace tierfs {
 
 // Thread-safe. Its lock comes after the Flusher's and OpenFile::io, and before the model's.
-class StillDisk final : public Disk {
+class StillDisk final : public ForwardingDisk {
  public:
   using Halt = std::unique_lock<std::shared_mutex>;
 
   // `on_lost` hears of a file that could not be set aside, before it is changed.
   StillDisk(Disk& inner, std::function<void(uint64_t key)> on_lost)
-      : inner_(inner), on_lost_(std::move(on_lost)), files_(inner) {}
+      : ForwardingDisk(inner), on_lost_(std::move(on_lost)), files_(inner) {}
 
   // No file is changed, moved or removed through this disk while the result is held.
   Halt HaltChanges();
@@ -39,41 +40,6 @@ class StillDisk final : public Disk {
   Result<std::shared_ptr<DiskFile>> Open(const std::string& path, OpenMode mode) override;
   Status Rename(const std::string& from, const std::string& to) override;
   Status Unlink(const std::string& path) override;
-
-  Status Probe(const std::string& folder) override { return inner_.Probe(folder); }
-  const DiskTraits& traits() const override { return inner_.traits(); }
-  Result<Space> GetSpace() override { return inner_.GetSpace(); }
-  Result<Stat> GetStat(const std::string& path) override { return inner_.GetStat(path); }
-  Result<std::vector<DirEntry>> List(const std::string& path) override { return inner_.List(path); }
-  Result<std::string> ReadLink(const std::string& path) override { return inner_.ReadLink(path); }
-  Result<Xattrs> ReadXattrs(const std::string& path) override { return inner_.ReadXattrs(path); }
-  Result<Stat> WriteFile(const std::string& path, const Image& image, const Metadata& metadata,
-                         const OnWritten& on_written) override {
-    return inner_.WriteFile(path, image, metadata, on_written);
-  }
-  Status MakeNode(const std::string& path, mode_t mode, dev_t device,
-                  const std::string& target) override {
-    return inner_.MakeNode(path, mode, device, target);
-  }
-  Status Link(const std::string& from, const std::string& path) override {
-    return inner_.Link(from, path);
-  }
-  Status Reflink(const std::string& from, const std::string& path) override {
-    return inner_.Reflink(from, path);
-  }
-  Result<Stat> SetMetadata(const std::string& path, const Metadata& metadata) override {
-    return inner_.SetMetadata(path, metadata);
-  }
-  Status RemoveFolder(const std::string& path) override { return inner_.RemoveFolder(path); }
-  Status Sync(const std::string& path) override { return inner_.Sync(path); }
-  Status SyncAll() override { return inner_.SyncAll(); }
-  Result<std::shared_ptr<DiskFile>> OpenLocked(const std::string& path) override {
-    return inner_.OpenLocked(path);
-  }
-  Status CheckChangeable(const std::string& path) override { return inner_.CheckChangeable(path); }
-  bool AreOneFile(const std::string& path, const std::string& other) override {
-    return inner_.AreOneFile(path, other);
-  }
 
  private:
   class File;
@@ -95,7 +61,6 @@ class StillDisk final : public Disk {
   Status WriteCopy(uint64_t key, const std::function<Status(DiskFile&)>& write);
   Result<std::shared_ptr<DiskFile>> OpenHeld(uint64_t key, const Held& held);
 
-  Disk& inner_;
   const std::function<void(uint64_t key)> on_lost_;
   std::atomic<uint64_t> changes_ = 0;
   FileCache files_;          // By key.

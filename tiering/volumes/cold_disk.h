@@ -7,6 +7,7 @@
 #include <atomic>
 #include <shared_mutex>
 
+#include "tiering/disk/forwarding.h"
 #include "tiering/volumes/links.h"
 #include "tiering/volumes/volume.h"
 
@@ -17,7 +18,7 @@ std::string UnnamedPath(uint64_t inode);
 
 // A cold file has an inode for which IsElsewhere() holds. While it is out of reach, its Stat is a
 // guess, and opening it fails.
-class ColdDisk final : public Disk {
+class ColdDisk final : public ForwardingDisk {
  public:
   // Null if the workspace has no cold tier, and `path` names none.
   static Result<std::unique_ptr<ColdDisk>> Open(Disk& main, const std::string& path, bool read_only,
@@ -51,40 +52,21 @@ class ColdDisk final : public Disk {
   // The links in .tierfs/cold/gone that have no other name. It removes the rest.
   Result<std::vector<Found>> ListGone();
 
-  Status Probe(const std::string& folder) override { return main_.Probe(folder); }
-  const DiskTraits& traits() const override { return main_.traits(); }
-  Result<Space> GetSpace() override { return main_.GetSpace(); }
   Result<Stat> GetStat(const std::string& path) override;
   Result<std::vector<DirEntry>> List(const std::string& path) override;
-  Result<std::string> ReadLink(const std::string& path) override { return main_.ReadLink(path); }
   Result<Xattrs> ReadXattrs(const std::string& path) override;
   Result<std::shared_ptr<DiskFile>> Open(const std::string& path, OpenMode mode) override;
-  Result<Stat> WriteFile(const std::string& path, const Image& image, const Metadata& metadata,
-                         const OnWritten& on_written) override {
-    return main_.WriteFile(path, image, metadata, on_written);
-  }
-  Status MakeNode(const std::string& path, mode_t mode, dev_t device,
-                  const std::string& target) override {
-    return main_.MakeNode(path, mode, device, target);
-  }
   Status Link(const std::string& from, const std::string& path) override;
-  Status Reflink(const std::string& from, const std::string& path) override {
-    return main_.Reflink(from, path);
-  }
   Result<Stat> SetMetadata(const std::string& path, const Metadata& metadata) override;
   Status Rename(const std::string& from, const std::string& to) override;
   Status Unlink(const std::string& path) override;
-  Status RemoveFolder(const std::string& path) override { return main_.RemoveFolder(path); }
   // A fault of the cold disk must not keep other files off the main one.
   Status Sync(const std::string& path) override;
   Status SyncAll() override;
-  Status CheckChangeable(const std::string& path) override { return main_.CheckChangeable(path); }
-  bool AreOneFile(const std::string& path, const std::string& other) override {
-    return main_.AreOneFile(path, other);
-  }
 
  private:
-  ColdDisk(Disk& main, std::unique_ptr<Volume> volume) : main_(main), volume_(std::move(volume)) {}
+  ColdDisk(Disk& main, std::unique_ptr<Volume> volume)
+      : ForwardingDisk(main), main_(main), volume_(std::move(volume)) {}
 
   Result<Found> FindUnlocked(const std::string& path) {
     return FindLink(main_, volume_->id(), path);
