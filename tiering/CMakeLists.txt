@@ -112,6 +112,7 @@ add_library(tierfs_tiering STATIC
   policy/series.cc
   recovery/journal_reader.cc
   recovery/open_files.cc
+  recovery/rebuild.cc
   recovery/reconcile.cc
   recovery/recovery.cc
   recovery/resumption.cc

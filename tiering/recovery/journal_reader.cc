@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "tiering/base/codec.h"
+#include "tiering/base/text.h"
 #include "tiering/journal/journal.h"
 
 namespace tierfs {
@@ -140,6 +141,46 @@ class Reader {
 };
 
 }  // namespace
+
+const records::NodeState* JournalContents::StateOf(NodeId id) const {
+  const auto found = nodes.find(id);
+  return found == nodes.end() || !found->second.state ? nullptr : &*found->second.state;
+}
+
+std::optional<std::string> JournalContents::PathOf(
+    const records::Name& last, std::vector<records::Name> records::NodeState::*side) const {
+  std::string path = last.name;
+  NodeId above = last.folder;
+  for (size_t depth = 0; above != kRootId; ++depth) {
+    const records::NodeState* folder = StateOf(above);
+    if (folder == nullptr || !S_ISDIR(folder->attr.mode) || (folder->*side).size() != 1 ||
+        depth > nodes.size()) {
+      return std::nullopt;
+    }
+    path = JoinPath((folder->*side).front().name, path);
+    above = (folder->*side).front().folder;
+  }
+  return path;
+}
+
+std::optional<std::string> JournalContents::PathOf(NodeId id) const {
+  const records::NodeState* node = StateOf(id);
+  if (node == nullptr || node->names.empty()) return std::nullopt;
+  return PathOf(node->names.front(), &records::NodeState::names);
+}
+
+bool JournalContents::IsWellFormed() const {
+  for (const auto& [id, node] : nodes) {
+    if (!node.state) continue;
+    for (const auto side :
+         {&records::NodeState::names, &records::NodeState::seals, &records::NodeState::places}) {
+      for (const records::Name& name : (*node.state).*side) {
+        if (!PathOf(name, side)) return false;
+      }
+    }
+  }
+  return true;
+}
 
 Result<JournalContents> ReadJournal(int ram_folder) {
   const Result<std::string> bytes = ReadWholeFile(ram_folder, Journal::kFileName);

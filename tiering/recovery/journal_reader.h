@@ -27,6 +27,13 @@ struct JournalContents {
   bool has_savepoints = false;
   records::Reservations reservations;
   std::map<NodeId, JournalNode> nodes;
+
+  const records::NodeState* StateOf(NodeId id) const;
+  // Empty if the folders above are not all known.
+  std::optional<std::string> PathOf(const records::Name& last,
+                                    std::vector<records::Name> records::NodeState::*side) const;
+  std::optional<std::string> PathOf(NodeId id) const;
+  bool IsWellFormed() const;
 };
 
 Result<JournalContents> ReadJournal(int ram_folder);
