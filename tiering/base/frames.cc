@@ -59,10 +59,7 @@ Result<Frames> ParseFrames(std::string_view bytes, const FileFormat& format) {
       bytes.remove_prefix(1);  // Search for the next frame.
       continue;
     }
-    if (!header.ok() || length.value > bytes.size() - kFrameHeaderSize) {
-      frames.cut_short = true;
-      break;
-    }
+    if (!header.ok() || length.value > bytes.size() - kFrameHeaderSize) break;
     const std::string_view payload = bytes.substr(kFrameHeaderSize, length.value);
     if (Checksum(payload) == checksum) {
       frames.payloads.push_back(payload);

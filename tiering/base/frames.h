@@ -19,13 +19,12 @@ struct FileFormat {
 
 struct Frames {
   std::vector<std::string_view> payloads;  // Every frame that passed its checksum.
-  bool cut_short = false;                  // The file ends inside a frame.
   bool damaged = false;                    // A checksum or the signature is wrong.
 };
 
 std::string FileHeader(const FileFormat& format);
 void AppendFrame(std::string& out, std::string_view payload);
-// Fails only for a format newer than `format`.
+// Fails only for a format newer than `format`. A last frame that is cut short is no damage.
 Result<Frames> ParseFrames(std::string_view bytes, const FileFormat& format);
 
 }  // namespace tierfs

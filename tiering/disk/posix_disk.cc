@@ -54,8 +54,7 @@ class PosixDisk::Loan {
   Loan& operator=(const Loan&) = delete;
 
   void Cover(int folder, const std::string& name) {
-    Result<Fd> fd = name == "." ? Fd(fcntl(folder, F_DUPFD_CLOEXEC, 0))
-                                : OpenAt(folder, name, O_PATH | O_NOFOLLOW);
+    Result<Fd> fd = name == "." ? Duplicate(folder) : OpenAt(folder, name, O_PATH | O_NOFOLLOW);
     Stat stat{};
     if (!fd || fstat(fd->get(), &stat) != 0 || S_ISLNK(stat.st_mode)) return;
     const mode_t needed = S_ISDIR(stat.st_mode) ? 0700 : 0600;

@@ -38,7 +38,7 @@ bool IsScratch(const Settings& settings, const Node& node) {
   for (const Entry& entry : node.names) {
     if (entry.on_disk != nullptr && (node.IsFolder() || entry.on_disk->IsFolder())) return false;
   }
-  const bool in_ram = !node.OnDisk() || node.version_dirty || node.draft() != nullptr;
+  const bool in_ram = !node.OnDisk() || node.HasBytesInRam();
   return in_ram && IsRuled(settings, node, Tier::kRam);
 }
 

@@ -135,7 +135,7 @@ Status Volume::TakeOver(Disk& disk, bool may_take_over) {
       may_take_over = true;
       TRY_VALUE(own, disk.List(layout::kOwn));
       if (own.size() > 1 ||
-          (own.size() == 1 && own.front().name != std::string(NameOf(marker)) + ".new"))
+          (own.size() == 1 && own.front().name != std::string(NameOf(marker)) + kReplacementEnding))
         return Refuse("tierfs has used it for something else; choose an empty folder");
     } else if (options_.role == VolumeRole::kMirror && entry.name != layout::kLostAndFound) {
       return Refuse(
