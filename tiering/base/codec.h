@@ -1,4 +1,4 @@
-// The binary encoding of the journal and the intent record. docs/internals.md gives the format.
+// The binary encoding of every stored record and slip. docs/internals.md gives the format.
 //
 // A struct takes part by listing its fields once, for both directions:
 //   static auto Fields(auto& self) { return std::tie(self.a, self.b); }

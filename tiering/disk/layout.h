@@ -1,4 +1,4 @@
-// What tierfs keeps in its own folder on the disk. docs/architecture.md describes each part.
+// What tierfs keeps in its own folder on the disk. docs/internals.md gives the formats.
 #pragma once
 
 #include <string>

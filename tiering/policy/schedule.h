@@ -14,8 +14,7 @@ struct Activity {
   Instant pressure_since = kNever;  // When a flush was asked for at the first chance.
   Instant hurry_until;              // A save that began by then asks for one at its end.
   Instant not_before;               // After a failed flush.
-
-  Instant retry_at = kNever;  // Of the jobs that the disk has refused, or had no room for.
+  Instant retry_at = kNever;        // Of the jobs that the disk has refused, or had no room for.
   bool is_flushing = false;
   bool has_savepoint = false;  // That no flush has taken.
   // Only where rules set `flush`: for each of its values, the oldest change that waits for it.

@@ -1,5 +1,5 @@
 // The loaded part of the namespace, and the lifetime of its nodes. It does no I/O and takes no
-// lock; The model's lock guards it.
+// lock; the model's lock guards it.
 //
 // A node stays while the kernel refers to it, it is open, it is in the journal, or it has loaded
 // entries. A reference to one is good until the lock is dropped or Collect() runs, unless one of
@@ -15,7 +15,7 @@ namespace tierfs {
 
 class Tree {
  public:
-  // Puts off Collect() for as long as it lives. Create and destroy it with the lock held.
+  // While it lives, Collect() evicts no node. Create and destroy it with the lock held.
   class Hold {
    public:
     explicit Hold(Tree& tree) : tree_(tree) { ++tree_.holds_; }

@@ -24,7 +24,8 @@ std::vector<Node*> Predecessors(const Node& node);
 // Whether sealing it would displace a file other than itself.
 bool DisplacesAnother(const Node& node);
 Worth WorthOf(const Finding& finding);
-// The most that the node's version would displace: its fallback, or a file on disk.
+// The most that the node's version would displace: its fallback, a file on disk, or another
+// file in the savepoint.
 Worth WorthOfPredecessors(const Node& node);
 // The same for its draft, which displaces its version too.
 Worth WorthBeneathDraft(const Node& node);

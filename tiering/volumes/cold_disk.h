@@ -40,8 +40,7 @@ class ColdDisk final : public ForwardingDisk {
   // For ColdTidy: the paths below which links have arrived. Empty if nothing has changed.
   std::optional<std::set<std::string>> TakeChanges();
   // Gives a file the attributes that were set while it was out of reach, and its record the size
-  // and
-  // time that edits have left. A failure is a fault.
+  // and time that edits have left. A failure is a fault.
   void Reconcile(Disk& cold, uint64_t link_inode);
   Status DropIfDamaged(uint64_t link_inode);  // A record that a power cut has left unwritten.
   // What Reconcile(), Sync() or SyncAll() has passed over since the last call.
