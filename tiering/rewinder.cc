@@ -14,17 +14,12 @@
 namespace tierfs {
 namespace {
 
-// The first name below the job's folder.
-std::string MemberIn(const std::string& job, const std::string& path) {
-  return std::string(NameOf(std::string_view(path).substr(0, path.find('/', job.size() + 1))));
-}
-
 // The rank of the newest member of that series that the savepoint brings back, if any.
 std::vector<uint64_t> HighestIn(const PastPoint& point, const std::string& series) {
   std::vector<uint64_t> highest;
   for (const auto& [path, state] : point.undo) {
     if (state.mode == 0 || path == point.job || !IsWithin(path, point.job)) continue;
-    const std::string member = MemberIn(point.job, path);
+    const std::string member(NameOf(MemberOf(point.job, path)));
     if (SeriesOf(member) == series) highest = std::max(highest, RankOf(member));
   }
   return highest;
@@ -142,7 +137,7 @@ Status Rewinder::AddLaterMembers(PastPoint& point, const std::string& culprit) {
   if (first_bad.empty() || IsMissing(folder)) return {};
   TRY(folder);
   TRY_VALUE(listing, ListFolder(lock, **folder));
-  const std::string series = SeriesOf(MemberIn(point.job, culprit));
+  const std::string series = SeriesOf(NameOf(MemberOf(point.job, culprit)));
   const std::vector<uint64_t> last_good = HighestIn(point, series);
   std::map<std::vector<uint64_t>, std::string, std::greater<>> in_doubt;
   for (const DirEntry& entry : listing) {

@@ -32,11 +32,6 @@ Picture StillThere(const Past::Saves& saves) {
   return picture;
 }
 
-// As far as the first name below the job's folder.
-std::string MemberOf(const PastSave& save, const std::string& path) {
-  return path.substr(0, path.find('/', save.job.size() + 1));
-}
-
 // A job's first save is not kept for undoing, but it is known to have only added.
 std::set<std::string> AddedBy(const PastSave& save) {
   std::set<std::string> paths;
@@ -44,7 +39,7 @@ std::set<std::string> AddedBy(const PastSave& save) {
     if (state.mode == 0) paths.insert(path);
   }
   for (const auto& named : save.is_first ? save.after : Picture())
-    paths.insert(MemberOf(save, named.first));
+    paths.insert(MemberOf(save.job, named.first));
   return paths;
 }
 
@@ -100,7 +95,7 @@ Result<bool> Guard::HasNansAt(const std::string& path) {
 
 // The member before the new one that has the path, if an earlier mount has saved it.
 Picture Guard::MemberBefore(const PastSave& save, const std::string& path) {
-  const std::string name(NameOf(MemberOf(save, path)));
+  const std::string name(NameOf(MemberOf(save.job, path)));
   ModelLock lock(core_);
   const Tree::Hold hold(lock->tree());
   const auto listing =
@@ -126,7 +121,7 @@ std::optional<bool> Guard::HadNans(const Past::Saves& saves, const std::string& 
 
   const std::array pictures = {&written, &std::as_const(predecessor), &save.before};
   const auto rank = [&](const std::string& other) {
-    return std::pair(other == path, RankOf(NameOf(MemberOf(save, other))));
+    return std::pair(other == path, RankOf(NameOf(MemberOf(save.job, other))));
   };
   decltype(rank(path)) newest;
   for (const Picture* picture : pictures) {
@@ -160,14 +155,14 @@ std::optional<Picture> Guard::SavepointBefore(const Past::Saves& saves, const st
   std::set<std::string> needed;
   const bool has_good_member = !Like(picture, culprit).empty();
   for (const Picture* written : {&std::as_const(picture), &save.after}) {
-    for (const auto& named : *written) needed.insert(MemberOf(save, named.first));
+    for (const auto& named : *written) needed.insert(MemberOf(save.job, named.first));
   }
   Overlay(picture, save.before);
   if (has_good_member && !IsAvailable(core_, kept_, picture)) {
     // It can do without a still older member, which the bad save has rotated away.
     std::erase_if(picture, [&](const auto& named) {
-      const std::string member = MemberOf(save, named.first);
-      return !needed.contains(member) && SeriesOf(member) == SeriesOf(MemberOf(save, culprit));
+      const std::string member = MemberOf(save.job, named.first);
+      return !needed.contains(member) && SeriesOf(member) == SeriesOf(MemberOf(save.job, culprit));
     });
   }
   return IsAvailable(core_, kept_, picture) ? std::optional(std::move(picture)) : std::nullopt;
@@ -205,7 +200,7 @@ void Guard::Raise(Past::Saves saves, Picture companions, const std::string& path
     good = std::move(companions);
   }
   std::set<std::string> added = AddedBy(saves.back());
-  added.insert(MemberOf(saves.back(), path));
+  added.insert(MemberOf(saves.back().job, path));
   saves.clear();  // Writing the pin takes long, and saves may need the RAM of the rest.
   if (!good || pin.saved_at == 0) {
     if (!good) good = CleanOnDisk(job, path);

@@ -67,6 +67,10 @@ Result<const PastJob*> ChooseJob(std::vector<const PastJob*> jobs, const std::st
 
 }  // namespace
 
+std::string MemberOf(const std::string& job, const std::string& path) {
+  return path.substr(0, path.find('/', job.size() + 1));
+}
+
 FileTime TimeBefore(const Past::Saves& saves, size_t index) {
   if (index > 0) return saves[index - 1].at;
   FileTime newest = 0;

@@ -13,6 +13,8 @@ struct PastPoint {
   Picture written;  // By its own save, as far as that is known.
 };
 
+// The path, as far as the first name below the job's folder.
+std::string MemberOf(const std::string& job, const std::string& path);
 // When the savepoint before the save at `index` was sealed.
 FileTime TimeBefore(const Past::Saves& saves, size_t index);
 
