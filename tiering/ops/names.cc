@@ -67,6 +67,11 @@ Result<Node*> FindMadeEarlier(ModelLock& lock, Node& folder, std::string_view na
   return Recall() ? LoadChild(lock, folder, name) : nullptr;
 }
 
+bool HasLoadedNames(const Node& folder) {
+  return std::ranges::any_of(folder.folder->entries,
+                             [](const auto& named) { return named.second.now != nullptr; });
+}
+
 Attributes NewAttributes(const Node& folder, const NewNode& wanted, FileTime now) {
   const bool is_folder = S_ISDIR(wanted.mode);
   const bool inherits = (folder.attr.mode & S_ISGID) != 0;
@@ -284,9 +289,7 @@ Status Names::Unlink(NodeId folder_id, std::string_view typed) {
 
 Status Names::CheckEmpty(ModelLock& lock, Node& folder) {
   TRY_VALUE(listing, ListFolder(lock, folder));
-  const auto taken = [](const auto& named) { return named.second.now != nullptr; };
-  if (!listing.empty() || std::ranges::any_of(folder.folder->entries, taken))
-    return Fail(ENOTEMPTY);
+  if (!listing.empty() || HasLoadedNames(folder)) return Fail(ENOTEMPTY);
   return {};
 }
 

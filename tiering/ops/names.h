@@ -27,6 +27,9 @@ NodeInfo Refer(Model& model, Node& node);
 // What has the name, if the last daemon had begun to make it for this request. It may drop the
 // lock.
 Result<Node*> FindMadeEarlier(ModelLock& lock, Node& folder, std::string_view name);
+// Whether programs see any name in it, among those that the tree has entries for.
+bool HasLoadedNames(const Node& folder);
+
 // The attributes that a file made now in `folder` gets.
 Attributes NewAttributes(const Node& folder, const NewNode& wanted, FileTime now);
 

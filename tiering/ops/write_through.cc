@@ -111,9 +111,7 @@ Result<bool> WriteThrough::Remove(ModelLock& lock, Node& folder, std::string_vie
   const Result<Lock> no_flush = node.IsFolder() && node.tracked ? ExcludeFlushes(lock) : Lock();
   // A restore may have come first, which does not pass through the kernel and its locks.
   if (Tree::Child(folder, name) != &node) return Fail(ENOENT);
-  const auto is_taken = [](const auto& named) { return named.second.now != nullptr; };
-  if (node.IsFolder() && std::ranges::any_of(node.folder->entries, is_taken))
-    return Fail(ENOTEMPTY);
+  if (node.IsFolder() && HasLoadedNames(node)) return Fail(ENOTEMPTY);
   TRY(lock->CheckWritable(folder));
   if (!no_flush || !CanGo(node) || !IsPublished(folder)) return false;
   return RemoveOnDisk(lock, *Tree::FindEntry(folder, name));
