@@ -138,7 +138,7 @@ Status Names::CheckFits(ModelLock& lock, Node& folder, std::string_view name,
   // A flush could not tell the old spelling's file from the new one's, so the old one goes first.
   const Entry* old = Tree::FindEntry(folder, *other);
   if (old == nullptr || old->now != nullptr) return Fail(EEXIST);
-  TRY(PublishNames(*lock, flusher_, lock, {{folder.id, *other}}, false));
+  TRY(PublishNames(lock, flusher_, {{folder.id, *other}}, false));
   if (Tree::FindEntry(folder, *other) != nullptr) return Fail(EEXIST);
   return {};
 }

@@ -115,11 +115,11 @@ bool IsPublished(const Node& node) {
   return true;
 }
 
-Status PublishNames(Model& model, Flusher& flusher, ModelLock& lock,
-                    std::vector<records::Name> names, bool open_saves_too) {
+Status PublishNames(ModelLock& lock, Flusher& flusher, std::vector<records::Name> names,
+                    bool open_saves_too) {
   bool needed = false;
   std::erase_if(names, [&](const records::Name& name) {
-    const Entry* entry = Tree::FindEntry(model.tree().Get(name.folder), name.name);
+    const Entry* entry = Tree::FindEntry(lock->tree().Get(name.folder), name.name);
     needed = needed || !IsSettled(entry) ||
              (entry != nullptr && entry->now != nullptr && !IsPublished(*entry->now));
     return entry == nullptr;

@@ -15,8 +15,8 @@ bool IsSettled(const Entry* entry);
 bool IsPublished(const Node& node);
 
 // Flushes these names as they stand, with the folders above, unless they are on disk already.
-Status PublishNames(Model& model, Flusher& flusher, ModelLock& lock,
-                    std::vector<records::Name> names, bool open_saves_too);
+Status PublishNames(ModelLock& lock, Flusher& flusher, std::vector<records::Name> names,
+                    bool open_saves_too);
 
 // For these, the folders must be published and the names settled.
 Result<Node*> MakeOnDisk(ModelLock& lock, Node& folder, std::string_view name,

@@ -18,7 +18,7 @@ Status SideFiles::PublishFamily(ModelLock& lock, Node& folder, const std::string
   std::vector<records::Name> names = {{folder.id, database}, {folder.id, std::string(also_vacate)}};
   for (const std::string_view suffix : kSideSuffixes)
     names.push_back({folder.id, database + std::string(suffix)});
-  return PublishNames(*lock, flusher_, lock, std::move(names), also_vacate != database);
+  return PublishNames(lock, flusher_, std::move(names), also_vacate != database);
 }
 
 Status SideFiles::Publish(ModelLock& lock, Node& node) {

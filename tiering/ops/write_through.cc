@@ -50,7 +50,7 @@ Status WriteThrough::RecogniseDatabase(ModelLock& lock, Node& folder, std::strin
     if (Covers(*lock, folder, name, entry.now != nullptr && entry.now->IsFolder()))
       names.push_back({folder.id, name});
   }
-  Status published = PublishNames(*lock, flusher_, lock, std::move(names), true);
+  Status published = PublishNames(lock, flusher_, std::move(names), true);
   folder.folder->is_database = published.has_value();
   lock->tree().PostTraits(folder);
   return published;
@@ -59,7 +59,7 @@ Status WriteThrough::RecogniseDatabase(ModelLock& lock, Node& folder, std::strin
 Status WriteThrough::Publish(ModelLock& lock, std::vector<records::Name> names,
                              const Node& folder) {
   if (!folder.names.empty()) names.push_back(NameOfNode(folder));
-  return PublishNames(*lock, flusher_, lock, std::move(names), true);
+  return PublishNames(lock, flusher_, std::move(names), true);
 }
 
 // A flush has the paths of its cut in hand, so none of them may change under it.
@@ -106,7 +106,7 @@ Result<bool> WriteThrough::Remove(ModelLock& lock, Node& folder, std::string_vie
     if (HoldReason(*other) != nullptr) return false;
     successors.push_back({folder.id, next->first});
   }
-  TRY(PublishNames(*lock, flusher_, lock, std::move(successors), false));
+  TRY(PublishNames(lock, flusher_, std::move(successors), false));
   // A flush waits for those who change a file of its cut, but it leaves folders open to all.
   const Result<Lock> no_flush = node.IsFolder() && node.tracked ? ExcludeFlushes(lock) : Lock();
   // A restore may have come first, which does not pass through the kernel and its locks.
@@ -157,7 +157,7 @@ void WriteThrough::Follow(ModelLock& lock, Node& folder, std::string_view name) 
 Result<bool> WriteThrough::OpenForWriting(ModelLock& lock, Node& node) {
   if (Node* folder = Parent(node)) TRY(RecogniseDatabase(lock, *folder));
   if (!IsRuled(lock->settings(), node, Tier::kDisk)) return false;
-  TRY(PublishNames(*lock, flusher_, lock, {NameOfNode(node)}, true));
+  TRY(PublishNames(lock, flusher_, {NameOfNode(node)}, true));
   return !node.HasBytesInRam();
 }
 
