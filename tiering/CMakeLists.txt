@@ -92,6 +92,7 @@ add_library(tierfs_tiering STATIC
   model/views.cc
   ops/attributes.cc
   ops/files.cc
+  ops/fsync.cc
   ops/listings.cc
   ops/names.cc
   ops/on_disk.cc

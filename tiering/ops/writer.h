@@ -12,6 +12,14 @@ struct WriteOrigin {
   bool mapped = false;  // The kernel is writing back a mapped page, perhaps after the close.
 };
 
+// Takes the two locks that a change to a file's bytes needs, in their order.
+struct WriteLocks {
+  WriteLocks(Core& core, const Handle& handle) : io(handle.file->io), model(core) {}
+
+  std::unique_lock<std::shared_mutex> io;
+  ModelLock model;
+};
+
 // One change. The caller holds the node's OpenFile::io exclusively, and the model's lock,
 // which is dropped for copying and for disk I/O.
 class Writer {
