@@ -118,6 +118,7 @@ add_library(tierfs_tiering STATIC
   recovery/resumption.cc
   recovery/version_loader.cc
   recovery/workspace.cc
+  restore.cc
   rewinder.cc
   status.cc
   store/direct_slots.cc

@@ -55,7 +55,11 @@ class History {
   Result<Restored> UndoAbandoned(Instant since, const OnChanged& on_changed);
 
  private:
-  struct Reached;
+  // As much of a path as exists: the last node on it, and the names that are missing below that.
+  struct Reached {
+    Node* node = nullptr;
+    std::string rest;
+  };
   struct Arrival;
   struct Changed {
     NodeId node;
