@@ -81,6 +81,7 @@ add_library(tierfs_tiering STATIC
   model/loader.cc
   model/mark.cc
   model/model.cc
+  model/open_saves.cc
   model/past.cc
   model/recorder.cc
   model/saves.cc

@@ -10,10 +10,6 @@
 namespace tierfs {
 namespace {
 
-using namespace std::chrono_literals;
-
-constexpr Duration kLookAgain = 50ms;
-
 Instant EndOf(const Model& model, const Job& job) {
   return std::min(EndByPause(model.settings(), job.rhythm(), *job.burst),
                   EndByGap(model.settings(), *job.burst));
@@ -337,88 +333,6 @@ void NoteReopenerGone(Model& model, Node& node) {
   if (node.job != nullptr && node.job->burst && IsOpenSave(model, node))
     node.job->burst->Note(node.job->rhythm(), model.clock().Now(), true, false);
   --node.open->reopeners;
-}
-
-bool IsOverdue(const Model& model, const Draft& draft) {
-  const Instant now = model.clock().Now();
-  // A short grace must not turn a large save that is making headway into a log.
-  const bool streaming = draft.written >= kMiB && now - draft.last_write < kStalled;
-  return now - draft.started >= (streaming ? Settings::kLongestGrace : model.settings().Grace());
-}
-
-bool IsOpenSave(const Model& model, const Node& node) {
-  if (!node.open || !node.HasName() || HasLogName(node)) return false;
-  const Instant now = model.clock().Now();
-  const Draft* draft = node.draft();
-  if (draft == nullptr) {
-    return node.open->reopeners > 0 && node.version_dirty && !node.version->IsLog() &&
-           now - node.version->finished_at < model.settings().Grace();
-  }
-  if (!IsOverdue(model, *draft)) return true;
-  // A file that is of no use unfinished gets longer, but must not keep all beside it off the disk.
-  const Format format = PromisedFormat(node);
-  if (format == Format::kUnknown || format == Format::kHdf5 || !draft->is_save || draft->Mappable())
-    return false;
-  return now - draft->last_write < model.settings().LongestSet() && now - draft->started < 30min;
-}
-
-bool HoldsUpRemovals(const Model& model, const Job& job, const Node& node) {
-  const Draft* draft = node.draft();
-  if (draft == nullptr || !node.HasName() || HasLogName(node)) return false;
-  return IsOpenSave(model, node) || (job.burst && draft->started >= job.burst->began);
-}
-
-void JournalReservations(Model& model) {
-  std::set<NodeId> folders;
-  for (const auto& [began, id] : model.open_saves().reservations) folders.insert(id);
-  model.journal().RecordReservations({folders.begin(), folders.end()});
-  model.journal().Commit();
-}
-
-std::vector<NodeId> ReservedIn(const Model& model, const Job& job) {
-  std::vector<NodeId> folders;
-  for (const auto& [began, id] : model.open_saves().reservations) {
-    const Node* folder = model.tree().Find(id);
-    if (model.clock().Now() - began < model.settings().LongestSet() &&
-        (id == 0 || (folder != nullptr && model.jobs().Find(*folder) == &job)))
-      folders.push_back(id);
-  }
-  return folders;
-}
-
-const char* WhyBusy(Model& model, Job& job, const Node* except) {
-  std::erase_if(job.open, [&](NodeId id) {
-    const Node* node = model.tree().Find(id);
-    return node == nullptr || !node->open ||
-           (node->draft() == nullptr && node->open->reopeners == 0);
-  });
-  if (!job.marks.empty()) return "a marked save is under way";
-  const bool is_save = !job.burst || job.burst->IsSave();
-  const auto is_open = [&](NodeId id) {
-    const Node& node = model.tree().Get(id);
-    return &node != except &&
-           (IsOpenSave(model, node) || (!is_save && HoldsUpRemovals(model, job, node)));
-  };
-  // A direct save has no name until its rename.
-  const size_t own_slots = except != nullptr && !except->HasName() ? 1 : 0;
-  const bool any =
-      std::ranges::any_of(job.open, is_open) || ReservedIn(model, job).size() > own_slots;
-  return any ? "a save is open" : nullptr;
-}
-
-bool AwaitsRelease(const Node& node) {
-  return node.job != nullptr && node.draft() != nullptr &&
-         node.draft()->closing() == Closing::kClosed;
-}
-
-void AwaitReleases(ModelLock& lock, const std::function<bool(const Job&)>& among) {
-  const auto is_due = [&](NodeId id) {
-    const Node& node = lock->tree().Get(id);
-    return AwaitsRelease(node) && among(*node.job);
-  };
-  // It never comes while another process has the descriptor.
-  lock->thawed().wait_for(lock, kLookAgain,
-                          [&] { return std::ranges::none_of(lock->open_saves().drafts, is_due); });
 }
 
 void AwaitReleases(ModelLock& lock, const Node& folder, const Deed& deed) {

@@ -4,11 +4,9 @@
 #include <span>
 
 #include "tiering/model/model.h"
+#include "tiering/model/open_saves.h"
 
 namespace tierfs {
-
-// A save that has written nothing for this long is making no headway.
-constexpr Duration kStalled = std::chrono::seconds(1);
 
 // The marks without a folder on whose behalf this thread makes its present change.
 inline thread_local std::span<const uint64_t> acting_marks;
@@ -45,25 +43,7 @@ void NoteFinished(Model& model, Node& node, Instant at);
 void NoteReopened(Model& model, Node& node);
 void NoteReopenerGone(Model& model, Node& node);
 
-// Whether it has been open for longer than a save is expected to take.
-bool IsOverdue(const Model& model, const Draft& draft);
-// Whether it is open for a save that its job is still expected to finish.
-bool IsOpenSave(const Model& model, const Node& node);
-// That, or it was opened since the last savepoint and is no log.
-bool HoldsUpRemovals(const Model& model, const Job& job, const Node& node);
-// Call it when the model's reservations have changed.
-void JournalReservations(Model& model);
-// The folders for which direct saves are under way that may be the job's; 0 for an unknown one.
-std::vector<NodeId> ReservedIn(const Model& model, const Job& job);
-// Why the job cannot be sealed however long it pauses, as a phrase; null if it can.
-const char* WhyBusy(Model& model, Job& job, const Node* except = nullptr);
-
-// The kernel says that a file is closed for good only after its program has gone on. Whether that
-// word is due for a job's file.
-bool AwaitsRelease(const Node& node);
-// Drops the lock for a moment, if it is due for a file of one of these jobs.
-void AwaitReleases(ModelLock& lock, const std::function<bool(const Job&)>& among);
-// The same before a deed that may be the start of another save.
+// As the other AwaitReleases(), before a deed that may be the start of another save.
 void AwaitReleases(ModelLock& lock, const Node& folder, const Deed& deed);
 
 // Seals each job whose save has ended. Returns when to call it again.

@@ -1,0 +1,31 @@
+// The saves that are still open, and so keep their jobs from being sealed.
+#pragma once
+
+#include "tiering/model/model.h"
+
+namespace tierfs {
+
+// A save that has written nothing for this long is making no headway.
+constexpr Duration kStalled = std::chrono::seconds(1);
+constexpr Duration kLookAgain = std::chrono::milliseconds(50);
+
+// Whether it has been open for longer than a save is expected to take.
+bool IsOverdue(const Model& model, const Draft& draft);
+// Whether it is open for a save that its job is still expected to finish.
+bool IsOpenSave(const Model& model, const Node& node);
+// That, or it was opened since the last savepoint and is no log.
+bool HoldsUpRemovals(const Model& model, const Job& job, const Node& node);
+// Call it when the model's reservations have changed.
+void JournalReservations(Model& model);
+// The folders for which direct saves are under way that may be the job's; 0 for an unknown one.
+std::vector<NodeId> ReservedIn(const Model& model, const Job& job);
+// Why the job cannot be sealed however long it pauses, as a phrase; null if it can.
+const char* WhyBusy(Model& model, Job& job, const Node* except = nullptr);
+
+// The kernel says that a file is closed for good only after its program has gone on. Whether that
+// word is due for a job's file.
+bool AwaitsRelease(const Node& node);
+// Drops the lock for a moment, if it is due for a file of one of these jobs.
+void AwaitReleases(ModelLock& lock, const std::function<bool(const Job&)>& among);
+
+}  // namespace tierfs
