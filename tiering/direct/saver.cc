@@ -203,15 +203,12 @@ DirectSaver::OpenSave DirectSaver::Open(Model& model, Node* folder, uint64_t rep
 
 void DirectSaver::Close(Model& model, const OpenSave& save, bool is_lost) {
   const NodeId id = model.open_saves().reservations.extract(save.entry).mapped();
-  const Node* folder = model.tree().Find(id);
   // A program that knows nothing of direct saves writes the rest of its files in any way.
   const auto is_its_own = [&](const Node& file) {
     return file.version->saver == id_ || (save.stands_in && file.version->saver == 0);
   };
   for (Job& job : model.jobs().all()) {
-    if (is_lost && job.burst &&
-        (id == 0 || (folder != nullptr && model.jobs().Find(*folder) == &job)))
-      AbandonSave(model, job, is_its_own);
+    if (is_lost && job.burst && MayBeFor(model, id, job)) AbandonSave(model, job, is_its_own);
   }
   JournalReservations(model);
   *save.slip = Slip();

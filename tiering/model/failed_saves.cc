@@ -2,6 +2,7 @@
 
 #include "tiering/model/change.h"
 #include "tiering/model/loader.h"
+#include "tiering/model/open_saves.h"
 #include "tiering/model/selection.h"
 #include "tiering/tree/logs.h"
 #include "tiering/tree/vetting.h"
@@ -167,10 +168,8 @@ void AbandonInterrupted(Model& model, Job& job, FileTime until) {
 }
 
 void AbandonDirectSave(Model& model, NodeId folder) {
-  const Node* in = model.tree().Find(folder);
   for (Job& job : model.jobs().all()) {
-    if (folder == 0 || (in != nullptr && model.jobs().Find(*in) == &job))
-      AbandonInterrupted(model, job, INT64_MAX);
+    if (MayBeFor(model, folder, job)) AbandonInterrupted(model, job, INT64_MAX);
   }
 }
 

@@ -42,12 +42,15 @@ void JournalReservations(Model& model) {
   model.journal().Commit();
 }
 
+bool MayBeFor(const Model& model, NodeId folder, const Job& job) {
+  const Node* in = model.tree().Find(folder);
+  return folder == 0 || (in != nullptr && model.jobs().Find(*in) == &job);
+}
+
 std::vector<NodeId> ReservedIn(const Model& model, const Job& job) {
   std::vector<NodeId> folders;
   for (const auto& [began, id] : model.open_saves().reservations) {
-    const Node* folder = model.tree().Find(id);
-    if (model.clock().Now() - began < model.settings().LongestSet() &&
-        (id == 0 || (folder != nullptr && model.jobs().Find(*folder) == &job)))
+    if (model.clock().Now() - began < model.settings().LongestSet() && MayBeFor(model, id, job))
       folders.push_back(id);
   }
   return folders;

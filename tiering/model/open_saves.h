@@ -17,6 +17,8 @@ bool IsOpenSave(const Model& model, const Node& node);
 bool HoldsUpRemovals(const Model& model, const Job& job, const Node& node);
 // Call it when the model's reservations have changed.
 void JournalReservations(Model& model);
+// Whether a direct save to this folder, or to an unknown one if that is 0, may be the job's.
+bool MayBeFor(const Model& model, NodeId folder, const Job& job);
 // The folders for which direct saves are under way that may be the job's; 0 for an unknown one.
 std::vector<NodeId> ReservedIn(const Model& model, const Job& job);
 // Why the job cannot be sealed however long it pauses, as a phrase; null if it can.
