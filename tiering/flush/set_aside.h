@@ -13,7 +13,7 @@ constexpr const char* kUnfinishedEnding = "-unfinished";  // Files that were sti
 std::string HeldFolder(const std::string& stamp, const char* ending = "");
 
 // After the last flush: copies what is still only in RAM to .tierfs/held, so that nothing is
-// thrown away. Returns where each file went. The mount must be sealed; the lock may be dropped.
+// thrown away. Returns where each file went. Call it after Model::End(). It drops the lock.
 Result<std::vector<Left>> SetAside(ModelLock& lock);
 
 // Writes one version below `top`, one of tierfs's own folders, as `path`.

@@ -3,7 +3,7 @@
 // lock; one that takes the ModelLock may drop it for a time.
 //
 // Locks are taken in this order:
-//   1. Those of the followers (Mirror, Mover, ColdTidy). No save and no flush takes one.
+//   1. The Guard's and the followers' (Mirror, Mover, ColdTidy). No save and no flush takes one.
 //   2. The Flusher's, for one flush at a time. It is held across disk I/O, and no save needs it.
 //   3. OpenFile::io, for one file's bytes. Never two at once.
 //   4. The StillDisk's, which is taken inside each call that changes the disk.

@@ -54,7 +54,7 @@ class Past {
   void Vacate(uint32_t slot,
               const std::function<std::shared_ptr<Version>(const Version&)>& replace);
   // Whoever reads a version in the background holds this, and a reference, for a moment at a time.
-  // So those two free its RAM at once. It comes after the model's lock.
+  // So Shed() and Vacate() free its RAM at once. It comes after the model's lock.
   std::mutex& reading() const { return reading_; }
 
   // The RAM that the next save would have got from the last but one, had that not been kept.

@@ -104,7 +104,7 @@ class Sealer {
     }
     for (const NodeId id : ReservedIn(model_, job)) {
       if (Node* folder = model_.tree().Find(id)) wait_in(*folder);
-      // An older library does not say which folder it saves to.
+      // A direct save that names no folder may be for any.
       for (Node* node : id == 0 ? std::span(nodes_) : std::span<Node*>())
         wait_in(node->IsFolder() && node->HasName() ? *node : *AnyFolderOf(*node));
     }

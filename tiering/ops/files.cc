@@ -209,7 +209,7 @@ void Files::Release(Handle* released) {
     lock.unlock();
     WriteLocks locks(core_, *handle);
     const bool was_last = LeaveDraft(*handle);
-    // After the seal, a writer that had not closed was refused the rest of its bytes.
+    // Once the mount is ending, a writer that had not closed was refused the rest of its bytes.
     const bool cut_off = locks.model->is_ending() && handle->closing == Closing::kOpen;
     if (was_last && !cut_off) {
       CheckDraft(locks.model, node);
