@@ -81,6 +81,7 @@ add_library(tierfs_tiering STATIC
   model/loader.cc
   model/mark.cc
   model/model.cc
+  model/open_saves.cc
   model/past.cc
   model/recorder.cc
   model/saves.cc
@@ -92,6 +93,7 @@ add_library(tierfs_tiering STATIC
   model/views.cc
   ops/attributes.cc
   ops/files.cc
+  ops/fsync.cc
   ops/listings.cc
   ops/names.cc
   ops/on_disk.cc
@@ -118,6 +120,7 @@ add_library(tierfs_tiering STATIC
   recovery/resumption.cc
   recovery/version_loader.cc
   recovery/workspace.cc
+  restore.cc
   rewinder.cc
   status.cc
   store/direct_slots.cc
