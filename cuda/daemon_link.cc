@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 #include <poll.h>
 #include <sys/stat.h>
-#include <sys/sysmacros.h>
 
 #include <filesystem>
 #include <nlohmann/json.hpp>
@@ -20,7 +19,7 @@ std::string PathOf(const Fd& file) {
 Result<std::optional<Whereabouts>> FindMountOf(const Fd& file) {
   struct stat stat {};
   if (fstat(file.get(), &stat) != 0) return Fail(errno);
-  const std::string device = fmt::format("{}:{}", major(stat.st_dev), minor(stat.st_dev));
+  const std::string device = DeviceName(stat.st_dev);
   std::vector<Mount> mounts = ReadMounts().value_or(std::vector<Mount>());
   std::erase_if(mounts,
                 [&](const Mount& mount) { return !mount.IsTierfs() || mount.device != device; });

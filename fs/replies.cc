@@ -1,7 +1,6 @@
 #include "fs/replies.h"
 
 #include <fmt/format.h>
-#include <sys/sysmacros.h>
 
 namespace tierfs {
 namespace {
@@ -10,8 +9,6 @@ template <typename T>
 Json OrNull(const std::optional<T>& value) {
   return value ? Json(*value) : Json();
 }
-
-std::string DeviceName(dev_t device) { return fmt::format("{}:{}", major(device), minor(device)); }
 
 Json VolumeToJson(const std::optional<VolumeStatus>& volume) {
   if (!volume) return nullptr;

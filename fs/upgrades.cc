@@ -1,7 +1,6 @@
 #include "fs/upgrades.h"
 
 #include <fmt/format.h>
-#include <sys/sysmacros.h>
 
 #include <sstream>
 
@@ -48,7 +47,7 @@ int Upgrades::Count() { return link_.Get(kLifeItem).note.value("upgrades", 0); }
 Status Upgrades::TryOut(const Fd& program) const {
   Stat stat{};
   if (fstat(program.get(), &stat) != 0) return FailErrno("examine the new program");
-  if (fmt::format("{}:{}", major(stat.st_dev), minor(stat.st_dev)) == mount_.device)
+  if (DeviceName(stat.st_dev) == mount_.device)
     return Refuse("the new program is inside the mount, and could not be read during the handover");
   const Result<Captured> trial = Capture(
       {PathToRun(program), "--as", kTrialRole, fmt::format("{}", fmt::join(kFormatVersions, " "))},

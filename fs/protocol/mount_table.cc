@@ -1,6 +1,8 @@
 #include "fs/protocol/mount_table.h"
 
 #include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/sysmacros.h>
 
 #include <array>
 #include <charconv>
@@ -29,6 +31,8 @@ std::string Unescape(std::string_view field) {
 }
 
 }  // namespace
+
+std::string DeviceName(dev_t device) { return fmt::format("{}:{}", major(device), minor(device)); }
 
 std::vector<Mount> ParseMountInfo(const std::string& text) {
   std::vector<Mount> mounts;

@@ -24,6 +24,8 @@ struct Mount {
   bool IsTierfs() const { return type == "fuse.tierfs"; }
 };
 
+std::string DeviceName(dev_t device);  // As Mount::device has it.
+
 std::vector<Mount> ParseMountInfo(const std::string& text);
 Result<std::vector<Mount>> ReadMounts();
 // The mount that serves an absolute, resolved path.

@@ -4,7 +4,6 @@
 #include <fmt/core.h>
 #include <glob.h>
 #include <sys/stat.h>
-#include <sys/sysmacros.h>
 
 #include <algorithm>
 #include <set>
@@ -48,8 +47,7 @@ Result<std::vector<std::string>> DevicesBySource(const std::string& directory) {
   struct stat node {};
   const bool is_device = mount->source.starts_with("/dev/") &&
                          stat(mount->source.c_str(), &node) == 0 && S_ISBLK(node.st_mode);
-  const std::string link =
-      fmt::format("/sys/dev/block/{}:{}", major(node.st_rdev), minor(node.st_rdev));
+  const std::string link = "/sys/dev/block/" + DeviceName(node.st_rdev);
   if (!is_device || !IsInSys(link)) {
     return Refuse(fmt::format("its filesystem ({}, from {}) names no block device that is visible",
                               Printable(mount->type), Printable(mount->source)));

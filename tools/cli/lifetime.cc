@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <sys/sysmacros.h>
 
 #include <nlohmann/json.hpp>
 
@@ -47,10 +46,6 @@ Result<Lifetime> LifetimeOfMount(const Mount& mount) {
                   .others = OtherDisksOfMount(status)};
 }
 
-std::string DeviceOf(const Stat& stat) {
-  return fmt::format("{}:{}", major(stat.st_dev), minor(stat.st_dev));
-}
-
 Result<std::vector<DiskTotal>> OtherDisksOnRecord(Disk& main, const Ledger& ledger) {
   std::vector<DiskTotal> others;
   for (const VolumeRole role : {VolumeRole::kCold, VolumeRole::kMirror}) {
@@ -65,7 +60,7 @@ Result<std::vector<DiskTotal>> OtherDisksOnRecord(Disk& main, const Ledger& ledg
                       .directory = path,
                       .shown_as = Printable(path),
                       .present = present,
-                      .device = present ? DeviceOf(marker) : "",
+                      .device = present ? DeviceName(marker.st_dev) : "",
                       .flushed_bytes = is_cold ? ledger.cold_bytes : ledger.mirror_bytes});
   }
   return others;
@@ -86,7 +81,7 @@ Result<Lifetime> LifetimeOnDisk(const std::string& top) {
   if (!others)
     fmt::print(stderr, "tierfs: only the main disk is shown: {}\n", others.error().Message());
   return Lifetime{.directory = top,
-                  .device = DeviceOf(stat),
+                  .device = DeviceName(stat.st_dev),
                   .written_bytes = ledger.written_bytes,
                   .flushed_bytes = ledger.flushed_bytes,
                   .mounted_seconds = std::chrono::duration<double>(ledger.mounted).count(),
