@@ -140,7 +140,7 @@ Result<pid_t> OnFlushRunner::Start(const OnFlush& command, const std::string& vi
 
 Status OnFlushRunner::RunOnce(const OnFlush& command, const std::stop_token& stop) {
   // The path of a mount that has been detached leads to the bare disk.
-  const auto there = MountOf(ReadMounts().value_or(std::vector<Mount>()), mount_.point);
+  const auto there = MountOf(mount_.point);
   if (!there || there->device != mount_.device)
     return Refuse("the mount is no longer in its place");
   std::array<int, 2> ends{};

@@ -37,7 +37,7 @@ Status MountTmpfs(const std::string& folder) {
 }  // namespace
 
 bool IsPrivateTmpfs(const std::string& folder) {
-  const auto mount = MountOf(ReadMounts().value_or(std::vector<Mount>()), folder);
+  const auto mount = MountOf(folder);
   return mount && mount->point == folder && mount->type == "tmpfs" && mount->source == kTmpfsSource;
 }
 

@@ -19,7 +19,7 @@ void AskForRemount(Connection& connection, int file) {
 }  // namespace
 
 Remounted Remount(const MountPaths& paths, const MountOptions& options) {
-  const auto mount = MountOf(ReadMounts().value_or(std::vector<Mount>()), paths.point);
+  const auto mount = MountOf(paths.point);
   if (!mount || mount->source != paths.source) return Remounted::kNo;
   Result<Connection> connection = Connection::To(*mount);
   const Result<Fd> wanted = WriteCharter({options});

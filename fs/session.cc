@@ -51,7 +51,7 @@ Result<std::unique_ptr<Session>> Session::Mount(Engine& engine, const MountPaths
   fuse_session* created = session->get();
   if (fuse_session_mount(created, paths.point.c_str()) != 0)
     return Refuse(ExplainFailedMount(paths));
-  const auto mount = MountOf(ReadMounts().value_or(std::vector<tierfs::Mount>()), paths.point);
+  const auto mount = MountOf(paths.point);
   if (!mount || !mount->IsTierfs()) {
     fuse_session_unmount(created);
     return Refuse("the new mount is missing from the mount table");

@@ -69,6 +69,10 @@ std::optional<Mount> MountOf(const std::vector<Mount>& mounts, const std::string
   return found;
 }
 
+std::optional<Mount> MountOf(const std::string& path) {
+  return MountOf(ReadMounts().value_or(std::vector<Mount>()), path);
+}
+
 std::string PathFromTop(const Mount& mount, const std::string& path) {
   std::string_view below = std::string_view(path).substr(mount.point.size());
   if (below.starts_with('/')) below.remove_prefix(1);

@@ -30,6 +30,8 @@ std::vector<Mount> ParseMountInfo(const std::string& text);
 Result<std::vector<Mount>> ReadMounts();
 // The mount that serves an absolute, resolved path.
 std::optional<Mount> MountOf(const std::vector<Mount>& mounts, const std::string& path);
+// The same, as things are now. Empty if the mount table cannot be read.
+std::optional<Mount> MountOf(const std::string& path);
 // A resolved path inside the mount as its daemon knows it: from the top of the filesystem, which a
 // bind mount may hide.
 std::string PathFromTop(const Mount& mount, const std::string& path);
