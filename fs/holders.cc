@@ -9,6 +9,7 @@
 #include <map>
 #include <sstream>
 
+#include "fs/threads.h"
 #include "fs/units.h"
 #include "tiering/base/fd.h"
 #include "tiering/base/text.h"
@@ -134,15 +135,9 @@ std::string DescribeHolders(const std::string& folder, const std::vector<pid_t>&
 }
 
 std::vector<pid_t> Ancestors(size_t most) {
-  constexpr std::string_view kKey = "\nPPid:";
   std::vector<pid_t> ancestors;
-  for (pid_t pid = getppid(); pid > 0 && ancestors.size() < most;) {
+  for (pid_t pid = getppid(); pid > 0 && ancestors.size() < most; pid = ParentOf(pid))
     ancestors.push_back(pid);
-    const std::string status =
-        ReadWholeFile(AT_FDCWD, fmt::format("/proc/{}/status", pid)).value_or("");
-    const size_t key = status.find(kKey);
-    pid = key == std::string::npos ? 0 : std::atoi(&status[key + kKey.size()]);
-  }
   return ancestors;
 }
 

@@ -4,7 +4,6 @@
 #include <fmt/core.h>
 #include <poll.h>
 #include <sched.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <fstream>
@@ -29,8 +28,6 @@ Instant SteadyNow() { return std::chrono::steady_clock::now(); }
 Duration BackOff(int failures) {
   return std::min<Duration>(1s * (1 << std::min(failures - 1, 10)), 10min);
 }
-
-Fd OpenPidfd(pid_t pid) { return Fd(static_cast<int>(syscall(SYS_pidfd_open, pid, 0))); }
 
 bool EndsWithin(const Fd& process, std::chrono::milliseconds time) {
   pollfd ended{process.get(), POLLIN};

@@ -2,13 +2,13 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <array>
 #include <csignal>
 #include <thread>
 
-#include "tiering/base/fd.h"
 #include "tiering/base/text.h"
 
 namespace tierfs {
@@ -63,6 +63,8 @@ std::vector<std::string> WithPath(std::vector<std::string> words, const std::str
   }
   return words;
 }
+
+Fd OpenPidfd(pid_t pid) { return Fd(static_cast<int>(syscall(SYS_pidfd_open, pid, 0))); }
 
 std::optional<int> Reap(pid_t child, const std::function<bool()>& give_up) {
   int status = 0;

@@ -10,6 +10,7 @@
 
 #include "tiering/base/clock.h"
 #include "tiering/base/error.h"
+#include "tiering/base/fd.h"
 
 namespace tierfs {
 
@@ -23,6 +24,9 @@ std::vector<std::string> WithPath(std::vector<std::string> words, const std::str
 // Waits for the child, and returns its wait status. If `give_up` is true before it has ended, it is
 // killed, and there is none.
 std::optional<int> Reap(pid_t child, const std::function<bool()>& give_up);
+
+// Becomes readable when the process has ended. Empty if it cannot be opened.
+Fd OpenPidfd(pid_t pid);
 
 struct Captured {
   std::string output;

@@ -4,13 +4,13 @@
 #include <fmt/core.h>
 #include <poll.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 
 #include <nlohmann/json.hpp>
 #include <thread>
 
 #include "fs/holders.h"
 #include "fs/signals.h"
+#include "fs/subprocess.h"
 #include "fs/unmount.h"
 #include "tiering/base/text.h"
 #include "tools/cli/client.h"
@@ -52,8 +52,6 @@ std::pair<pid_t, pid_t> ProcessesOf(const Mount& mount, const Json& waiting) {
   const pid_t daemon = connection ? connection->Peer().pid : 0;
   return {daemon, waiting.value("pid", 0) == daemon ? waiting.value("keeper_pid", 0) : 0};
 }
-
-Fd OpenProcess(pid_t pid) { return Fd(static_cast<int>(syscall(SYS_pidfd_open, pid, 0))); }
 
 // A daemon stops listening as soon as the kernel ends its session.
 bool GoesOnServing(const Mount& mount, pid_t daemon) {
@@ -100,7 +98,7 @@ Status UnmountFlushed(const Mount& mount, const Json& flushed) {
   TRY_VALUE(connection, Ask(mount, {{"command", "await_end"}}));
   TRY_VALUE(waiting, AwaitReply(connection));
   const auto [daemon, keeper] = ProcessesOf(mount, waiting);
-  const std::array processes = {OpenProcess(daemon), OpenProcess(keeper)};
+  const std::array processes = {OpenPidfd(daemon), OpenPidfd(keeper)};
   TRY(UnmountOrExplain(mount));
   if (GoesOnServing(mount, daemon)) {
     fmt::print(stderr,
