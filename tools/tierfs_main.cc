@@ -164,6 +164,11 @@ int main(int argc, char** argv) try {
   const std::string_view first = argc > 1 ? argv[1] : "";
   const bool has_command = first == "run" || first == "mark" || first == "snapshot";
   const auto dashes = has_command ? std::ranges::find(typed, std::string_view("--")) : typed.end();
+  const auto command_of = [&](const CLI::App* subcommand, const std::string& usage) {
+    if (typed.end() - dashes < 2 || subcommand->remaining_size() > 0)
+      throw CLI::ValidationError("write it as: " + usage);
+    return std::vector<std::string>(dashes + 1, typed.end());
+  };
   int exit_status = 0;
   CLI::App* run = app.add_subcommand("run", "Mount, run a command, flush, and unmount");
   run->add_option("DIR", path, "The directory to mount in place; it is created if missing")
@@ -177,9 +182,8 @@ int main(int argc, char** argv) try {
   run->footer("The command comes last, as in: tierfs run workspace -- python train.py");
   run->allow_extras();
   run->callback([&] {
-    if (typed.end() - dashes < 2 || run->remaining_size() > 0)
-      throw CLI::ValidationError("write it as: tierfs run DIR [-o OPTIONS] -- COMMAND");
-    exit_status = tierfs::RunOnMount(path, words, !no_hooks, {dashes + 1, typed.end()});
+    const auto command = command_of(run, "tierfs run DIR [-o OPTIONS] -- COMMAND");
+    exit_status = tierfs::RunOnMount(path, words, !no_hooks, command);
   });
 
   CLI::App* mark =
@@ -189,10 +193,8 @@ int main(int argc, char** argv) try {
   mark->footer("The command comes last, as in: tierfs mark -- ./save.sh");
   mark->allow_extras();
   mark->callback([&] {
-    if (typed.end() - dashes < 2 || mark->remaining_size() > 0)
-      throw CLI::ValidationError("write it as: tierfs mark [PATH] -- COMMAND");
-    exit_status =
-        tierfs::RunMarked(*marked ? std::optional(path) : std::nullopt, {dashes + 1, typed.end()});
+    const auto command = command_of(mark, "tierfs mark [PATH] -- COMMAND");
+    exit_status = tierfs::RunMarked(*marked ? std::optional(path) : std::nullopt, command);
   });
 
   CLI::App* snapshot = app.add_subcommand(
@@ -201,9 +203,8 @@ int main(int argc, char** argv) try {
   snapshot->footer("{} stands for the view, as in: tierfs snapshot out -- rsync -a {}/ host:out");
   snapshot->allow_extras();
   snapshot->callback([&] {
-    if (typed.end() - dashes < 2 || snapshot->remaining_size() > 0)
-      throw CLI::ValidationError("write it as: tierfs snapshot PATH -- COMMAND");
-    exit_status = tierfs::RunOnSnapshot(path, {dashes + 1, typed.end()});
+    const auto command = command_of(snapshot, "tierfs snapshot PATH -- COMMAND");
+    exit_status = tierfs::RunOnSnapshot(path, command);
   });
 
   CLI::App* doctor = app.add_subcommand("doctor", "Check this machine, and try a real mount");
