@@ -1,9 +1,17 @@
 """Which ranks share a node, and who keeps whose replica."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+
+def invert(pairs: Iterable[tuple[int, int]], ranks: int) -> list[list[int]]:
+    """For each rank, the first of every pair in which it is the second."""
+    firsts: list[list[int]] = [[] for _ in range(ranks)]
+    for first, second in pairs:
+        firsts[second].append(first)
+    return firsts
 
 
 class Place(NamedTuple):

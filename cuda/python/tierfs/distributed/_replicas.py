@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ._layout import Layout
+from ._layout import Layout, invert
 from ._shards import OWN, REPLICAS, Name, Store, data_name, index_name, write_file
 from ._task import Standing, Task
 from ._team import Team
@@ -19,9 +19,7 @@ class Replicas:
         self._team, self._store, self.count = team, store, count
         pairs = layout.replica_pairs(count)
         self._keepers = [keeper for owner, keeper in pairs if owner == team.rank]
-        self._owners: list[list[int]] = [[] for _ in range(team.size)]
-        for owner, keeper in pairs:
-            self._owners[keeper].append(owner)
+        self._owners = invert(pairs, team.size)
         self._task: Task[None] | None = None
         self.going: Name | None = None
         self.done: Name | None = None

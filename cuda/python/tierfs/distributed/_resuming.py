@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from torch.distributed.checkpoint.metadata import Metadata
 
 from ._catalog import Choice, Copy, choose, whole_on_nodes
-from ._layout import Layout
+from ._layout import Layout, invert
 from ._reading import Loading
 from ._shards import Index, Name, Store, data_name, merge
 from ._shared import Shared
@@ -179,14 +179,11 @@ class Resuming:
                 wanted.setdefault(holder, []).append(file)
             return list(wanted.keys() - {team.rank})
 
-        def invert(holders: list[list[int]]) -> list[list[int]]:
-            askers: list[list[int]] = [[] for _ in holders]
-            for asker, its_holders in enumerate(holders):
-                for holder in its_holders:
-                    askers[holder].append(asker)
-            return askers
+        def find_askers(holders: list[list[int]]) -> list[list[int]]:
+            pairs = ((asker, holder) for asker, some in enumerate(holders) for holder in some)
+            return invert(pairs, team.size)
 
-        askers = team.deal(doing, plan, invert)
+        askers = team.deal(doing, plan, find_askers)
 
         def read_all(attempt: Callable[..., None]) -> None:
             def visit(holder: int, read: Read) -> None:
