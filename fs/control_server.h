@@ -1,4 +1,4 @@
-// Answers `tierfs` on the control socket, with a thread for each connection.
+// Answers `tierfs` and libtierfs on the control socket, with a thread for each connection.
 #pragma once
 
 #include <future>

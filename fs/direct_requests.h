@@ -7,7 +7,7 @@
 namespace tierfs {
 
 bool IsDirectRequest(const Json& request);
-// Answers `first` and all that follow it, until the connection ends.
+// Answers each request, until the connection ends.
 void ServeDirectRequests(Engine& engine, Connection& connection);
 // A client has dealt with a save that it had begun with the last daemon.
 Result<Json> AnswerSettle(Engine& engine, const Connection& connection, const Json& request);

@@ -1,4 +1,4 @@
-// The one table of mount options, which -o, `tierfs set` the config file and a restart all go
+// The one table of mount options, which -o, `tierfs set`, the config file and a restart all go
 // through.
 #pragma once
 

@@ -8,7 +8,8 @@
 
 namespace tierfs {
 
-// It also keeps the count of their memory. End it before the session.
+// It also keeps the count of their memory, and tells the kernel of the members of series that were
+// discarded. End it before the session.
 std::jthread StartShedding(Engine& engine, const Session& session);
 
 }  // namespace tierfs

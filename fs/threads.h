@@ -10,7 +10,7 @@
 
 namespace tierfs {
 
-// Of a line "NAME:\tNUMBER" that is not the first.
+// The number after the first `label` in the text, or 0 if none follows. Empty without the label.
 std::optional<uint64_t> NumberAfter(std::string_view text, std::string_view label, int base);
 
 // 0 if there is none, or it is hidden.

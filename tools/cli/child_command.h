@@ -1,4 +1,4 @@
-// Runs the user's command for `tierfs run` and `tierfs mark`, and passes signals on to it.
+// Runs the user's command for `tierfs run`, `mark` and `snapshot`, and passes signals on to it.
 #pragma once
 
 #include <csignal>

@@ -12,7 +12,7 @@ Rows FigureRows(const Json& status);  // What was written and flushed, and what 
 std::string RamText(const Json& status);
 Rows JobRows(const Json& status);  // Those that wait come first, then the other pending ones.
 std::vector<std::string> SeriesHints(const Json& status);
-Rows NoticeRows(const Json& status);         // Open saves and warnings.
+Rows NoticeRows(const Json& status);         // Open saves, warnings and hints.
 std::string PolicyLine(const Json& status);  // What `tierfs set` can change.
 
 }  // namespace tierfs
