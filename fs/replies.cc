@@ -1,6 +1,6 @@
 #include "fs/replies.h"
 
-#include <fmt/format.h>
+#include <nlohmann/json.hpp>
 
 namespace tierfs {
 namespace {
