@@ -4,7 +4,6 @@
 #include <fmt/core.h>
 #include <poll.h>
 #include <sched.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <fstream>
@@ -29,8 +28,6 @@ Instant SteadyNow() { return std::chrono::steady_clock::now(); }
 Duration BackOff(int failures) {
   return std::min<Duration>(1s * (1 << std::min(failures - 1, 10)), 10min);
 }
-
-Fd OpenPidfd(pid_t pid) { return Fd(static_cast<int>(syscall(SYS_pidfd_open, pid, 0))); }
 
 bool EndsWithin(const Fd& process, std::chrono::milliseconds time) {
   pollfd ended{process.get(), POLLIN};
@@ -140,7 +137,7 @@ Result<pid_t> OnFlushRunner::Start(const OnFlush& command, const std::string& vi
 
 Status OnFlushRunner::RunOnce(const OnFlush& command, const std::stop_token& stop) {
   // The path of a mount that has been detached leads to the bare disk.
-  const auto there = MountOf(ReadMounts().value_or(std::vector<Mount>()), mount_.point);
+  const auto there = MountOf(mount_.point);
   if (!there || there->device != mount_.device)
     return Refuse("the mount is no longer in its place");
   std::array<int, 2> ends{};
