@@ -14,7 +14,8 @@ namespace tierfs {
 namespace {
 
 // Some kernels lock parts of /proc for the length of an exec, which may be waiting for this close.
-constexpr std::chrono::milliseconds kLongestLook{500};
+constexpr Duration kLongestLook = std::chrono::milliseconds(500);
+constexpr int kMostRounds = 20;
 
 // Fails if the process is gone or hidden.
 Result<Closing> LookAt(int folder, const std::string& fdinfo, const CloseQuestion& question) {
@@ -73,11 +74,21 @@ Closing Look(const CloseQuestion& question) {
 }  // namespace
 
 Closing LookForDescriptors(const CloseQuestion& question) try {
-  std::packaged_task<Closing()> task([question] { return Look(question); });
+  const auto looker = std::make_shared<std::atomic<pid_t>>(0);
+  std::packaged_task<Closing()> task([question, looker] {
+    *looker = gettid();
+    return Look(question);
+  });
   std::future<Closing> answer = task.get_future();
   std::thread(std::move(task)).detach();
-  const bool answered = answer.wait_for(kLongestLook) == std::future_status::ready;
-  return answered ? answer.get() : Closing::kPerhaps;
+  for (int round = 0; round < kMostRounds; ++round) {
+    // One that only lacks a processor is waited for, or a writer's death would go unseen.
+    const bool is_blocked = round > 0 && *looker != 0 && !IsRunnable(*looker);
+    if (answer.wait_for(is_blocked ? Duration() : kLongestLook) == std::future_status::ready)
+      return answer.get();
+    if (is_blocked) break;
+  }
+  return Closing::kPerhaps;
 } catch (const std::system_error&) {
   return Closing::kPerhaps;
 }

@@ -50,6 +50,8 @@ Status Serve(Station station, const Fd& signals, const std::function<void()>& on
   std::unique_ptr<Session>& session = station.session;
   std::optional<UtabEntry> utab;
   if (station.charter.options.in_utab && session->IsAttached()) utab.emplace(session->mount());
+  const auto releases = std::make_shared<ReleaseQueue>();
+  engine.WatchReleases([releases] { return releases->MayHaveAny(); });
   KeptCharter charter(link, station.charter);
   Items clients = link.AllWith(kClientItems);
   Marks marks(engine, clients);
@@ -57,7 +59,7 @@ Status Serve(Station station, const Fd& signals, const std::function<void()>& on
   GrowingFiles growing(engine, *session);
   session->CallBeforeOpen([&](NodeId node) { growing.CatchUp(node); });
   if (station.charter.end == Charter::kBySignal) engine.RefuseChanges();
-  Workers workers(session->served(), station.lanes, marks);
+  Workers workers(session->served(), station.lanes, marks, *releases);
   engine.EndTakeOver();
   link.AnnounceServing();
   Upgrades upgrades(engine, link, session->mount(), [&] {

@@ -62,6 +62,10 @@ std::vector<pid_t> LineageOf(pid_t thread) {
   return lineage;
 }
 
+bool IsRunnable(pid_t thread) {
+  return ReadAbout(thread, "status").find("\nState:\tR") != std::string::npos;
+}
+
 // `stat` is safe to read only once the thread is exiting: some kernels lock it for the length of an
 // exec, which may be waiting for the daemon.
 bool IsDyingOfSignal(pid_t thread) {

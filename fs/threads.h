@@ -21,6 +21,8 @@ std::vector<pid_t> LineageOf(pid_t thread);
 bool IsDyingOfSignal(pid_t thread);
 // Whether it will run no more of its program: it is gone or exiting, or has been sent SIGKILL.
 bool HasEnded(pid_t thread);
+// Whether it is running, or would be if it had a processor.
+bool IsRunnable(pid_t thread);
 // Whether a process of that group has ended, but may not have closed its files yet.
 bool IsAnyExiting(pid_t group);
 // The processes that the thread has started or adopted, oldest first.

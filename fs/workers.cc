@@ -37,15 +37,17 @@ bool ChangesNothing(uint32_t opcode) {
 
 }  // namespace
 
-Workers::Workers(Served& served, Lanes& lanes, Marks& marks)
+Workers::Workers(Served& served, Lanes& lanes, Marks& marks, ReleaseQueue& releases)
     : served_(served),
       session_(served.session),
       lanes_(lanes),
       marks_(marks),
+      releases_(releases),
       ended_(eventfd(0, EFD_CLOEXEC)),
       may_spin_(HasSeveralCores()) {
   fcntl(fuse_session_fd(session_), F_SETFL, O_NONBLOCK);
   for (Lane* lane : lanes.Unfinished(fuse_session_fd(session_))) Process(*lane);
+  releases_.SetDevice(fuse_session_fd(session_));
   AddListener();
   watcher_ = std::thread([this] { Watch(); });
 }
@@ -55,6 +57,7 @@ void Workers::Stop() {
     const std::lock_guard lock(mutex_);
     if (stopping_.exchange(true)) return;
   }
+  releases_.SetDevice(-1);
   called_.notify_all();
   wake_watcher_.notify_all();
   eventfd_write(ended_.get(), 1);
@@ -71,7 +74,9 @@ void Workers::Serve(Lane& lane) {
       const std::lock_guard lock(mutex_);
       wake_watcher_.notify_one();
     }
+    const bool is_release = lane.header().opcode == FUSE_RELEASE;
     Process(lane);
+    if (is_release) releases_.Let();
     if (!ListenAgain()) break;
   }
   eventfd_write(ended_.get(), 1);
@@ -108,8 +113,10 @@ bool Workers::IsSlowKind(const fuse_in_header& header) {
 bool Workers::Receive(Lane& lane, bool& busy_times) {
   const Steady::time_point began = Steady::now();
   while (!stopping_) {
+    releases_.Hold();
     const ssize_t size = read(fuse_session_fd(session_), lane.request.data(), lane.request.size());
     const int failure = errno;
+    if (size <= 0 || lane.header().opcode != FUSE_RELEASE) releases_.Let();
     const Steady::duration waited = Steady::now() - began;
     if (size > 0) {
       busy_times = waited < 2 * kSpin;

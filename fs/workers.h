@@ -14,6 +14,7 @@
 #include "fs/handover.h"
 #include "fs/lanes.h"
 #include "fs/operations.h"
+#include "fs/release_queue.h"
 
 namespace tierfs {
 
@@ -22,7 +23,7 @@ class Marks;
 class Workers {
  public:
   // It first finishes, on this thread, what the last daemon has left in the lanes.
-  Workers(Served& served, Lanes& lanes, Marks& marks);
+  Workers(Served& served, Lanes& lanes, Marks& marks, ReleaseQueue& releases);
   ~Workers() { Stop(); }
 
   // Waits for the requests that are being served, and takes no more.
@@ -44,6 +45,7 @@ class Workers {
   fuse_session* const session_;
   Lanes& lanes_;
   Marks& marks_;
+  ReleaseQueue& releases_;
   const Fd ended_;
   const bool may_spin_;
   std::atomic<int> listeners_ = 0;

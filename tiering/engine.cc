@@ -8,7 +8,6 @@
 #include "tiering/flush/readiness.h"
 #include "tiering/flush/resting.h"
 #include "tiering/flush/set_aside.h"
-#include "tiering/model/drafts.h"
 #include "tiering/model/failed_saves.h"
 #include "tiering/model/loader.h"
 #include "tiering/model/series.h"
@@ -255,7 +254,7 @@ void Engine::StopSchedule() {
 void Engine::NoteKilled(Instant since, const std::function<bool(uint32_t thread)>& is_gone) {
   ModelLock lock(core_);
   const Tree::Hold hold(lock->tree());
-  FinishClosedDrafts(lock, [](const Job&) { return true; });
+  AwaitReleases(lock, [](const Job&) { return true; });
   AbandonShortSaves(lock, since, is_gone);
 }
 

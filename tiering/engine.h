@@ -52,6 +52,11 @@ class Engine {
   uint64_t disk_device() const { return core_.disk.traits().device; }
   const std::string& ram_path() const { return ram_.path(); }
 
+  // For Core::has_queued_release. Call it before anything is served.
+  void WatchReleases(std::function<bool()> is_queued) {
+    core_.has_queued_release = std::move(is_queued);
+  }
+
   Settings GetSettings();
   // `change` edits a copy of the settings, under the engine's lock. Unless it fails, the policy in
   // that copy takes effect.

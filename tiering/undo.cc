@@ -1,7 +1,6 @@
 #include "tiering/undo.h"
 
 #include "tiering/flush/set_aside.h"
-#include "tiering/model/drafts.h"
 #include "tiering/model/failed_saves.h"
 #include "tiering/model/saves.h"
 #include "tiering/model/sealing.h"
@@ -94,7 +93,7 @@ Result<Restored> UndoFailedSaves(Core& core, Flusher& flusher, const IsChosen& i
     const Lock no_flush = flusher.Exclude();
     ModelLock lock(core);
     const Tree::Hold hold(lock->tree());
-    FinishClosedDrafts(lock, [](const Job&) { return true; });
+    AwaitReleases(lock, [](const Job&) { return true; });
     const std::vector<Node*> nodes = FindFailed(*lock, is_chosen);
     if (nodes.empty()) return undone;
     const Discarded bytes = BytesOf(*lock, nodes);

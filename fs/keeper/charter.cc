@@ -64,6 +64,8 @@ Result<Charter> ReadCharter(const Fd& file) {
   TRY(ReadAt(file.get(), 0, bytes));
   TRY_VALUE(frames, ParseFrames(bytes, kCharterFormat));
   if (frames.damaged || frames.payloads.empty()) return Refuse("the mount's charter is damaged");
+  if (!bytes.starts_with(FileHeader(kCharterFormat)))
+    return Refuse("the mount's charter is from an older tierfs; unmount, and mount again");
   Charter charter;
   Decoder first(frames.payloads.front());
   TakeAll(first, FieldsOfCharter(charter));

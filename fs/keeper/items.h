@@ -1,7 +1,7 @@
 // What the keeper holds for the next daemon, and the link over which the two pass it.
 //
 // The link is a socket pair that keeps each message whole. A keeper lasts through upgrades, so its
-// messages may be added to and never changed. docs/restarts.md lists them.
+// messages may be added to and never changed. docs/internals.md lists them.
 #pragma once
 
 #include <map>

@@ -1,10 +1,9 @@
-"""libtierfs as its users get it: installed, found by pkg-config or CMake, or in a wheel."""
+"""libtierfs as its users get it: installed, and found by pkg-config or CMake."""
 
 import os
 import re
 import shlex
 import shutil
-import sys
 import zipfile
 from pathlib import Path
 
@@ -68,12 +67,6 @@ add_executable(user user.cc)
 # Otherwise the compiler keeps quiet about the installed headers.
 set_target_properties(user PROPERTIES NO_SYSTEM_FROM_IMPORTED ON)
 target_link_libraries(user PRIVATE tierfs::tierfs ${CMAKE_DL_LIBS})
-"""
-
-PYTHON_PROGRAM = """
-import sys, tierfs, torch
-tierfs.save({"weights": torch.arange(6)}, sys.argv[1])
-print(tierfs.__file__, tierfs.counters().direct_saves, torch.load(sys.argv[1])["weights"].tolist())
 """
 
 
@@ -158,32 +151,3 @@ def test_the_cuda_example_saves_the_output_of_its_kernel(example, pkg_config, mo
     mount.flush()
     ramp = np.arange(1024 * 1024, dtype=np.float32).reshape(1024, 1024)
     assert np.array_equal(load_file(mount.disk / "ramp.safetensors")["ramp"], ramp)
-
-
-@pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
-    """Of the last commit. A module's fixture is made before a test's time limit starts."""
-    folder = tmp_path_factory.mktemp("wheel")
-    pip = [sys.executable, "-m", "pip"]
-    run(*pip, "wheel", "--no-deps", "--wheel-dir", folder, f"git+{ROOT.as_uri()}", timeout=900)
-    (built,) = folder.glob("*.whl")
-    return built
-
-
-@pytest.mark.skipif("TIERFS_SLOW_TESTS" not in os.environ, reason="TIERFS_SLOW_TESTS is not set")
-def test_a_wheel_built_from_a_git_url_works_by_itself(wheel, mount, tmp_path):
-    site = tmp_path / "site"
-    run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", site, wheel)
-
-    assert wheel.match("tierfs-*-py3-none-linux_*.whl")
-    assert (site / "tierfs" / "py.typed").is_file()
-    dynamic = run("readelf", "--dynamic", site / "tierfs" / "libtierfs.so").stdout
-    needed = set(re.findall(r"\(NEEDED\).*\[(.+)\]", dynamic))
-    # The loader is part of the C library.
-    assert {name for name in needed if not name.startswith("ld-")} - {"libm.so.6"} == {"libc.so.6"}
-
-    environment = os.environ | {"PYTHONPATH": str(site)}
-    environment.pop("TIERFS_LIBRARY", None)
-    saved = mount.path / "saved.pt"
-    done = run(sys.executable, "-c", PYTHON_PROGRAM, saved, cwd=tmp_path, env=environment)
-    assert done.stdout == f"{site}/tierfs/__init__.py 1 [0, 1, 2, 3, 4, 5]\n"

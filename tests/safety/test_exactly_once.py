@@ -10,7 +10,7 @@ import signal
 import pytest
 
 from tests.safety.preload import environment_with
-from tests.support.mounts import is_mounted, run
+from tests.support.mounts import TIMEOUT, has_exited, is_mounted, run
 from tests.support.tiers import assert_same, exchange
 from tests.support.writers import KIB, assert_unmount_keeps_all, describe, noise
 
@@ -97,6 +97,7 @@ def at_every_point(mount, countdown, make_action, stride=1):
         if not has_died:
             assert point > 2, "the library has seen no call"
             return
+        assert has_exited(mount.processes[0], TIMEOUT)
         assert mount.watch_daemon()["restarts"] == restarts + 1
         yield point
 

@@ -33,11 +33,14 @@ def test_counts_options_and_what_is_pending_stay(workspace, tmp_path, pause):
     (tmp_path / "t.toml").write_text('[[rule]]\nmatch = "*.tmp"\ntier = "ram"\n')
     workspace.mount(f"config={tmp_path}/t.toml,flush=1h")
     (tmp_path / "t.toml").unlink()
-    run("tierfs", "set", workspace.path, "keep=7", "ram=100M")
+    options = "keep=7,ram=100M,idle=2h,fsync=disk,history=5,budget=9G,latest=step-*"
+    run("tierfs", "set", workspace.path, *options.split(","))
     (workspace.path / "model").write_bytes(noise(MIB, 1))
     inode = (workspace.path / "model").stat().st_ino
     before, after = workspace.status(), pause(workspace)
     for key in ("keeper_pid", "keep", "rules", "ram_limit_bytes", "written_bytes", "dirty_bytes"):
+        assert after[key] == before[key], key
+    for key in ("idle_seconds", "idle_follows_saves", "fsync", "history", "budget_bytes", "latest"):
         assert after[key] == before[key], key
     assert after["pid"] != before["pid"] and after["restarts"] + after["upgrades"] == 1
     assert before["next_flush_seconds"] >= after["next_flush_seconds"] > 3000
@@ -72,6 +75,7 @@ def test_a_removed_file_gives_its_ram_back_after_a_restart(mount):
         file.write(noise(20 * MIB, 1))
         mount.flush()
         assert mount.restart()["ram_bytes"] >= 20 * MIB
+    wait_until(lambda: mount.status()["saves"] == 1, "it is closed, and so will not be spilled")
     run("tierfs", "set", mount.path, "ram=4M")
     wait_until(lambda: mount.status()["ram_bytes"] < 4 * MIB, "it is freed")
     assert mount.status()["spilled_bytes"] == 0
@@ -101,13 +105,13 @@ def test_a_direct_save_under_way_keeps_its_set_together(mount, start_python, cli
     for name in "ab":
         (mount.path / name).write_text("old")
     mount.flush()
-    (mount.path / "a").write_text("new")
     script = f"""
 import sys, types, pathlib
 sys.path.insert(0, {str(Path(__file__).parents[2])!r})
 from tests.cuda.raw_client import RawClient
 mount = types.SimpleNamespace(path=pathlib.Path(sys.argv[1]))
 lost = RawClient(mount)
+(mount.path / "a").write_text("new")
 assert "slot" in lost.ask("reserve", size=9, folder=[], settles={client != "is old"})
 print("ready", flush=True)
 input()

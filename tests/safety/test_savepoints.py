@@ -156,7 +156,10 @@ def test_a_job_that_deletes_and_then_writes_is_not_flushed_in_between(workspace)
     save_set(job, 0)
     workspace.mount("flush=4s")
     save_set(job, 1)
-    time.sleep(PAUSE)
+    wait_until(
+        lambda: any(job["savepoint_seconds"] is not None for job in workspace.status()["jobs"]),
+        "it is sealed",
+    )
     for name in trainer.SET:
         (job / name).unlink()
     # The flush comes after a long pause, but before the removals have waited out their grace.
@@ -226,10 +229,11 @@ def test_a_killed_writers_save_is_held_back_whole_and_a_file_beside_it_is_not(
     job = workspace.path / "job"
     job.mkdir()
     save_set(job / (place(1) or ""), 1)
-    workspace.mount(FLUSH)
+    workspace.mount()  # With a short grace, a slow start would make a log of the open file.
     writer = start_python(DOOMED_WRITER, job / (place(2) or ""))
     writer.kill()
     writer.wait()
+    run("tierfs", "set", workspace.path, FLUSH)
     save(job / "average.bin", 7)
     survivors = set_of(1, place(1)) | {"average.bin": 7}
     await_on_disk(workspace, "job", survivors, meanwhile=set_of(1, place(1)))

@@ -76,10 +76,23 @@ def test_the_old_program_goes_on_if_the_new_one_cannot_start(mount, installed, k
     assert (mount.path / "model").read_text() == "before\nafter\n"
 
 
-def test_a_program_refuses_formats_newer_than_its_own():
-    assert run("mount.tierfs", "--as", "trial", "1 1 5").returncode == 0
-    for versions in ("999 1 5", "1 999 5", "1 1 999", "1"):
-        assert "older" in run("mount.tierfs", "--as", "trial", versions, check=False).stderr
+def test_a_program_refuses_formats_that_it_cannot_read():
+    def refusal(versions):
+        done = run("mount.tierfs", "--as", "trial", versions, check=False)
+        return done.stderr if done.returncode else None
+
+    assert refusal("2 2 5") is None
+    for versions in ("999 2 5", "2 999 5", "2 2 999", "2"):
+        assert "older" in refusal(versions)
+    for versions in ("1 2 5", "2 1 5"):
+        assert "too old" in refusal(versions)
+
+
+def test_a_program_inside_the_mount_can_unmount_it(mount, installed):
+    shutil.copytree(installed, mount.path / "bin")
+    run(mount.path / "bin" / "tierfs", "unmount", mount.path)
+    mount.wait_for_exit()
+    assert (mount.disk / "bin" / "tierfs").is_file()
 
 
 def test_a_program_inside_the_mount_is_refused(mount, installed):

@@ -9,7 +9,7 @@ import pytest
 
 from tests.cuda.raw_client import RawClient
 from tests.safety.files import held_back, names, noise, save_and_flush, set_aside
-from tests.support.mounts import BIN, TIMEOUT, run
+from tests.support.mounts import BIN, TIMEOUT, run, wait_until
 from tests.support.users import ALICE, Sandbox
 
 OLD, NEW = noise(200_000, 1), b"n" * 200_000  # No format check can tell a part from the whole.
@@ -81,6 +81,7 @@ def test_a_worker_that_has_the_file_by_chance_does_not_hide_the_death(saved):
         assert process.wait(TIMEOUT) == -signal.SIGKILL
         assert after_flush(saved)[0] == OLD[:8]
         process.communicate(timeout=TIMEOUT)
+    wait_until(lambda: not saved.status()["being_written"], "the worker has closed it")
     assert after_flush(saved) == (OLD[:8], ["model.bin"])
 
 

@@ -3,6 +3,9 @@
 import contextlib
 import os
 import re
+import shutil
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -73,3 +76,50 @@ def test_it_does_not_flush_a_mount_that_it_is_asked_about(mount):
     (mount.path / "model").write_text("1")
     assert verdicts(doctor(mount.path)).items() >= {"daemon": "ok", "flush": "ok"}.items()
     assert not (mount.disk / "model").exists()
+
+
+def with_python(**variables):
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    return os.environ | {"PATH": path, "PYTHONPATH": ""} | variables
+
+
+@pytest.fixture
+def package(tmp_path):
+    site = tmp_path / "site"
+    shutil.copytree(Path(__file__).parents[2] / "cuda/python/tierfs", site / "tierfs")
+    shutil.copy(BIN.parent / "lib/libtierfs.so", site / "tierfs")
+    (site / "tierfs-0.dist-info").mkdir()
+    return site
+
+
+def test_it_names_the_python_that_gets_the_hooks(workspace):
+    done = run("tierfs", "doctor", workspace.path, env=with_python())
+    assert verdicts(done).items() >= {"Python": "ok", "package": "absent"}.items()
+    assert re.search(rf"{Path(sys.executable).parent}/python3? .* from .*/hooks.zip", done.stdout)
+
+
+@pytest.mark.parametrize("state", ["fits", "another version", "broken"])
+def test_it_tries_that_pythons_package(workspace, package, state):
+    version = (
+        "0.0.1" if state == "another version" else run("tierfs", "--version").stdout.split()[-1]
+    )
+    (package / "tierfs-0.dist-info/METADATA").write_text(f"Name: tierfs\nVersion: {version}\n")
+    if state == "broken":
+        (package / "tierfs/libtierfs.so").write_text("")
+    done = run("tierfs", "doctor", workspace.path, env=with_python(PYTHONPATH=str(package)))
+    assert verdicts(done)["package"] == ("ok" if state == "fits" else "warning")
+    assert (
+        f"{package}/tierfs ({version}) {'does not fit' if state == 'broken' else 'fits'}"
+        in done.stdout
+    )
+    assert list(workspace.path.iterdir()) == []
+
+
+@pytest.mark.parametrize(("script", "verdict"), [(None, "absent"), ("exit 1", "warning")])
+def test_no_python_is_no_failure(workspace, tmp_path, script, verdict):
+    (tmp_path / "fusermount3").symlink_to(shutil.which("fusermount3"))
+    if script:
+        (tmp_path / "python").write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / "python").chmod(0o755)
+    done = run("tierfs", "doctor", workspace.path, env=os.environ | {"PATH": str(tmp_path)})
+    assert verdicts(done)["Python"] == verdict

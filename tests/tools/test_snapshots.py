@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.cuda.raw_client import RawClient
 from tests.support.mounts import BIN, has_exited, run, wait_until
 from tests.support.users import ALICE, Sandbox
 
@@ -106,7 +107,11 @@ def test_each_copy_of_a_job_that_keeps_saving_is_one_whole_set(workspace, tmp_pa
     def train():
         step = 0
         while not done.wait(0.01):
-            save(job, step := (step + 1) % 256, 4_000_000)
+            # Without a mark, a stall as long as the grace would rightly end a save.
+            with RawClient(workspace) as client:
+                client.ask("mark", path=[])
+                save(job, step := (step + 1) % 256, 4_000_000)
+                client.ask("finish")
 
     trainer = threading.Thread(target=train)
     trainer.start()

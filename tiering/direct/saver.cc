@@ -220,10 +220,13 @@ Result<uint32_t> DirectSaver::Announce(const std::string& folder, const std::str
   TRY(CheckNotTooMany());
   ModelLock lock(core_);
   const Tree::Hold hold(lock->tree());
+  AwaitQueuedReleases(lock);
   TRY_VALUE(in, LoadPath(lock, folder));
   if (!in->IsFolder()) return Fail(ENOTDIR);
   const Node* file = LoadPath(lock, JoinPath(folder, name)).value_or(nullptr);
-  if (file != nullptr && file->open) return Refuse("the file that it replaces is open");
+  const auto is_open = [&] { return file != nullptr && file->open; };
+  AwaitQueuedReleases(lock, is_open);
+  if (is_open()) return Refuse("the file that it replaces is open");
   TRY(lock->CheckWritable(*in));
   OpenSave save = Open(*lock, in, file != nullptr ? file->number : 0,
                        file != nullptr ? "" : std::string_view(name));
@@ -249,6 +252,7 @@ Result<Reservation> DirectSaver::Reserve(uint64_t size, uint64_t replaces,
                                          uint32_t announcement) {
   ModelLock lock(core_);
   const Tree::Hold hold(lock->tree());
+  AwaitQueuedReleases(lock);
   Node* folder = path ? LoadPath(lock, *path).value_or(nullptr) : nullptr;
   if (folder != nullptr && !folder->IsFolder()) folder = nullptr;
   TRY(lock->CheckWritable(lock->tree().Get(kRootId)));

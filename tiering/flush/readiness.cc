@@ -149,6 +149,7 @@ void SealFor(Model& model, const FlushRequest& request) {
 }  // namespace
 
 void AwaitPause(ModelLock& lock, Instant asked_at) {
+  AwaitQueuedReleases(lock);
   const Instant deadline = asked_at + kLongestWaitForPause;
   for (Instant next = asked_at; next != kNever && lock.core().clock.Now() < deadline;) {
     lock.core().clock.WaitUntil(lock->schedule(), lock, std::min(next, deadline));

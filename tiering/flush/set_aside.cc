@@ -72,8 +72,8 @@ Result<std::vector<Left>> SetAside(ModelLock& lock) {
   for (const Item& item : items) {
     Status written = WriteAside(lock.core().disk, item.top, item.path, *item.version, batch);
     if (IsRefused(written)) {
-      written = WriteAside(lock.core().disk, item.top,
-                           "unnamed-" + std::to_string(item.version->serial), *item.version, batch);
+      const std::string name = "unnamed-" + std::to_string(&item - items.data());
+      written = WriteAside(lock.core().disk, item.top, name, *item.version, batch);
     }
     TRY(written);
     if (left.size() == kMostLeft) continue;

@@ -102,7 +102,7 @@ Status Scanner::Walk(const std::string& top) {
     if (path == layout::kOwn || path == layout::kLostAndFound) continue;
     TRY_VALUE(found, Look(path));
     TRY_VALUE(readable, AddNames(path, found, open));
-    if (!readable) forbidden_.push_back(path);
+    if (!readable) forbidden_.insert(path);
     if (IsFile(found.source) && top.empty()) source_bytes_ += found.source->identity.size;
     TRY_VALUE(differs, Differs(path, found));
     if (!differs || !readable) continue;

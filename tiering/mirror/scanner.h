@@ -15,7 +15,7 @@ class Scanner {
   Differences& differences() { return differences_; }
   const MirrorBacklog& noted() const { return noted_; }  // All that it was given.
   // The folders that the daemon may not read, which it has passed over.
-  const std::vector<std::string>& forbidden() const { return forbidden_; }
+  const std::set<std::string>& forbidden() const { return forbidden_; }
   // Of the source's files, if it has looked at everything.
   uint64_t source_bytes() const { return source_bytes_; }
 
@@ -34,7 +34,7 @@ class Scanner {
   ExactPaths in_mirror_{mirror_};
   MirrorBacklog noted_;
   Differences differences_;
-  std::vector<std::string> forbidden_;
+  std::set<std::string> forbidden_;
   uint64_t source_bytes_ = 0;
 };
 

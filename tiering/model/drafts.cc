@@ -179,20 +179,6 @@ bool FinishIfClosed(ModelLock& lock, Node& node) {
   return true;
 }
 
-void FinishClosedDrafts(ModelLock& lock, const std::function<bool(const Job&)>& among) {
-  AwaitReleases(lock, among);
-  for (const NodeId id : std::set<NodeId>(lock->open_saves().drafts)) {
-    Node* node = lock->tree().Find(id);
-    if (node == nullptr || !AwaitsRelease(*node) || !among(*node->job)) continue;
-    const std::shared_ptr<OpenFile> file = Tree::Attach(*node);
-    {
-      const auto io = WithoutLock(lock, [&] { return std::unique_lock(file->io); });
-      if (AwaitsRelease(*node)) FinishIfClosed(lock, *node);
-    }
-    lock->tree().Detach(*node);
-  }
-}
-
 void NoteDeadWriter(ModelLock& lock, Node& node) {
   Draft& draft = *node.draft();
   const bool may_be_array = draft.Mappable() && PromisedFormat(node) == Format::kUnknown;

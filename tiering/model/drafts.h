@@ -36,9 +36,6 @@ bool IsVouchedFor(const Node& node, Closing closing, const Finding& finding);
 bool MayBeTakenAsFinished(const Node& node, Closing closing, const Finding& finding);
 // Finishes the node's draft, if it has one whose RELEASE seems only to be late. It drops the lock.
 bool FinishIfClosed(ModelLock& lock, Node& node);
-// Ends the wait for the RELEASE of each closed draft of these jobs, so that a verdict on their saves
-// covers those files, however late it is. It takes each OpenFile::io itself, and drops the lock.
-void FinishClosedDrafts(ModelLock& lock, const std::function<bool(const Job&)>& among);
 // Its writer was killed with the draft open. Unless it is a log or whole, its save has then failed.
 // It drops the lock.
 void NoteDeadWriter(ModelLock& lock, Node& node);

@@ -288,6 +288,8 @@ class Core {
   Board board;
   Custody custody = [](NodeId, std::shared_ptr<DiskFile> file) { return file; };
   std::function<bool(uint32_t owner)> is_gone = [](uint32_t) { return true; };  // An Orphan's.
+  // Whether a RELEASE that the kernel has sent may be unserved. It takes no lock, and never waits.
+  std::function<bool()> has_queued_release = [] { return false; };
   Handles handles;
 
  private:

@@ -4,6 +4,18 @@
 #include "tiering/tree/vetting.h"
 
 namespace tierfs {
+namespace {
+
+constexpr Duration kLatestRelease = std::chrono::seconds(5);
+
+bool HasClosedDraft(Model& model, Closing least, const std::function<bool(const Job&)>& among) {
+  return std::ranges::any_of(model.open_saves().drafts, [&](NodeId id) {
+    const Node& node = model.tree().Get(id);
+    return node.job != nullptr && node.draft()->closing() >= least && (!among || among(*node.job));
+  });
+}
+
+}  // namespace
 
 bool IsOverdue(const Model& model, const Draft& draft) {
   const Instant now = model.clock().Now();
@@ -76,19 +88,18 @@ const char* WhyBusy(Model& model, Job& job, const Node* except) {
   return any ? "a save is open" : nullptr;
 }
 
-bool AwaitsRelease(const Node& node) {
-  return node.job != nullptr && node.draft() != nullptr &&
-         node.draft()->closing() == Closing::kClosed;
+void AwaitQueuedReleases(ModelLock& lock, const std::function<bool()>& is_awaited) {
+  const Instant deadline = std::chrono::steady_clock::now() + kLatestRelease;
+  while ((is_awaited ? is_awaited() : HasClosedDraft(*lock, Closing::kPerhaps, {})) &&
+         lock.core().has_queued_release() && std::chrono::steady_clock::now() < deadline)
+    lock->thawed().wait_for(lock, std::chrono::milliseconds(1));
 }
 
 void AwaitReleases(ModelLock& lock, const std::function<bool(const Job&)>& among) {
-  const auto is_due = [&](NodeId id) {
-    const Node& node = lock->tree().Get(id);
-    return AwaitsRelease(node) && among(*node.job);
-  };
   // It never comes while another process has the descriptor.
   lock->thawed().wait_for(lock, kLookAgain,
-                          [&] { return std::ranges::none_of(lock->open_saves().drafts, is_due); });
+                          [&] { return !HasClosedDraft(*lock, Closing::kClosed, among); });
+  AwaitQueuedReleases(lock, [&] { return HasClosedDraft(*lock, Closing::kPerhaps, among); });
 }
 
 }  // namespace tierfs

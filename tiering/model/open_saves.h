@@ -24,10 +24,13 @@ std::vector<NodeId> ReservedIn(const Model& model, const Job& job);
 // Why the job cannot be sealed however long it pauses, as a phrase; null if it can.
 const char* WhyBusy(Model& model, Job& job, const Node* except = nullptr);
 
-// The kernel says that a file is closed for good only after its program has gone on. Whether that
-// word is due for a job's file.
-bool AwaitsRelease(const Node& node);
-// Drops the lock for a moment, if it is due for a file of one of these jobs.
+// The kernel says that a file is closed for good only after its program has gone on, and on a busy
+// machine the program's next call overtakes that word. These drop the lock until it has come.
+//
+// For as long as a RELEASE is on its way, and `is_awaited` holds; by default, while a draft may
+// have been closed.
+void AwaitQueuedReleases(ModelLock& lock, const std::function<bool()>& is_awaited = {});
+// For these jobs' drafts. It also allows a moment for a dying process to send theirs.
 void AwaitReleases(ModelLock& lock, const std::function<bool(const Job&)>& among);
 
 }  // namespace tierfs

@@ -66,7 +66,11 @@ bool GoesOnServing(const Mount& mount, pid_t daemon) {
 }  // namespace
 
 void RunFromOutsideMounts(char** argv) {
-  if (!MountOf(ReadMounts().value_or(std::vector<Mount>()), Resolve("/proc/self/exe"))) return;
+  Stat own{};
+  const std::optional<Mount> mount = MountOf(Resolve("/proc/self/exe"));
+  if (!mount || !mount->IsTierfs() || stat("/proc/self/exe", &own) != 0 ||
+      DeviceName(own.st_dev) != mount->device)
+    return;
   const Result<std::string> program = ReadWholeFile(AT_FDCWD, "/proc/self/exe");
   const Result<Fd> copy = CreateMemoryFile("tierfs");
   if (program && copy && WriteAt(copy->get(), 0, *program)) fexecve(copy->get(), argv, environ);

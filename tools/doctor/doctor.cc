@@ -1,7 +1,6 @@
 // tierfs doctor [DIR]
 #include <fmt/core.h>
 #include <sys/stat.h>
-#include <sys/sysmacros.h>
 
 #include <nlohmann/json.hpp>
 
@@ -54,7 +53,7 @@ Status Doctor(const std::string& folder) {
   }
   struct stat stat {};
   if (::stat(place.c_str(), &stat) != 0) return FailErrno("examine", place);
-  if (device.empty()) device = fmt::format("{}:{}", major(stat.st_dev), minor(stat.st_dev));
+  if (device.empty()) device = DeviceName(stat.st_dev);
   for (const Finding& finding : CheckMachine(place, device)) report(finding);
 
   const bool may_move = mount || folder.empty();

@@ -227,27 +227,6 @@ TEST_F(FailedSaves, OneFailedMarkFailsAllThatOverlapIt) {
   EXPECT_EQ(PathsOf(FlushNow().held_back), Strings{});
 }
 
-TEST_F(FailedSaves, AFileWhoseReleaseIsLateFailsWithItsMark) {
-  SaveSet("", 1);
-  FlushNow();
-  std::unique_ptr<Mark> mark = Must(engine().BeginMark(""));
-  Handle* late = Begin("model.pt", Checkpoint(2));
-  CloseWithoutRelease(late);
-  mark.reset();
-  mount_->Release(late);
-  EXPECT_EQ(PathsOf(FlushNow().held_back), Strings{"model.pt"});
-  EXPECT_EQ(OnDisk("model.pt"), Checkpoint(1));
-}
-
-TEST_F(FailedSaves, ADeadWritersFileIsTakenBackBeforeItsRelease) {
-  SaveAndFlush("model.pt", Checkpoint(1));
-  Handle* late = Begin("model.pt", Fragment(2));
-  Must(CloseOne<Closing::kDied>(late));
-  Undo();
-  mount_->Release(late);
-  EXPECT_EQ(InMount("model.pt"), Checkpoint(1));
-}
-
 TEST_F(FailedSaves, TakingOneBackKeepsACompleteVersionThatItHid) {
   SaveAndFlush("model.pt", Checkpoint(1));
   Handle* other = Begin("other.pt", Checkpoint(2));

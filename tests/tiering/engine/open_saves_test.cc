@@ -169,6 +169,17 @@ TEST_F(OpenSaves, AFileThatStaysOpenBesideItsPredecessorOutlivesThePowerUnderIts
   EXPECT_TRUE(Mentions(status().warnings, "history was still being written"));
 }
 
+TEST_F(OpenSaves, AllAreSetAsideAtTheEndThoughTheDiskRefusesTheirNames) {
+  Begin("a.pt", Fragment(1));
+  Begin("b.pt", Fragment(2));
+  disk_->SetHook([](std::string_view, const std::string& path) {
+    return path.starts_with(layout::kHeld) && path.ends_with(".pt") ? ENAMETOOLONG : 0;
+  });
+  engine().RefuseChanges();
+  EXPECT_EQ(Must(engine().End(false)).left.size(), 2U);
+  EXPECT_EQ(OnDiskAt(layout::kHeld), (Strings{Fragment(1), Fragment(2)}));
+}
+
 TEST_F(OpenSaves, OneWhoseLastDescriptorIsWithAForkedWorkerIsFlushedAfterTheGrace) {
   CloseWithoutRelease(Begin("model", "new"));
   Pass(10min, 10s);
