@@ -169,21 +169,7 @@ succeeds once more on that directory, and gives the mount its options. See resta
 0 once it serves; 1 for bad usage or a bad option; 2 for a system error; 32 if it cannot mount. With
 foreground, 32 also says that the last flush failed.
 
-# EXAMPLES
-
-A line of /etc/fstab:
-
-```
-/data/train /data/train tierfs allow_other,nofail,x-systemd.before=systemd-user-sessions.service,x-systemd.mount-timeout=30min 0 0
-```
-
-A user's systemd unit:
-
-```
-systemctl --user enable --now "tierfs@$(systemd-escape --path ~/work)"
-```
-
 # SEE ALSO
 
-*tierfs*(1), *mount*(8), and the manual in share/doc/tierfs/docs: install.md for systemd, Docker
+*tierfs*(1), *mount*(8), and the manual in share/doc/tierfs/docs: install.md for fstab, systemd, Docker
 and WSL2, policy.md for rules and tiers, recovery.md for what to do after a failure.

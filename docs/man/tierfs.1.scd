@@ -14,7 +14,8 @@ _PATH_ is anything inside a mount. Left out, it is the current directory's mount
 one. Only the mount's owner and root may control it. Each command takes *--help*.
 
 A _job_ is a folder with the new folders below it. A _savepoint_ is the state of a job at the end of
-one of its saves, and is what a flush puts on disk.
+one of its saves, and is what a flush puts on disk. A save that has failed is _held back_: the disk
+keeps the one before it. glossary.md has the other words.
 
 In all output, a backslash in a name is doubled, and control characters and bytes that are not UTF-8
 appear as \\xNN. commands.md lists the keys of *--json*.
@@ -92,7 +93,9 @@ appear as \\xNN. commands.md lists the keys of *--json*.
 *doctor* [_DIR_]
 	Checks FUSE, the umount helper, the tmpfs, the cgroup's limit, swap, logout, io_uring and SMART.
 	Then it mounts a new folder in _DIR_, saves, reads back, saves from each GPU, flushes, and
-	compares the disk's copy. If _DIR_ is mounted, that folder is made beside it. Each line says ok,
+	compares the disk's copy. It names the Python in PATH, and tries its hooks and its tierfs package.
+	If _DIR_ is mounted, it also checks that daemon's version, and makes the folder beside it.
+	Each line says ok,
 	absent, warning or FAILED, with the fix. Only FAILED makes it exit with 1.
 
 # RUNNING A JOB

@@ -1,0 +1,38 @@
+"""The commands that a page of the manual tells its reader to type."""
+
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def steps_of(page):
+    """Each command, with the lines that the page shows below it.
+
+    A `sh` block has a command on each line, and a `console` block has them after "$ ". A Python
+    block whose first line is a comment with a file's name becomes the command that writes it.
+    """
+    for language, block in re.findall(
+        r"^```(\w+)\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S
+    ):
+        if language == "sh":
+            yield from ((line, []) for line in block.splitlines())
+        elif language == "console":
+            for step in re.split(r"^\$ ", block, flags=re.M)[1:]:
+                command, *shown = step.splitlines()
+                yield command, shown
+        elif named := re.match(r"# (\w+\.py)\n", block):
+            yield f"cat > {named[1]} <<'END'\n{block}END", []
+
+
+def follow(steps, shell):
+    """`shell` runs a script, and returns the finished process. In what is shown, ... is any text.
+
+    A command must succeed, unless the page shows it being killed.
+    """
+    for command, shown in steps:
+        done = shell(f"exec 2>&1; {command}")
+        assert done.returncode == (137 if "crash" in command.split() else 0), (command, done.stdout)
+        lines = (".*".join(map(re.escape, line.split("..."))) for line in shown)
+        pattern = r"\n(?:.*\n)*?".join(f"^{line}$" for line in lines)
+        assert re.search(pattern, done.stdout, re.M), (command, done.stdout)

@@ -1,0 +1,91 @@
+"""pip installs all of tierfs for a normal user. `tools/wheel` builds the wheel, and runs these."""
+
+import contextlib
+import os
+import re
+import shutil
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.mounts import run
+from tests.support.pages import ROOT, follow, steps_of
+from tests.support.users import ALICE, Sandbox
+from tests.support.users import ROOT as ROOT_USER
+
+WHEEL = Path(os.environ.get("TIERFS_WHEEL", ""))
+pytestmark = pytest.mark.skipif(not WHEEL.name, reason="tools/wheel runs these")
+
+PYTORCH_PROGRAM = """
+import sys, tierfs, torch
+torch.save({"weights": torch.arange(6)}, sys.argv[1])
+print(tierfs.__file__, tierfs.counters().direct_saves, torch.load(sys.argv[1])["weights"].tolist())
+"""
+
+
+@pytest.fixture
+def shell(make_mount, ramdir):
+    """Alice's, with the wheel in her active environment, and no other tierfs."""
+    with contextlib.closing(Sandbox(ramdir)) as sandbox:
+        shutil.copy(WHEEL, sandbox.home)
+        sandbox.shell(ROOT_USER, f"rm bin/*; chown {ALICE} .; mount -t tmpfs none /dev/shm")
+        sandbox.shell(ALICE, "python3 -m venv env; env/bin/pip install --no-index *.whl")
+        yield lambda script: sandbox.shell(ALICE, f". env/bin/activate; {script}", check=False)
+        sandbox.shell(ROOT_USER, "umount -in --all --lazy --types fuse.tierfs", check=False)
+
+
+def test_it_is_manylinux_and_needs_only_the_c_library(tmp_path):
+    assert WHEEL.match("tierfs-*-py3-none-manylinux_*.whl")
+    with zipfile.ZipFile(WHEEL) as archive:
+        archive.extractall(tmp_path)
+    compiled = [*tmp_path.glob("*.data/scripts/*"), *tmp_path.rglob("libtierfs.so*")]
+    assert len(compiled) == 4 and (tmp_path / "tierfs/py.typed").is_file()
+    for file in compiled:
+        needed = re.findall(r"\(NEEDED\).*\[(lib.+)\]", run("readelf", "--dynamic", file).stdout)
+        assert set(needed) - {"libm.so.6"} == {"libc.so.6"}
+
+
+def test_the_tutorial_works(shell):
+    follow([step for step in steps_of("docs/tutorial.md") if not step[0].startswith("pip ")], shell)
+    assert re.search(r"^ok +package .* fits the daemon", shell("tierfs doctor").stdout, re.M)
+
+
+def test_a_mount_outlives_its_package(shell):
+    done = shell("""
+        mount.tierfs workspace; echo before > workspace/model
+        daemon=$(tierfs status --json | python -c 'import json, sys; print(json.load(sys.stdin)["pid"])')
+        pip uninstall -qy tierfs; kill -KILL "$daemon"; cat workspace/model
+        pip install -q --no-index *.whl; tierfs upgrade workspace >&2
+        tierfs unmount workspace >&2; cat workspace/model""")
+    assert (done.returncode, done.stdout) == (0, "before\nbefore\n"), done.stderr
+
+
+def test_the_environment_may_lie_in_the_mounted_directory(shell):
+    done = shell("""
+        cd workspace; python -m venv .venv; . .venv/bin/activate; pip install -q --no-index ../*.whl
+        tierfs run . -- python -c 'import tierfs; open("model", "w").write("1"); tierfs.flush(".")'
+        cd ..; mount.tierfs workspace; tierfs unmount workspace >&2; cat workspace/model""")
+    assert (done.returncode, done.stdout) == (0, "1"), done.stderr
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """Of the last commit. A module's fixture is made before a test's time limit starts."""
+    folder = tmp_path_factory.mktemp("site")
+    source = f"git+{ROOT.as_uri()}"
+    run(sys.executable, "-m", "pip", "install", "--target", folder, source, timeout=1800)
+    return folder
+
+
+def test_a_git_url_gives_the_same(site, workspace):
+    assert {path.name for path in site.glob("*.dist-info")} == {
+        f"{WHEEL.name.split('-py3')[0]}.dist-info"
+    }
+    environment = os.environ | {"PYTHONPATH": str(site)}
+    environment.pop("TIERFS_LIBRARY", None)
+    command = sys.executable, "-c", PYTORCH_PROGRAM, workspace.path / "saved.pt"
+    done = run(site / "bin/tierfs", "run", workspace.path, "--", *command, env=environment)
+    assert done.stdout == f"{site}/tierfs/__init__.py 1 [0, 1, 2, 3, 4, 5]\n"
+    assert "1 of 1 save from Python went direct" in done.stderr
