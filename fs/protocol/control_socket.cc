@@ -8,7 +8,6 @@
 #include <chrono>
 #include <cstring>
 #include <nlohmann/json.hpp>
-#include <random>
 #include <set>
 #include <sstream>
 
@@ -94,12 +93,10 @@ Result<std::string> PathFromJson(const Json& bytes) {
 }
 
 Result<Fd> Listen(const Mount& mount) {
-  std::random_device random;
   const auto now = std::chrono::steady_clock::now().time_since_epoch().count();
   // The letter sorts it after the name of an older release's daemon, which has no time in it.
-  TRY_VALUE(fd, OpenSocket(
-                    fmt::format("{}t{:016x}{:08x}{:08x}", PrefixOf(mount), now, random(), random()),
-                    bind));
+  TRY_VALUE(
+      fd, OpenSocket(fmt::format("{}t{:016x}{:016x}", PrefixOf(mount), now, RandomNumber()), bind));
   if (listen(fd.get(), SOMAXCONN) != 0) return FailErrno("listen on the control socket");
   return std::move(fd);
 }

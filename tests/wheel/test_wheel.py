@@ -36,7 +36,7 @@ def shell(make_mount, ramdir):
         sandbox.shell(ROOT_USER, "umount -in --all --lazy --types fuse.tierfs", check=False)
 
 
-def test_it_is_manylinux_and_needs_only_the_c_library(tmp_path):
+def test_it_is_manylinux_and_needs_only_the_systems_libraries(tmp_path):
     assert WHEEL.match("tierfs-*-py3-none-manylinux_*.whl")
     with zipfile.ZipFile(WHEEL) as archive:
         archive.extractall(tmp_path)
@@ -44,7 +44,7 @@ def test_it_is_manylinux_and_needs_only_the_c_library(tmp_path):
     assert len(compiled) == 4 and (tmp_path / "tierfs/py.typed").is_file()
     for file in compiled:
         needed = re.findall(r"\(NEEDED\).*\[(lib.+)\]", run("readelf", "--dynamic", file).stdout)
-        assert set(needed) - {"libm.so.6"} == {"libc.so.6"}
+        assert set(needed) - {"libm.so.6", "libgcc_s.so.1", "libmount.so.1"} == {"libc.so.6"}
 
 
 def test_the_tutorial_works(shell):

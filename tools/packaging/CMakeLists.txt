@@ -35,9 +35,8 @@ endif()
 
 if(SKBUILD)
   # The terms of the libraries that are inside the programs, as Debian's packages state them.
-  foreach(package libblkid-dev libcli11-dev libdeflate-dev libexpected-dev libfmt-dev libfuse3-dev
-      libmount-dev libpcre2-dev libselinux1-dev libspdlog-dev libtomlplusplus-dev liburing-dev
-      libxxhash-dev nlohmann-json3-dev)
+  foreach(package libcli11-dev libdeflate-dev libexpected-dev libfmt-dev libfuse3-dev libspdlog-dev
+      libtomlplusplus-dev liburing-dev libxxhash-dev nlohmann-json3-dev)
     install(FILES /usr/share/doc/${package}/copyright DESTINATION ${CMAKE_INSTALL_DOCDIR}/licences
       RENAME ${package} OPTIONAL)
   endforeach()

@@ -1,8 +1,9 @@
 # Finds the compiler and the libraries, and names all that are missing in one message. It defines
 # the targets use::NAME for the libraries that have code to link.
 #
-# A wheel's programs carry those libraries inside them. So they need only the C library, and a
-# keeper can still restart its daemon after pip has replaced or removed the package.
+# A wheel's programs carry those libraries inside them. So a keeper can still restart its daemon
+# after pip has replaced or removed the package. libmount stays the machine's own, since it shares a
+# table with umount(8); it comes with the `mount` that fusermount3 relies on.
 
 set(missing "")
 
@@ -90,12 +91,14 @@ if(NOT SKBUILD)
   return()
 endif()
 
-add_link_options(-static-libstdc++ -static-libgcc LINKER:--as-needed)
+add_link_options(-static-libstdc++ LINKER:--as-needed)
 use(fmt fmt::fmt-header-only)
 use(spdlog spdlog::spdlog_header_only)
 use(toml)
 get_target_property(toml_headers tomlplusplus::tomlplusplus INTERFACE_INCLUDE_DIRECTORIES)
 target_include_directories(use::toml INTERFACE ${toml_headers})
+use(mount PkgConfig::mount)
+list(REMOVE_ITEM modules mount)
 foreach(name IN LISTS modules)
   use(${name} Threads::Threads ${CMAKE_DL_LIBS})
   target_include_directories(use::${name} INTERFACE ${${name}_INCLUDE_DIRS})
