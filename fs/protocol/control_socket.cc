@@ -11,6 +11,8 @@
 #include <set>
 #include <sstream>
 
+#include "tiering/base/random.h"
+
 namespace tierfs {
 namespace {
 
