@@ -17,8 +17,9 @@ class Headroom {
     Duration next_look{};
   };
 
-  // `resident` is what the RAM tier holds now.
-  Verdict Note(Instant now, const MemoryLeft& memory, uint64_t resident);
+  // `resident` is what the RAM tier holds now. Unless that `is_steady`, the two may disagree, which
+  // must not pass for the growth of other programs.
+  Verdict Note(Instant now, const MemoryLeft& memory, uint64_t resident, bool is_steady = true);
 
  private:
   struct Sample {
@@ -28,6 +29,7 @@ class Headroom {
 
   std::deque<Sample> lows_;  // Each is higher than those before it.
   std::optional<Sample> last_;
+  bool was_steady_ = false;
   double growth_ = 0;  // Of the others, in bytes a second.
 };
 

@@ -31,8 +31,10 @@ std::jthread StartMemoryWatch(Engine& engine) {
     std::condition_variable_any never;
     for (Lock lock(mutex); !stop.stop_requested();) {
       const Instant now = std::chrono::steady_clock::now();
+      const MemoryLeft memory = MeasureMemoryLeft();
+      const uint64_t resident = engine.ResidentBytes();
       const Headroom::Verdict verdict =
-          headroom.Note(now, MeasureMemoryLeft(), engine.ResidentBytes());
+          headroom.Note(now, memory, resident, !engine.TakeSlotsChanged());
       const bool fits = engine.SetRamCeiling(verdict.ceiling);
       if (spilling.valid() && spilling.wait_for(0s) == std::future_status::ready)
         next_spill = spilling.get();

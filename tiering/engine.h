@@ -104,6 +104,7 @@ class Engine {
 
   // The memory that the RAM tier holds.
   uint64_t ResidentBytes() const { return core_.pool->resident_bytes(); }
+  bool TakeSlotsChanged() { return core_.direct_slots.TakeChanged(); }
   // Keeps the RAM tier below this too, and frees at once what that costs nothing to free. False if
   // more is in use, which SpillExcess() then frees.
   bool SetRamCeiling(uint64_t bytes);

@@ -73,6 +73,8 @@ def test_load_file_never_mixes_versions_while_another_thread_saves(model):
 def test_memory_levels_off_over_1000_saves_of_varying_size(mount, model, device, history):
     run(BIN / "tierfs", "set", mount.path, f"history={history}")
     largest = 8 * MIB
+    # Past::Trim keeps three more while the guard lags, and two threads may each be making another.
+    copies = history and history + 3 + 2
     sizes = random.Random(1)
     source = torch.ones(largest, dtype=torch.uint8, device=device)
     registrations = tierfs.counters().registrations
@@ -86,7 +88,7 @@ def test_memory_levels_off_over_1000_saves_of_varying_size(mount, model, device,
             assert counters.pinned_bytes == (counters.mapped_bytes if device == "cuda" else 0)
             slots = counters.mapped_bytes
             assert slots <= status["direct_slot_bytes"] <= min(status["ram_bytes"], 5 * largest)
-            assert status["ram_bytes"] <= (5 + 2 * history) * largest
+            assert status["ram_bytes"] <= (5 + copies) * largest
             samples.append((resident("self") - slots, resident(mount.pid)))
         if step % 300 == 0:
             mount.flush()

@@ -32,6 +32,18 @@ TEST(Headroom, AGrowingJobGetsRoomBeforeItNeedsIt) {
   EXPECT_GT(Look(headroom, seconds(102), 1024).ceiling, 2 * kGiB);
 }
 
+TEST(Headroom, MakingASlotIsNotTheJobsGrowth) {
+  Headroom headroom;
+  const auto ceiling_at = [&](int64_t ms, uint64_t available, uint64_t resident, bool is_steady) {
+    const MemoryLeft memory{16 * kGiB, available * kGiB};
+    return headroom.Note(Instant() + milliseconds(ms), memory, resident * kGiB, is_steady).ceiling;
+  };
+  EXPECT_EQ(ceiling_at(100'000, 12, 0, true), 11 * kGiB);
+  EXPECT_EQ(ceiling_at(100'100, 12, 4, false), 11 * kGiB);
+  EXPECT_EQ(ceiling_at(100'200, 10, 4, false), 11 * kGiB);
+  EXPECT_EQ(ceiling_at(100'300, 8, 4, true), 11 * kGiB);
+}
+
 TEST(Headroom, APeakIsRememberedForAWhile) {
   Headroom headroom;
   EXPECT_EQ(Look(headroom, seconds(100), 3000).ceiling, 840 * kMiB);

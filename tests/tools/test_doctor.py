@@ -80,7 +80,7 @@ def test_it_does_not_flush_a_mount_that_it_is_asked_about(mount):
 
 def with_python(**variables):
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    return os.environ | {"PATH": path, "PYTHONPATH": ""} | variables
+    return os.environ | {"PATH": path, "PYTHONPATH": "", "TIERFS_LIBRARY": ""} | variables
 
 
 @pytest.fixture

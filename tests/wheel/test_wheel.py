@@ -55,7 +55,7 @@ def test_the_tutorial_works(shell):
 def test_a_mount_outlives_its_package(shell):
     done = shell("""
         mount.tierfs workspace; echo before > workspace/model
-        daemon=$(tierfs status --json | python -c 'import json, sys; print(json.load(sys.stdin)["pid"])')
+        daemon=$(tierfs status --json workspace | grep -oP '"pid": *\\K[0-9]+')
         pip uninstall -qy tierfs; kill -KILL "$daemon"; cat workspace/model
         pip install -q --no-index *.whl; tierfs upgrade workspace >&2
         tierfs unmount workspace >&2; cat workspace/model""")

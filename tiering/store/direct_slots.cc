@@ -57,6 +57,18 @@ std::vector<uint32_t> ListDirectSlots(int ram_folder) {
   return numbers;
 }
 
+class DirectSlots::Changing {
+ public:
+  explicit Changing(DirectSlots& slots) : slots_(slots) { ++slots_.changing_; }
+  ~Changing() {
+    slots_.has_changed_ = true;
+    --slots_.changing_;
+  }
+
+ private:
+  DirectSlots& slots_;
+};
+
 Result<Fd> DirectSlots::Open(uint32_t number, int flags) const {
   return OpenAt(ram_folder_, DirectSlot::FileName(number), flags | O_NOFOLLOW, 0600);
 }
@@ -77,6 +89,7 @@ Result<std::shared_ptr<DirectSlot>> DirectSlots::Allocate(uint32_t number, uint6
 }
 
 Result<std::shared_ptr<DirectSlot>> DirectSlots::Create(uint64_t capacity) {
+  const Changing changing(*this);
   if (capacity > DirectSlot::kLargest || !pool_.Charge(ChunksIn(capacity))) return Fail(ENOSPC);
   Lock lock(mutex_);
   do {
@@ -109,6 +122,7 @@ void DirectSlots::Sweep() {
     });
   }
   for (std::shared_ptr<DirectSlot>& slot : unused) {
+    const Changing changing(*this);
     const uint32_t chunks = ChunksIn(slot->capacity());
     Delete(slot->number());
     slot.reset();

@@ -62,6 +62,9 @@ class DirectSlots {
   void Sweep();
   bool NeedsSweep() const;
   uint64_t bytes() const;
+  // Whether one has been made or deleted since the last call. Meanwhile the pool's count of it is
+  // ahead of the machine's, or behind.
+  bool TakeChanged() { return changing_ > 0 || has_changed_.exchange(false); }
   void Unmap();  // As that of SlotPool.
 
   // As those of SlotPool.
@@ -69,11 +72,15 @@ class DirectSlots {
   void FinishAdoption();
 
  private:
+  class Changing;
+
   Result<std::shared_ptr<DirectSlot>> Allocate(uint32_t number, uint64_t capacity);
   void Delete(uint32_t number) const;
 
   const int ram_folder_;
   SlotPool& pool_;
+  std::atomic<int> changing_ = 0;
+  std::atomic<bool> has_changed_ = false;
 
   mutable std::mutex mutex_;  // Guards all below.
   std::map<uint32_t, std::shared_ptr<DirectSlot>> slots_;

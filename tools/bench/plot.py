@@ -1,4 +1,4 @@
-"""Draws the README's headline figures, as SVG, from the results that the benchmarks have written."""
+"""Draws the README's headline figures, as SVG, from the benchmarks' results."""
 
 import argparse
 import json
@@ -33,7 +33,7 @@ def _panels(main: dict[str, Any], gpu: dict[str, Any]) -> list[Panel]:
             {"Bare disk": written, "tierfs": flushed},
         ),
         Panel(
-            "Hugging Face Trainer's stall, 4 GiB from an H100",
+            "Hugging Face Trainer's stall, 4 GiB from a GPU",
             "s",
             peers(gpu["hugging_face"], 1e-3),
         ),

@@ -8,10 +8,10 @@ from dataclasses import asdict, dataclass, field
 
 from . import disk
 from .commands import run
-from .filesystems import Peer
+from .filesystems import TIERFS, Peer
 from .results import Check, Result
 
-_VERDICTS = {True: "met", False: "**missed**", None: "not judged"}
+_VERDICTS = {True: "", False: " **missed**", None: " not judged"}
 _VERSION_FLAGS = {"mergerfs": "--version", "rclone": "version"}
 
 
@@ -34,7 +34,7 @@ class Report:
         return json.dumps(asdict(self), indent=2, ensure_ascii=False) + "\n"
 
     def as_markdown(self) -> str:
-        lines = [*self._table(), ""]
+        lines = [*table((row.name, result) for row in self.rows for result in row.results), ""]
         if self.quick:
             lines += ["A quick run, at a tenth of the sizes: the targets are for full size.", ""]
         lines += [f"{self.machine}. Times are medians of interleaved repeats. {disk.METHOD}", ""]
@@ -45,21 +45,6 @@ class Report:
             lines.append(f"- `{row.name}`: {row.method}{notes}{failure}")
         return "\n".join(lines)
 
-    def _table(self) -> list[str]:
-        names = [peer.name for peer in self.filesystems]
-        header = ["Row", "Work", *names, "Ratio", "Target", "Result"]
-        table = [header, ["---"] * len(header)]
-        for row in self.rows:
-            if row.error:
-                table.append([row.name, *[""] * (len(header) - 2), "**failed**"])
-            for result in row.results:
-                figures = [_figure(result.figures.get(name)) for name in names]
-                work = f"{result.work} ({result.unit})"
-                for name in sorted(result.figures.keys() - names):  # Peers of this row alone.
-                    work += f"; {name} {_figure(result.figures[name])}"
-                table.append([row.name, work, *figures, *judgement(result.checks)])
-        return [f"| {' | '.join(cells)} |" for cells in table]
-
 
 def _figure(value: float | None) -> str:
     if value is None:
@@ -67,16 +52,22 @@ def _figure(value: float | None) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def judgement(checks: Sequence[Check]) -> list[str]:
-    return [
-        "; ".join(
-            f"{c.ratio:.{3 if 1 <= c.ratio < 1.1 else 2}f} × {c.against}"
-            for c in checks
-            if c.ratio is not None
-        ),
-        "; ".join(check.target for check in checks),
-        "; ".join(_VERDICTS[check.met] for check in checks),
-    ]
+def _judgement(check: Check) -> str:
+    ratio = check.ratio
+    found = "" if ratio is None else f"{ratio:.{3 if 1 <= ratio < 1.1 else 2}f}× {check.against} "
+    return f"{found}({check.target.replace(' ', '')}){_VERDICTS[check.met]}"
+
+
+def table(results: Iterable[tuple[str, Result]]) -> list[str]:
+    """In Markdown, with a line for each result and the name of its row."""
+    lines = [["Row", "Work", "tierfs", "Others", "Ratio (target)"], ["---"] * 5]
+    for row, result in results:
+        others = dict(result.figures)
+        own = _figure(others.pop(TIERFS.name, None))
+        figures = "; ".join(f"{name} {_figure(value)}" for name, value in others.items())
+        checks = "; ".join(map(_judgement, result.checks))
+        lines.append([row, f"{result.work} ({result.unit})", own, figures, checks])
+    return [f"| {' | '.join(cells)} |" for cells in lines]
 
 
 def describe_machine(filesystems: Iterable[Peer]) -> str:

@@ -176,7 +176,7 @@ TEST_F(OpenSaves, AllAreSetAsideAtTheEndThoughTheDiskRefusesTheirNames) {
     return path.starts_with(layout::kHeld) && path.ends_with(".pt") ? ENAMETOOLONG : 0;
   });
   engine().RefuseChanges();
-  EXPECT_EQ(Must(engine().End(false)).left.size(), 2U);
+  EXPECT_EQ(Must(engine().End(false)).held_back.size(), 2U);
   EXPECT_EQ(OnDiskAt(layout::kHeld), (Strings{Fragment(1), Fragment(2)}));
 }
 

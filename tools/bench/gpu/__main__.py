@@ -17,7 +17,7 @@ import torch
 import tierfs
 
 from ..filesystems import mount_tierfs
-from ..report import describe_machine, judgement
+from ..report import describe_machine, table
 from ..results import Result
 from ..scratch import new_folder, scratch_folder
 from . import unmodified
@@ -42,13 +42,9 @@ ROWS = {
 _OPTIONS = "flush=never,idle=never,ram=48G"
 
 
-def _table(results: dict[str, Result]) -> str:
-    lines = ["| Row | Work | Figures | Ratio | Target | Result |", "|---" * 6 + "|"]
-    for name, result in results.items():
-        figures = "; ".join(f"{side} {value:,.1f}" for side, value in result.figures.items())
-        cells = [name, f"{result.work} ({result.unit})", figures, *judgement(result.checks)]
-        lines.append(f"| {' | '.join(cells)} |")
-    lines += [
+def _markdown(results: dict[str, Result]) -> str:
+    lines = [
+        *table(results.items()),
         "",
         f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {describe_machine([])}.",
     ]
@@ -56,6 +52,19 @@ def _table(results: dict[str, Result]) -> str:
         method = " ".join((ROWS[name].__doc__ or "").split())
         lines.append(f"- `{name}`: {method} {result.note}".rstrip())
     return "\n".join(lines)
+
+
+def _measure(name: str, programs: Path, scratch: Path) -> Result:
+    with (
+        scratch_folder(scratch) as root,
+        tempfile.TemporaryDirectory(dir="/dev/shm") as tmpfs,
+        mount_tierfs(programs, new_folder(root, name), options=_OPTIONS) as mount,
+    ):
+        result = ROWS[name](Places(mount.path, Path(tmpfs), programs))
+        tierfs.flush(mount.path)  # The daemon checks the CRCs.
+        tierfs.release()
+    torch.cuda.empty_cache()
+    return result
 
 
 def main() -> None:
@@ -85,20 +94,14 @@ def main() -> None:
     warnings.simplefilter("error", tierfs.SlowPathWarning)
 
     results = {}
-    for name in args.rows or ROWS:
-        with (
-            scratch_folder(args.scratch) as root,
-            tempfile.TemporaryDirectory(dir="/dev/shm") as tmpfs,
-            mount_tierfs(args.bin.resolve(), new_folder(root, name), options=_OPTIONS) as mount,
-        ):
-            results[name] = ROWS[name](Places(mount.path, Path(tmpfs), args.bin.resolve()))
-            tierfs.flush(mount.path)  # The daemon checks the CRCs.
-            tierfs.release()
-        torch.cuda.empty_cache()
-        print(f"{name}: {results[name].figures}", file=sys.stderr)
-    print(_table(results))
-    if args.json:
-        args.json.write_text(json.dumps({name: asdict(row) for name, row in results.items()}))
+    try:
+        for name in args.rows or ROWS:
+            results[name] = _measure(name, args.bin.resolve(), args.scratch)
+            print(f"{name}: {results[name].figures}", file=sys.stderr)
+    finally:
+        print(_markdown(results))
+        if args.json:
+            args.json.write_text(json.dumps({name: asdict(row) for name, row in results.items()}))
 
 
 if __name__ == "__main__":

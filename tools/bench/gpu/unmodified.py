@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+import time
 from pathlib import Path
 from statistics import median
 
@@ -93,11 +94,13 @@ def resume(places: Places) -> Result:
         folder.mkdir()
     torch.save(state, places.tmpfs / "out/a0.pt")
     safetensors.torch.save_file(state, places.tmpfs / "out/b0.safetensors")
+    for name in "a{}.pt", "b{}.safetensors":
+        for copy in range(1, copies):
+            shutil.copy(*(places.tmpfs / "out" / name.format(number) for number in (0, copy)))
+    time.sleep(1)  # While tmpfs grows that fast, the RAM tier makes way for it.
     for copy in range(copies):
         tierfs.save(state, places.mount / f"out/a{copy}.pt")
         tierfs.save_file(state, places.mount / f"out/b{copy}.safetensors")
-        for name in ("a{}.pt", "b{}.safetensors") if copy > 0 else ():
-            shutil.copy(*(places.tmpfs / "out" / name.format(number) for number in (0, copy)))
     tierfs.release()
     samples: dict[str, list[float]] = {}
     checks = []
