@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import platform
 import re
 import shutil
 import sys
@@ -37,7 +38,8 @@ def shell(make_mount, ramdir):
 
 
 def test_it_is_manylinux_and_needs_only_the_systems_libraries(tmp_path):
-    assert WHEEL.match("tierfs-*-py3-none-manylinux_*.whl")
+    on_debian_12 = platform.libc_ver() == ("glibc", "2.36")
+    assert WHEEL.match(f"tierfs-*-py3-none-manylinux_{'2_34' * on_debian_12}*.whl")
     with zipfile.ZipFile(WHEEL) as archive:
         archive.extractall(tmp_path)
     compiled = [*tmp_path.glob("*.data/scripts/*"), *tmp_path.rglob("libtierfs.so*")]

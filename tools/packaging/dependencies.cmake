@@ -91,7 +91,8 @@ if(NOT SKBUILD)
   return()
 endif()
 
-add_link_options(-static-libstdc++ LINKER:--as-needed)
+# Unused parts of libstdc++ would ask for the newest C library.
+add_link_options(-static-libstdc++ LINKER:--as-needed,--gc-sections)
 use(fmt fmt::fmt-header-only)
 use(spdlog spdlog::spdlog_header_only)
 use(toml)
