@@ -25,9 +25,10 @@ for number in itertools.count(int(sys.argv[2])):
     db.put(b"%d" % number, os.urandom(4000), sync=True)
     print(number, flush=True)
 """
+# Not with paranoid_checks: on the bare ext4 too, a cut can tear the record that is being written.
 LEVELDB_READER = """
 import plyvel, sys
-db = plyvel.DB(sys.argv[1], paranoid_checks=True)
+db = plyvel.DB(sys.argv[1])
 print(*(int(key) for key, _ in db.iterator(verify_checksums=True)))
 """
 # ldb syncs a record when it next opens the database.
