@@ -21,14 +21,12 @@ constexpr double kFastestGrowth = 16.0 * kGiB;
 Headroom::Verdict Headroom::Note(Instant now, const MemoryLeft& memory, uint64_t resident,
                                  bool is_steady) {
   const Sample sample{now, memory.available + resident};
-  if (last_ && now > last_->at) {
+  if (is_steady && last_ && now > last_->at) {
     const double seconds = FractionalSeconds(now - last_->at).count();
     const double lost = static_cast<double>(last_->left) - static_cast<double>(sample.left);
-    growth_ *= std::exp2(-10 * seconds);
-    if (is_steady && was_steady_) growth_ = std::max(lost / seconds, growth_);
+    growth_ = std::max(lost / seconds, growth_ * std::exp2(-10 * seconds));
   }
-  was_steady_ = is_steady;
-  last_ = sample;
+  if (is_steady) last_ = sample;
   while (!lows_.empty() && lows_.back().left >= sample.left) lows_.pop_back();
   lows_.push_back(sample);
   while (lows_.front().at < now - kPeakMemory) lows_.pop_front();

@@ -27,10 +27,9 @@ class Headroom {
     uint64_t left = 0;  // For the RAM tier, by all others.
   };
 
-  std::deque<Sample> lows_;  // Each is higher than those before it.
-  std::optional<Sample> last_;
-  bool was_steady_ = false;
-  double growth_ = 0;  // Of the others, in bytes a second.
+  std::deque<Sample> lows_;     // Each is higher than those before it.
+  std::optional<Sample> last_;  // That was steady.
+  double growth_ = 0;           // Of the others, in bytes a second.
 };
 
 }  // namespace tierfs

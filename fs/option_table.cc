@@ -33,6 +33,7 @@ auto& FieldOf(auto& options, T Settings::*field) {
   return options.settings.*field;
 }
 
+constexpr Stored kNotStored;
 template <auto... kFields>
 constexpr Stored kIn = {
     [](Encoder& out, const MountOptions& options) { (out.Put(FieldOf(options, kFields)), ...); },
@@ -184,12 +185,8 @@ constexpr std::array kOptions = {
            SetCount<&Settings::keep>, kIn<&Settings::keep>, true},
     Option{"history", "COUNT", "earlier savepoints of each job to keep in spare RAM (3)",
            SetHistory, kIn<&Settings::history>, true},
-    Option{"latest",
-           "PATTERN",
-           "flush only the newest of a series, and DISCARD the rest (off)",
-           AddLatest,
-           {},
-           true},
+    Option{"latest", "PATTERN", "flush only the newest of a series, and DISCARD the rest (off)",
+           AddLatest, kNotStored, true},
     Option{"on_flush", "off", "run no command after flushes; a config file can name one",
            StopOnFlush, kIn<&Settings::on_flush>, true},
     Option{"budget", "SIZE", "most that flushes may write in any 24 hours: 20G (off)", SetBudget,
@@ -200,12 +197,8 @@ constexpr std::array kOptions = {
            kIn<&Settings::demote>, true},
     Option{"mirror", "DIR", "folder in which to keep a second copy of everything (off)",
            SetTierPath<&Settings::mirror>, kIn<&Settings::mirror>},
-    Option{"config",
-           "FILE",
-           "TOML file with any of these options, and rules by path",
-           SetPath<&MountOptions::config>,
-           {},
-           true},
+    Option{"config", "FILE", "TOML file with any of these options, and rules by path",
+           SetPath<&MountOptions::config>, kNotStored, true},
     Option{"log", "FILE", "log to this file, not to syslog", SetPath<&MountOptions::log>,
            kIn<&MountOptions::log>},
     Option{"foreground", "", "stay in the foreground, and log to stderr",
@@ -215,7 +208,7 @@ constexpr std::array kOptions = {
     Option{"allow_other", "", "let other users in, as far as the modes allow",
            SetFlag<&MountOptions::allow_other>, kIn<&MountOptions::allow_other>},
     Option{"ro", "", "mount read-only", SetReadOnly<true>, kIn<&Settings::read_only>},
-    Option{"rw", "", "mount read-write (the default)", SetReadOnly<false>, {}},
+    Option{"rw", "", "mount read-write (the default)", SetReadOnly<false>, kNotStored},
 };
 
 Status ApplyMountWord(MountOptions& options, MountWord word, const std::string& name,

@@ -21,8 +21,7 @@ class ReleaseQueue {
   bool MayHaveAny() const {
     pollfd unread{device_, POLLIN};
     // In this order, a request cannot pass from the one to the other unseen.
-    return unread.fd >= 0 &&
-           ((poll(&unread, 1, 0) > 0 && unread.revents == POLLIN) || in_hand_ > 0);
+    return (poll(&unread, 1, 0) > 0 && unread.revents == POLLIN) || in_hand_ > 0;
   }
 
  private:

@@ -90,10 +90,12 @@ Result<Restored> UndoFailedSaves(Core& core, Flusher& flusher, const IsChosen& i
   Restored undone;
   std::vector<std::pair<NodeId, records::Name>> changed;
   {
-    const Lock no_flush = flusher.Exclude();
     ModelLock lock(core);
+    AwaitReleases(lock, [](const Job&) { return true; });  // One of them may need a flush.
+    lock.unlock();
+    const Lock no_flush = flusher.Exclude();
+    lock.lock();
     const Tree::Hold hold(lock->tree());
-    AwaitReleases(lock, [](const Job&) { return true; });
     const std::vector<Node*> nodes = FindFailed(*lock, is_chosen);
     if (nodes.empty()) return undone;
     const Discarded bytes = BytesOf(*lock, nodes);

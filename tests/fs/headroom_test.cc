@@ -42,6 +42,9 @@ TEST(Headroom, MakingASlotIsNotTheJobsGrowth) {
   EXPECT_EQ(ceiling_at(100'100, 12, 4, false), 11 * kGiB);
   EXPECT_EQ(ceiling_at(100'200, 10, 4, false), 11 * kGiB);
   EXPECT_EQ(ceiling_at(100'300, 8, 4, true), 11 * kGiB);
+  // What the job takes meanwhile still counts.
+  ceiling_at(100'800, 6, 5, false);
+  EXPECT_LT(ceiling_at(101'300, 5, 5, true), 3 * kGiB);
 }
 
 TEST(Headroom, APeakIsRememberedForAWhile) {

@@ -223,10 +223,10 @@ Result<uint32_t> DirectSaver::Announce(const std::string& folder, const std::str
   AwaitQueuedReleases(lock);
   TRY_VALUE(in, LoadPath(lock, folder));
   if (!in->IsFolder()) return Fail(ENOTDIR);
-  const Node* file = LoadPath(lock, JoinPath(folder, name)).value_or(nullptr);
-  const auto is_open = [&] { return file != nullptr && file->open; };
-  AwaitQueuedReleases(lock, is_open);
-  if (is_open()) return Refuse("the file that it replaces is open");
+  const auto find = [&] { return LoadPath(lock, JoinPath(folder, name)).value_or(nullptr); };
+  if (const Node* old = find()) AwaitQueuedReleases(lock, [&] { return old->open != nullptr; });
+  const Node* file = find();
+  if (file != nullptr && file->open) return Refuse("the file that it replaces is open");
   TRY(lock->CheckWritable(*in));
   OpenSave save = Open(*lock, in, file != nullptr ? file->number : 0,
                        file != nullptr ? "" : std::string_view(name));

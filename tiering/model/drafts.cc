@@ -179,6 +179,27 @@ bool FinishIfClosed(ModelLock& lock, Node& node) {
   return true;
 }
 
+void FailClosedDrafts(ModelLock& lock, const std::function<bool(const Job&)>& among) {
+  const auto is_closed = [&](const Node& node) {
+    const Draft* draft = node.draft();
+    return draft != nullptr && node.marked && node.job != nullptr && among(*node.job) &&
+           draft->closing() >= (draft->Mappable() ? Closing::kClosed : Closing::kPerhaps);
+  };
+  for (const NodeId id : std::set<NodeId>(lock->open_saves().drafts)) {
+    Node* node = lock->tree().Find(id);
+    if (node == nullptr || !is_closed(*node)) continue;
+    const std::shared_ptr<OpenFile> file = Tree::Attach(*node);
+    auto io = WithoutLock(lock, [&] { return std::unique_lock(file->io); });
+    if (Draft* draft = node->draft(); is_closed(*node) && draft->is_save && !draft->followed) {
+      draft->died = true;
+      PostDraft(lock.core().board, *draft);
+      WithdrawCandidate(*lock, *node);
+    }
+    io.unlock();
+    lock->tree().Detach(*node);
+  }
+}
+
 void NoteDeadWriter(ModelLock& lock, Node& node) {
   Draft& draft = *node.draft();
   const bool may_be_array = draft.Mappable() && PromisedFormat(node) == Format::kUnknown;

@@ -36,6 +36,9 @@ bool IsVouchedFor(const Node& node, Closing closing, const Finding& finding);
 bool MayBeTakenAsFinished(const Node& node, Closing closing, const Finding& finding);
 // Finishes the node's draft, if it has one whose RELEASE seems only to be late. It drops the lock.
 bool FinishIfClosed(ModelLock& lock, Node& node);
+// Fails each marked save of these jobs that its program has closed, though its RELEASE has yet to
+// come, as when a forked worker has the descriptor. It takes each OpenFile::io, and drops the lock.
+void FailClosedDrafts(ModelLock& lock, const std::function<bool(const Job&)>& among);
 // Its writer was killed with the draft open. Unless it is a log or whole, its save has then failed.
 // It drops the lock.
 void NoteDeadWriter(ModelLock& lock, Node& node);

@@ -338,6 +338,7 @@ void NoteReopenerGone(Model& model, Node& node) {
 void AwaitReleases(ModelLock& lock, const Node& folder, const Deed& deed) {
   const Job* job = lock->open_saves().drafts.empty() ? nullptr : lock->jobs().Find(folder);
   if (job == nullptr || !MayStartOver(*lock, *job, deed)) return;
+  const Tree::Hold hold(lock->tree());
   AwaitReleases(lock, [&](const Job& other) { return &other == lock->jobs().Find(folder); });
 }
 

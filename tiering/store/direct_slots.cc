@@ -89,8 +89,8 @@ Result<std::shared_ptr<DirectSlot>> DirectSlots::Allocate(uint32_t number, uint6
 }
 
 Result<std::shared_ptr<DirectSlot>> DirectSlots::Create(uint64_t capacity) {
-  const Changing changing(*this);
   if (capacity > DirectSlot::kLargest || !pool_.Charge(ChunksIn(capacity))) return Fail(ENOSPC);
+  const Changing changing(*this);
   Lock lock(mutex_);
   do {
     last_number_ = last_number_ % kLastDirectNumber + 1;

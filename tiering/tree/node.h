@@ -197,7 +197,7 @@ struct Draft {
   bool looks_like_log = false;
   bool followed = false;        // It looks like a log or was synced, so each change is journalled.
   bool flush_at_close = false;  // Its writer's fsync could not put it in its place on disk.
-  bool died = false;            // Its writer did, before it had finished.
+  bool died = false;            // Its writer did before it had finished, or its mark has failed.
   std::optional<Closing> journalled;  // If set, the journal has the bytes as they are, and this.
   std::optional<uint64_t> failed_at;  // Where a write failed that has not been repeated.
   Holes holes;

@@ -16,16 +16,14 @@ if sys.version_info >= (3, 10):  # noqa: UP036
     import importlib.util
 
     warnings.simplefilter("error")
+    _loaded = set(sys.modules)
     for _key, _name in ("built_in", "_tierfs"), ("package", "tierfs"):
-        if _name in sys.modules:
+        if _name in _loaded:
             _report.setdefault("hooks", _key)
-    for _key, _name in ("built_in", "_tierfs"), ("package", "tierfs"):
+        elif _key == "built_in":
+            continue
         _spec = importlib.util.find_spec(_name)
-        if (
-            _spec is None
-            or _spec.origin is None
-            or (_key == "built_in" and _name not in sys.modules)
-        ):
+        if _spec is None or _spec.origin is None:
             continue
         _report[_key] = _spec.origin.removesuffix("/__init__.py")
         try:

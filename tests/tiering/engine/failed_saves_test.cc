@@ -227,6 +227,22 @@ TEST_F(FailedSaves, OneFailedMarkFailsAllThatOverlapIt) {
   EXPECT_EQ(PathsOf(FlushNow().held_back), Strings{});
 }
 
+TEST_F(FailedSaves, AFileThatAForkedWorkerStillHasFailsWithItsMark) {
+  SaveSet("", 1);
+  FlushNow();
+  std::unique_ptr<Mark> mark = Must(engine().BeginMark(""));
+  Handle* inherited = Begin("model.pt", Checkpoint(2));
+  CloseWithoutRelease(inherited);
+  mark.reset();
+  FlushNow();
+  mount_->Release(inherited);
+  EXPECT_EQ(PathsOf(FlushNow().held_back), Strings{"model.pt"});
+  EXPECT_EQ(OnDisk("model.pt"), Checkpoint(1));
+  SaveSet("", 3);
+  FlushNow();
+  EXPECT_EQ(OnDisk("model.pt"), Checkpoint(3));
+}
+
 TEST_F(FailedSaves, TakingOneBackKeepsACompleteVersionThatItHid) {
   SaveAndFlush("model.pt", Checkpoint(1));
   Handle* other = Begin("other.pt", Checkpoint(2));
