@@ -19,7 +19,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr const char* kOnFlushItem = "on_flush";
-constexpr Duration kBetweenLooks = 200ms;
+constexpr Duration kBetweenPolls = 200ms;
 constexpr int kMostLastTries = 3;
 constexpr size_t kLongestComplaint = 400;
 
@@ -64,7 +64,7 @@ std::pair<int, std::string> Await(pid_t child, const Fd& errors,
       waitpid(child, &status, WNOHANG);
       break;
     }
-    poll(events.data(), events.size(), kBetweenLooks / 1ms);
+    poll(events.data(), events.size(), kBetweenPolls / 1ms);
     read_some();
   }
   for (int parts = 0; parts < 16 && read_some(); ++parts) continue;
@@ -173,7 +173,7 @@ void OnFlushRunner::Loop(const std::stop_token& stop) {
     Look();
     if (!command_.words.empty() && !std::exchange(is_remembered, true)) Remember();
     if (owed_since_ == kNever || SteadyNow() < not_before_) {
-      changed_.wait_for(lock, stop, command_.words.empty() ? 1s : kBetweenLooks,
+      changed_.wait_for(lock, stop, command_.words.empty() ? 1s : kBetweenPolls,
                         [&] { return owed_since_ != kNever && SteadyNow() >= not_before_; });
       continue;
     }
@@ -235,7 +235,7 @@ Status OnFlushRunner::CatchUp(const std::function<bool()>& is_wanted) {
     if (failures_ >= kMostLastTries) return Refuse("on_flush has failed: " + failure_);
     if (is_stopped_ || !WithoutLock(lock, is_wanted))
       return Refuse("on_flush has not run on the last flush");
-    changed_.wait_for(lock, kBetweenLooks);
+    changed_.wait_for(lock, kBetweenPolls);
   }
   return {};
 }

@@ -12,7 +12,7 @@ namespace {
 constexpr size_t kMostOtherNames = 64;
 
 // Only a tracked node can differ from the disk, and the folders above one are tracked too.
-Result<Picture> Differences(Model& model, const std::string& top) {
+Result<Picture> FindDifferences(Model& model, const std::string& top) {
   Picture differences;
   for (const Node* node : model.journal().Tracked()) {
     const auto add = [&](const Entry& entry) -> Status {
@@ -119,7 +119,7 @@ Result<Picture> TakePicture(Core& core, Layer layer, const std::string& path) {
   }
   ModelLock lock(core);
   if (lock->is_stuck()) return Refuse("a flush is stuck; `tierfs status` says why");
-  TRY_VALUE(differences, layer == Layer::kOnDisk ? Picture() : Differences(*lock, path));
+  TRY_VALUE(differences, layer == Layer::kOnDisk ? Picture() : FindDifferences(*lock, path));
   Photographer photographer(core.disk, lock->settings(), std::move(differences));
   lock.unlock();
   return photographer.Take(path);
