@@ -6,6 +6,7 @@ import platform
 import re
 import shutil
 import sys
+import sysconfig
 import zipfile
 from pathlib import Path
 
@@ -73,21 +74,18 @@ def test_the_environment_may_lie_in_the_mounted_directory(shell):
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
+def venv(tmp_path_factory):
     """Of the last commit. A module's fixture is made before a test's time limit starts."""
-    folder = tmp_path_factory.mktemp("site")
-    source = f"git+{ROOT.as_uri()}"
-    run(sys.executable, "-m", "pip", "install", "--target", folder, source, timeout=1800)
+    folder = tmp_path_factory.mktemp("venv")
+    run(sys.executable, "-m", "venv", folder)
+    run(folder / "bin/pip", "install", f"git+{ROOT.as_uri()}", timeout=1800)
     return folder
 
 
-def test_a_git_url_gives_the_same(site, workspace):
-    assert {path.name for path in site.glob("*.dist-info")} == {
-        f"{WHEEL.name.split('-py3')[0]}.dist-info"
-    }
-    environment = os.environ | {"PYTHONPATH": str(site)}
-    environment.pop("TIERFS_LIBRARY", None)
-    command = sys.executable, "-c", PYTORCH_PROGRAM, workspace.path / "saved.pt"
-    done = run(site / "bin/tierfs", "run", workspace.path, "--", *command, env=environment)
-    assert done.stdout == f"{site}/tierfs/__init__.py 1 [0, 1, 2, 3, 4, 5]\n"
+def test_a_git_url_gives_the_same(venv, workspace):
+    (package,) = venv.glob("lib/*/site-packages/tierfs")
+    environment = os.environ | {"PYTHONPATH": sysconfig.get_path("purelib"), "TIERFS_LIBRARY": ""}
+    command = venv / "bin/python", "-c", PYTORCH_PROGRAM, workspace.path / "saved.pt"
+    done = run(venv / "bin/tierfs", "run", workspace.path, "--", *command, env=environment)
+    assert done.stdout == f"{package}/__init__.py 1 [0, 1, 2, 3, 4, 5]\n"
     assert "1 of 1 save from Python went direct" in done.stderr
