@@ -13,9 +13,9 @@ from pathlib import Path
 
 from .commands import BenchError
 from .filesystems import BOTH, PEERS, TIERFS, Peer
-from .report import Report, RowReport, describe_machine
+from .report import Report, RowReport, describe_machine, method_of
 from .results import judge_keeper
-from .rig import Settings
+from .rig import ROOT, Settings
 from .rows import ROWS
 
 _ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -56,7 +56,7 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--bin",
         type=Path,
-        default=Path(__file__).resolve().parents[2] / "build/bin",
+        default=ROOT / "build/bin",
         metavar="DIR",
         help="take the programs from here, and build nothing",
     )
@@ -99,7 +99,7 @@ def _interrupt(*_: object) -> None:
 
 
 def _measure(name: str, settings: Settings) -> RowReport:
-    row = RowReport(name, method=" ".join((ROWS[name].__doc__ or "").split()))
+    row = RowReport(name, method_of(ROWS[name]))
     print(f"{name}: ", end="", file=sys.stderr, flush=True)
     start = time.monotonic()
     try:

@@ -1,4 +1,4 @@
-"""Child processes with deadlines. The driver reaches a FUSE mount only through these."""
+"""Child processes with deadlines. A hung FUSE mount stops them, and not the driver."""
 
 import os
 import select

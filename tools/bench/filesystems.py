@@ -49,7 +49,7 @@ RCLONE_CACHED = Peer("rclone-cached", "rclone", True, f"{RCLONE.options} --write
 FUSE_PEERS = (MERGERFS, MERGERFS_CACHED, RCLONE, RCLONE_CACHED)
 TIERFS = Peer("tierfs", "mount.tierfs", True, TIERFS_OPTIONS)
 NO_KEEPER = Peer("nokeeper", "mount.tierfs", True, f"{TIERFS_OPTIONS},nokeeper")
-BOTH = (TIERFS, NO_KEEPER)
+BOTH = (TIERFS, NO_KEEPER)  # The two that `mount_tierfs` mounts.
 PEERS = (NO_KEEPER, TMPFS, EXT4, *FUSE_PEERS)
 
 
@@ -67,10 +67,10 @@ class TierfsMount:
         return timed(*self.flush_command())
 
     def status(self) -> Any:
-        return _status(self.programs, self.path)
+        return tierfs_status(self.programs, self.path)
 
 
-def _status(programs: Path, folder: Path) -> Any:
+def tierfs_status(programs: Path, folder: Path) -> Any:
     return json.loads(run(programs / "tierfs", "status", "--json", folder, timeout=30))
 
 
@@ -93,13 +93,13 @@ def mount_tierfs(
     """Mounts in place. On the way out, fails if the daemon reported trouble."""
     options += ",nokeeper" if peer == NO_KEEPER else ""
     seconds = timed(*launcher, programs / "mount.tierfs", folder, "-o", options)
-    status = _status(programs, folder)
+    status = tierfs_status(programs, folder)
     pid = status["pid"]
     # The keeper comes first, so that it starts no other daemon.
     pidfds = [os.pidfd_open(each) for each in (status["keeper_pid"], pid) if each]
     try:
         yield TierfsMount(programs, folder, pid, seconds)
-        status = _status(programs, folder)
+        status = tierfs_status(programs, folder)
         if trouble := status["errors"] + status["held_back"]:
             raise BenchError(f"tierfs reported trouble: {trouble}")
         run(programs / "tierfs", "unmount", folder)

@@ -3,7 +3,7 @@
 import json
 import os
 import platform
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 
 from . import disk
@@ -44,6 +44,11 @@ class Report:
             failure = f" **Failed:** {row.error}" if row.error else ""
             lines.append(f"- `{row.name}`: {row.method}{notes}{failure}")
         return "\n".join(lines)
+
+
+def method_of(row: Callable[..., object]) -> str:
+    """A row's docstring, on one line."""
+    return " ".join((row.__doc__ or "").split())
 
 
 def _figure(value: float | None) -> str:

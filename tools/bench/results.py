@@ -6,6 +6,8 @@ from statistics import median
 
 from .filesystems import FUSE_PEERS, NO_KEEPER, TIERFS
 
+Samples = dict[str, list[float]]
+
 
 @dataclass(frozen=True)
 class Check:
@@ -21,7 +23,7 @@ class Result:
     unit: str
     figures: dict[str, float]
     checks: list[Check]
-    samples: dict[str, list[float]] = field(default_factory=dict)
+    samples: Samples = field(default_factory=dict)
     note: str = ""
 
 
@@ -29,7 +31,7 @@ def medians(samples: Mapping[str, list[float]]) -> dict[str, float]:
     return {name: median(values) for name, values in samples.items()}
 
 
-def times(samples: Mapping[str, list[float]], factor: float) -> dict[str, list[float]]:
+def times(samples: Mapping[str, list[float]], factor: float) -> Samples:
     return {name: [value * factor for value in values] for name, values in samples.items()}
 
 
@@ -52,6 +54,12 @@ def at_least(
 ) -> Check:
     ratio = _ratio(figures, baseline)
     return Check(ratio, name, f"≥ {limit:g}", None if ratio is None else ratio >= limit)
+
+
+def times_less(limit: float, figures: Mapping[str, float], baseline: float, wording: str) -> Check:
+    """The ratio is the other way up: the baseline over tierfs's figure, which must be there."""
+    ratio = baseline / figures[TIERFS.name]
+    return Check(ratio, wording, f"≥ {limit:g}", ratio >= limit)
 
 
 def ahead_of_fuse_peers(figures: Mapping[str, float]) -> Check:

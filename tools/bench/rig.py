@@ -8,11 +8,15 @@ from pathlib import Path
 from .commands import Word, run
 from .disk import Disk, loop_disk
 from .filesystems import BOTH, Peer, mount_peer, mount_tierfs
+from .results import Samples
 from .scratch import new_folder, scratch_folder
 
-MIB = 1 << 20
+ROOT = Path(__file__).resolve().parents[2]
+PYTHON = ROOT / ".venv/bin/python"  # It has PyTorch and the other savers.
 
-Samples = dict[str, list[float]]
+MIB = 1 << 20
+MODEL_BYTES = 364_000_000
+HARD_DISK_BYTES_PER_SECOND = 80_000_000
 
 
 @dataclass(frozen=True)

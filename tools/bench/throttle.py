@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from .commands import BenchError, Word
@@ -11,15 +10,6 @@ from .disk import Disk
 
 CGROUP_V1 = Path("/sys/fs/cgroup/blkio")
 CGROUP_V2 = Path("/sys/fs/cgroup")
-
-
-@dataclass(frozen=True)
-class Throttle:
-    group: Path
-
-    def launcher(self) -> list[Word]:
-        """Words to put before a command so that it starts inside the cgroup."""
-        return ["sh", "-c", 'echo $$ > "$0" && exec "$@"', self.group / "cgroup.procs"]
 
 
 def _hierarchy() -> Path:
@@ -37,7 +27,8 @@ def _hierarchy() -> Path:
 @contextmanager
 def throttled(
     disk: Disk, bytes_per_second: int, iops: int | None = None, reads: bool = False
-) -> Iterator[Throttle]:
+) -> Iterator[list[Word]]:
+    """Gives the words to put before a command so that it starts inside the cgroup."""
     hierarchy = _hierarchy()
     group = hierarchy / f"tierfs-bench-{os.getpid()}"
     device = disk.attribute("dev")
@@ -51,7 +42,7 @@ def throttled(
         else:
             limits = f"wbps={bytes_per_second} wiops={iops or 'max'} rbps={read_limit or 'max'}"
             (group / "io.max").write_text(f"{device} {limits}")
-        yield Throttle(group)
+        yield ["sh", "-c", 'echo $$ > "$0" && exec "$@"', group / "cgroup.procs"]
     finally:
         # A process stuck in the kernel would keep the group from being removed.
         for pid in (group / "cgroup.procs").read_text().split():

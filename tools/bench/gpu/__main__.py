@@ -17,8 +17,9 @@ import torch
 import tierfs
 
 from ..filesystems import mount_tierfs
-from ..report import describe_machine, table
+from ..report import describe_machine, method_of, table
 from ..results import Result
+from ..rig import ROOT
 from ..scratch import new_folder, scratch_folder
 from . import unmodified
 from .nodes import one_rank
@@ -49,8 +50,7 @@ def _markdown(results: dict[str, Result]) -> str:
         f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {describe_machine([])}.",
     ]
     for name, result in results.items():
-        method = " ".join((ROWS[name].__doc__ or "").split())
-        lines.append(f"- `{name}`: {method} {result.note}".rstrip())
+        lines.append(f"- `{name}`: {method_of(ROWS[name])} {result.note}".rstrip())
     return "\n".join(lines)
 
 
@@ -75,7 +75,7 @@ def main() -> None:
     add(
         "--bin",
         type=Path,
-        default=Path(__file__).resolve().parents[3] / "build/bin",
+        default=ROOT / "build/bin",
         metavar="DIR",
         help="where mount.tierfs and tierfs are",
     )

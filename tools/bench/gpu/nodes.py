@@ -11,10 +11,9 @@ from torch.distributed.checkpoint.state_dict_saver import async_save, save
 from tierfs.distributed import Checkpointer
 
 from ..commands import BenchError
-from ..results import Result, at_most, medians
-from ..rig import Samples
-from .saving import LARGE, random_state, time_blocked
-from .timing import Places, milliseconds
+from ..results import Result, Samples, at_most, medians
+from .saving import LARGE, random_state
+from .timing import Places, milliseconds, time_blocked
 
 
 def one_rank(places: Places) -> Result:

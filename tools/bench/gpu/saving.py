@@ -2,9 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from concurrent.futures import Future
 from pathlib import Path
-from typing import Any
 
 import safetensors.torch
 import torch
@@ -15,8 +13,8 @@ from torch.utils.serialization import config
 import tierfs
 
 from ..commands import BenchError
-from ..results import Check, Result, at_most, medians
-from .timing import Places, milliseconds, take_turns
+from ..results import Result, at_most, medians, times_less
+from .timing import Places, milliseconds, take_turns, time_blocked
 
 LARGE = (4 << 30, 300)
 _MEDIUM = (364_000_000, 100)
@@ -74,16 +72,8 @@ def medium(places: Places) -> Result:
     result = _complete(places, _MEDIUM, 5, "Save 364 MB in 100 tensors")
     figures = result.figures
     result.checks.append(at_most(2, figures, figures["pinned copy"], "pinned copy"))
-    speed = figures["torch.save"] / figures["tierfs"]
-    result.checks.append(Check(speed, "the speed of torch.save", "≥ 20", speed >= 20))
+    result.checks.append(times_less(20, figures, figures["torch.save"], "the speed of torch.save"))
     return result
-
-
-def time_blocked(start: Callable[[], Any]) -> float:
-    futures: list[Future[None]] = []
-    taken = milliseconds(lambda: futures.append(start()))
-    futures[0].result()
-    return taken
 
 
 def blocked(places: Places) -> Result:

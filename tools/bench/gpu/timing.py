@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
-from ..rig import Samples
+from ..results import Samples
 
 
 class Places(NamedTuple):
@@ -23,6 +24,13 @@ def milliseconds(work: Callable[[], object]) -> float:
     work()
     torch.cuda.current_stream().synchronize()
     return (time.perf_counter() - start) * 1000
+
+
+def time_blocked(start: Callable[[], Any]) -> float:
+    futures: list[Future[None]] = []
+    taken = milliseconds(lambda: futures.append(start()))
+    futures[0].result()
+    return taken
 
 
 def take_turns(

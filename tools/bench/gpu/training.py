@@ -3,7 +3,6 @@
 import time
 from concurrent.futures import Future
 from pathlib import Path
-from statistics import median
 
 import torch
 from torch import nn
@@ -116,7 +115,7 @@ def training(places: Places) -> Result:
     )
     loss = _check_resuming(trainer, path)
     figures = medians(samples)
-    plain = median(samples["no saving"])
+    plain = figures["no saving"]
     gigabytes = path.stat().st_size / 1e9
     note = (
         f"A step takes {plain / _STEPS:.0f} ms, and the file has {gigabytes:.2f} GB. "

@@ -13,7 +13,8 @@ import torch
 import tierfs
 
 from ..commands import BenchError, run
-from ..results import Check, Result, at_most, medians
+from ..filesystems import tierfs_status
+from ..results import Check, Result, Samples, at_most, medians
 from .saving import LARGE, random_state
 from .timing import Places
 
@@ -34,7 +35,7 @@ def _milliseconds(places: Places, program: str, saves: int, on_mount: bool) -> l
 
 def _stalls(places: Places, program: str) -> list[float]:
     stalls = _milliseconds(places, program, _SAVES, True)
-    status = json.loads(run(places.programs / "tierfs", "status", "--json", places.mount))
+    status = tierfs_status(places.programs, places.mount)
     if status["direct_saves"] < _SAVES:
         raise BenchError(f"only {status['direct_saves']} saves of {program} went direct")
     return stalls
@@ -102,7 +103,7 @@ def resume(places: Places) -> Result:
         tierfs.save(state, places.mount / f"out/a{copy}.pt")
         tierfs.save_file(state, places.mount / f"out/b{copy}.safetensors")
     tierfs.release()
-    samples: dict[str, list[float]] = {}
+    samples: Samples = {}
     checks = []
     ours, theirs = (_milliseconds(places, "resume", 0, on_mount) for on_mount in (True, False))
     for loader, start in ("torch.load", 0), ("safetensors", copies):

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from ..results import Result
 from ..rig import Settings
 from . import (
+    cold,
     everyday,
     flushing,
     guarding,
@@ -26,7 +27,7 @@ ROWS: dict[str, Callable[[Settings], list[Result]]] = {
     "flush": flushing.flush_speed,
     "run": policy.long_run,
     "hdd": policy.hard_disk,
-    "cold": policy.ruled_cold,
+    "cold": cold.ruled_cold,
     "read": everyday.read_images,
     "dataset": everyday.read_shards,
     "append": everyday.append_lines,

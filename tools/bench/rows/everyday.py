@@ -73,9 +73,9 @@ def read_shards(settings: Settings) -> list[Result]:
                 cached[peer.name] = (page_cache() - before) / MIB
 
             def turn(name: str) -> list[float]:
-                return [rig.load("read", paths[name], count=count, bytes=size) for _ in range(3)][
-                    -1
-                ]
+                for _ in range(3):
+                    seconds = rig.load("read", paths[name], count=count, bytes=size)
+                return seconds
 
             samples = times(rig.interleave(list(paths), 5, turn, warm_up=False), 1e3)
     figures, whole = medians(samples), count * size // MIB

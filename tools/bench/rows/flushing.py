@@ -8,12 +8,10 @@ from pathlib import Path
 
 from ..commands import BenchError, Child, Word, run, timed
 from ..filesystems import BOTH, EXT4, TIERFS, TMPFS, mount_tierfs
-from ..results import Result, at_least, at_most, medians, times
-from ..rig import MIB, Rig, Samples, Settings, new_rig
+from ..results import Result, Samples, at_least, at_most, medians, times
+from ..rig import HARD_DISK_BYTES_PER_SECOND, MIB, MODEL_BYTES, Rig, Settings, new_rig
 from ..throttle import throttled
-from .saving import MODEL_BYTES
 
-THROTTLE_BYTES_PER_SECOND = 80_000_000
 SAVES_PER_TURN = 5
 # flush-now starts only once nothing has been saved for 0.25 s.
 QUIET_SECONDS = 0.3
@@ -48,10 +46,10 @@ def save_during_flush(settings: Settings) -> list[Result]:
     held and that the flush was under way from the first timed save to the last. The flush of tmpfs
     is a copy to the disk by `dd oflag=direct`."""
     size = settings.scaled(MODEL_BYTES)
-    limit = settings.scaled(THROTTLE_BYTES_PER_SECOND)
+    limit = settings.scaled(HARD_DISK_BYTES_PER_SECOND)
     with ExitStack() as stack:
         rig = stack.enter_context(new_rig(settings, disk_mib=3072))
-        launcher = stack.enter_context(throttled(rig.disk, limit)).launcher()
+        launcher = stack.enter_context(throttled(rig.disk, limit))
         models: dict[str, Path] = {}
         flushes: dict[str, list[Word]] = {}
         for peer in settings.among(*BOTH, TMPFS):

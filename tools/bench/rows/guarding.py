@@ -8,8 +8,7 @@ from pathlib import Path
 from ..commands import BenchError, run
 from ..filesystems import TIERFS, TierfsMount, mount_tierfs
 from ..results import Result, medians, under
-from ..rig import Settings, new_rig
-from .saving import MODEL_BYTES
+from ..rig import MODEL_BYTES, Settings, new_rig
 
 
 def _processor_seconds(pid: int) -> float:

@@ -1,16 +1,13 @@
 """The savers that people use, through the ordinary file path."""
 
 import json
-from pathlib import Path
 
 from ..commands import BenchError, run
 from ..filesystems import BOTH, TMPFS
 from ..results import Result, at_most, medians, times
-from ..rig import Settings, new_rig
-from .saving import MODEL_BYTES
+from ..rig import MODEL_BYTES, PYTHON, ROOT, Settings, new_rig
 
-_BENCH = Path(__file__).resolve().parents[1]
-PYTHON = _BENCH.parents[1] / ".venv/bin/python"
+_SCRIPT = ROOT / "tools/bench/savers.py"
 
 # The kinds of savers.py, each with its work and its target.
 _KINDS = {
@@ -37,7 +34,7 @@ def real_savers(settings: Settings) -> list[Result]:
             rig.mount_all({peer: rig.new_backing(peer) for peer in peers}) as paths,
         ):
             size = settings.scaled(MODEL_BYTES)
-            output = run(PYTHON, "-I", _BENCH / "savers.py", kind, size, *paths.values())
+            output = run(PYTHON, "-I", _SCRIPT, kind, size, *paths.values())
         samples = times(dict(zip(paths, json.loads(output), strict=True)), 1e3)
         figures = medians(samples)
         checks = [at_most(target, figures, figures.get(TMPFS.name), TMPFS.name)]

@@ -8,13 +8,11 @@ from typing import Any
 
 from ..commands import BenchError, Child, Word
 from ..filesystems import TIERFS, mount_tierfs
-from ..results import Check, Result, at_most, under
-from ..rig import Settings, new_rig
+from ..results import Result, at_most, times_less, under
+from ..rig import PYTHON, ROOT, Settings, new_rig
 from ..scratch import new_folder
 from ..throttle import throttled
-from .libraries import PYTHON
 
-_ROOT = Path(__file__).resolve().parents[3]
 _BLOCKING, _BACKGROUND = "dcp.save", "dcp.async_save"
 _SAVES, _EVERY = 20, 10
 
@@ -28,11 +26,6 @@ def _launch(launcher: list[Word], folders: list[Path], store: Path, **job: objec
             command = [*launcher, PYTHON, "-B", "-m", "tools.bench.ranks", own]
             ranks.append(stack.enter_context(Child(*command)))
         return [json.loads(rank.finish(600)) for rank in ranks][0]
-
-
-def _times_less(limit: float, figures: dict[str, float], peer: str) -> Check:
-    ratio = figures[peer] / figures[TIERFS.name]
-    return Check(ratio, f"less than {peer}", f"≥ {limit:g}", ratio >= limit)
 
 
 def two_nodes(settings: Settings) -> list[Result]:
@@ -49,8 +42,8 @@ def two_nodes(settings: Settings) -> list[Result]:
             folders = [rig.new_backing(TIERFS) for _ in range(2)]
             for folder in folders if way == TIERFS.name else ():
                 stack.enter_context(mount_tierfs(rig.programs, folder))
-            launcher = stack.enter_context(throttled(storage.disk, limit, reads=True)).launcher()
-            launcher += ["env", "GLOO_SOCKET_IFNAME=lo", f"PYTHONPATH={_ROOT}:{_ROOT}/cuda/python"]
+            launcher = stack.enter_context(throttled(storage.disk, limit, reads=True))
+            launcher += ["env", "GLOO_SOCKET_IFNAME=lo", f"PYTHONPATH={ROOT}:{ROOT}/cuda/python"]
             launcher += [f"TIERFS_LIBRARY={rig.programs.parent}/lib/libtierfs.so"]
             shared = new_folder(storage.disk.root, "shared")
             job = {"way": way, "size": size, "every": _EVERY, "shared": str(shared)}
@@ -70,9 +63,11 @@ def two_nodes(settings: Settings) -> list[Result]:
     resume = {way: run["seconds"] for way, run in resumes.items()}
     ahead = [under(1, whole, whole[peer], peer) for peer in (_BLOCKING, _BACKGROUND)]
     tenth = at_most(0.1, stall, stall[_BLOCKING], _BLOCKING)
+    fewer = times_less(_EVERY, sent, sent[_BLOCKING], f"less than {_BLOCKING}")
+    sooner = times_less(5, resume, resume[_BLOCKING], f"less than {_BLOCKING}")
     return [
         Result(f"Stall in a save of {size / 1e6:g} MB", "ms", stall, [tenth], stalls),
         Result(f"The whole run of {_SAVES} saves", "s", whole, ahead),
-        Result("To shared storage", "B", sent, [_times_less(_EVERY, sent, _BLOCKING)]),
-        Result("Resume", "s", resume, [_times_less(5, resume, _BLOCKING)]),
+        Result("To shared storage", "B", sent, [fewer]),
+        Result("Resume", "s", resume, [sooner]),
     ]

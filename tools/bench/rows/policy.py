@@ -1,24 +1,19 @@
-"""Whole runs: the writes that the policy and the cold tier save, and training over a slow disk."""
+"""Whole runs: the writes that the policy saves, and training over a slow disk."""
 
 import time
 from contextlib import ExitStack
 
 from ..commands import BenchError, Word, run
-from ..disk import loop_disk
-from ..filesystems import BOTH, EXT4, TIERFS, TIERFS_OPTIONS, TMPFS, mount_tierfs
-from ..results import Check, Result, at_most, under
-from ..rig import MIB, Rig, Settings, new_rig
-from ..scratch import new_folder
+from ..filesystems import BOTH, EXT4, TIERFS, TMPFS, mount_tierfs
+from ..results import Result, at_most, times_less
+from ..rig import HARD_DISK_BYTES_PER_SECOND, MODEL_BYTES, Rig, Settings, new_rig
 from ..throttle import throttled
-from .flushing import THROTTLE_BYTES_PER_SECOND
-from .saving import MODEL_BYTES
 
 _SAVES, _INTERVAL, _DAY = 1100, 100, 86400
 _SCALE = 10
 _BUDGET = 5 << 30
 _HARD_DISK_IOPS = 100
 _STEPS, _STEP_SECONDS = 30, 2
-_SMALL_MODEL_BYTES = 10_000_000
 
 
 def _replay(rig: Rig, size: int, *options: Word) -> tuple[list[int], int]:
@@ -44,14 +39,10 @@ def long_run(settings: Settings) -> list[Result]:
     in_a_day = {
         TIERFS.name: float(max(end - start for start, end in zip(starts, counts, strict=False)))
     }
-    fewer = _SAVES * size / total
+    in_all: dict[str, float] = {TIERFS.name: total}
+    fewer = times_less(17, in_all, _SAVES * size, "fewer than were written")
     return [
-        Result(
-            f"To disk over {_SAVES:,} saves of {size / 1e6:g} MB",
-            "B",
-            {TIERFS.name: total},
-            [Check(fewer, "fewer than were written", "≥ 17", fewer >= 17)],
-        ),
+        Result(f"To disk over {_SAVES:,} saves of {size / 1e6:g} MB", "B", in_all, [fewer]),
         Result(
             f"The most in any 24 hours, with a budget of {budget / 2**20:g} MiB",
             "B",
@@ -66,39 +57,25 @@ def hard_disk(settings: Settings) -> list[Result]:
     waits 2 s and saves, 30 times, from a fresh mount with `flush=15s`. Its time is that of the
     waits and the saves. The row fails unless the device's counter shows flushes during the loop."""
     size = settings.scaled(MODEL_BYTES)
-    limit = settings.scaled(THROTTLE_BYTES_PER_SECOND)
+    limit = settings.scaled(HARD_DISK_BYTES_PER_SECOND)
+    shape = f"--bytes={size}", f"--count={_STEPS}", f"--pause={_STEP_SECONDS}"
     seconds: dict[str, float] = {}
     with (
         new_rig(settings, disk_mib=3072) as rig,
-        throttled(rig.disk, limit, _HARD_DISK_IOPS) as throttle,
+        throttled(rig.disk, limit, _HARD_DISK_IOPS) as launcher,
     ):
         for peer in settings.among(*BOTH, TMPFS, EXT4):
             with ExitStack() as stack:
                 folder = rig.new_backing(peer)
                 if peer in BOTH:
-                    stack.enter_context(
-                        mount_tierfs(
-                            rig.programs, folder, throttle.launcher(), "flush=15s,ram=3G", peer
-                        )
-                    )
-                load = (
-                    *throttle.launcher(),
-                    rig.programs / "tierfs-load",
-                    "rewrite",
-                    folder / "model",
-                )
+                    options = "flush=15s,ram=3G"
+                    stack.enter_context(mount_tierfs(rig.programs, folder, launcher, options, peer))
+                load = rig.programs / "tierfs-load", "rewrite", folder / "model"
                 before, start = rig.disk.written_bytes(), time.perf_counter()
-                saves = run(
-                    *load,
-                    f"--bytes={size}",
-                    f"--count={_STEPS}",
-                    f"--pause={_STEP_SECONDS}",
-                    timeout=600,
-                )
+                saves = run(*launcher, *load, *shape, timeout=600)
                 written = rig.disk.written_bytes() - before
-                if peer in BOTH and not 2 * size <= written <= limit * (
-                    time.perf_counter() - start
-                ):
+                most = limit * (time.perf_counter() - start)
+                if peer in BOTH and not 2 * size <= written <= most:
                     raise BenchError(f"{written} bytes reached the disk during the loop")
                 seconds[peer.name] = _STEPS * _STEP_SECONDS + sum(map(float, saves.split()))
             rig.disk.sync()
@@ -106,56 +83,3 @@ def hard_disk(settings: Settings) -> list[Result]:
     return [
         Result(f"Save {size / 1e6:g} MB every 2 s over a hard disk's speed", "s", seconds, [check])
     ]
-
-
-def _cold_costs(settings: Settings, size: int, options: str) -> list[int]:
-    """What the main disk gets from a first save and from a rewrite."""
-    with (
-        new_rig(settings, disk_mib=1024) as rig,
-        loop_disk(new_folder(rig.root, "cold"), 256 + 4 * size // MIB, 1024, False) as cold,
-    ):
-        folder, config = rig.new_backing(TIERFS), rig.ram / "config.toml"
-        config.write_text('[[rule]]\nmatch = "model"\ntier = "cold"\n', encoding="utf-8")
-        options += f",config={config},cold={new_folder(cold.root, 'tier')}"
-
-        def count() -> tuple[int, int]:
-            rig.disk.sync()
-            cold.sync()
-            return rig.disk.written_bytes(), cold.written_bytes()
-
-        costs = []
-        with mount_tierfs(rig.programs, folder, options=options) as mount:
-            # A byte more, since a rewrite with the same bytes would cost neither disk anything.
-            for length in (size, size + 1):
-                main_before, cold_before = count()
-                rig.load("rewrite", folder / "model", count=1, bytes=length)
-                mount.flush()
-                main_after, cold_after = count()
-                if cold_after - cold_before < size:
-                    raise BenchError(f"only {cold_after - cold_before} bytes reached the cold disk")
-                costs.append(main_after - main_before)
-        return costs
-
-
-def ruled_cold(settings: Settings) -> list[Result]:
-    """The main loop device's count of written sectors, over one save of a file that a rule makes
-    cold and its `flush-now`, with both disks synced before each reading. The cold tier is on a
-    second loop device, which must receive the whole file. With `ram` at a quarter of the file, the
-    save spills. The cost is metadata and does not shrink with the file, so the small one has no
-    target."""
-    if not settings.among(TIERFS):
-        return []
-    size, small = settings.scaled(MODEL_BYTES), settings.scaled(_SMALL_MODEL_BYTES)
-    results = []
-    for length, options, remark in (
-        (size, TIERFS_OPTIONS, ""),
-        (size, f"{TIERFS_OPTIONS},ram={size // 4 // MIB}M", " that spills"),
-        (small, TIERFS_OPTIONS, ""),
-    ):
-        costs = _cold_costs(settings, length, options)
-        for save, cost in zip(("first save", "rewrite"), costs, strict=True):
-            figures = {TIERFS.name: float(cost)}
-            checks = [under(1, figures, size / 100, "1% of the file")] if length == size else []
-            work = f"To the main disk for a cold {save} of {length / 1e6:g} MB{remark}"
-            results.append(Result(work, "B", figures, checks))
-    return results

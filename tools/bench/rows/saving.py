@@ -6,10 +6,8 @@ from pathlib import Path
 from ..commands import BenchError
 from ..filesystems import EXT4, RCLONE, RCLONE_CACHED, TIERFS, TMPFS, mount_tierfs
 from ..memory import require_available
-from ..results import Result, ahead_of_fuse_peers, at_most, is_zero, medians, times
-from ..rig import MIB, Rig, Samples, Settings, new_rig
-
-MODEL_BYTES = 364_000_000
+from ..results import Result, Samples, ahead_of_fuse_peers, at_most, is_zero, medians, times
+from ..rig import MIB, MODEL_BYTES, Rig, Settings, new_rig
 
 
 def _rewrite_milliseconds(settings: Settings, size: int, block: int, saves: int) -> Samples:
