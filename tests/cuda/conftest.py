@@ -1,13 +1,12 @@
 import contextlib
 import os
 import shutil
-from pathlib import Path
 
 import pytest
 
-from tests.support.mounts import BIN, is_mounted, run
+from tests.support.mounts import BIN, CHECKOUT, is_mounted, run
 
-PACKAGE_FOLDER = Path(__file__).resolve().parents[2] / "cuda" / "python"
+PACKAGE_FOLDER = CHECKOUT / "cuda" / "python"
 
 # The package reads this when it is imported, which is as the tests are collected.
 os.environ.setdefault("TIERFS_LIBRARY", str(BIN.parent / "lib" / "libtierfs.so"))
@@ -40,13 +39,6 @@ def fresh_library(monkeypatch):
     monkeypatch.setattr("tierfs._library._warned", set())
     yield
     tierfs.release()
-
-
-@pytest.fixture
-def cleanup():
-    """Undoes in reverse order, and only after the mounts are gone."""
-    with contextlib.ExitStack() as stack:
-        yield stack
 
 
 def _end_as_root(mount):

@@ -5,15 +5,13 @@ import re
 import shlex
 import shutil
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from tests.support.mounts import BIN, run
+from tests.support.mounts import BIN, CHECKOUT, run
 
-ROOT = Path(__file__).resolve().parents[2]
 BUILD = BIN.parent
 STRICT = ["-Wall", "-Wextra", "-Wshadow", "-Werror", "-pedantic"]
 
@@ -101,7 +99,8 @@ def example(pkg_config, tmp_path_factory):
     if nvcc is None:
         pytest.skip("the build has no nvcc")
     program = tmp_path_factory.mktemp("example") / "save_from_gpu"
-    run(nvcc, ROOT / "cuda/example/save_from_gpu.cu", *pkg_config[0], "-o", program, timeout=150)
+    source = CHECKOUT / "cuda/example/save_from_gpu.cu"
+    run(nvcc, source, *pkg_config[0], "-o", program, timeout=150)
     return program
 
 

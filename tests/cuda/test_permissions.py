@@ -1,6 +1,5 @@
 """A direct save may do what its user may do, and no more."""
 
-import contextlib
 import ctypes
 import os
 
@@ -10,16 +9,9 @@ import tierfs
 from tests.cuda.children import in_child
 from tests.cuda.states import step_in, torch_bytes, version
 from tests.safety.files import names
-from tests.support.users import ALICE, BOB, ROOT, Sandbox
+from tests.support.users import ALICE, BOB, ROOT
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
-
-
-@pytest.fixture
-def sandbox(make_mount, ramdir):
-    """Its workspace is not mounted in our namespace, so there it shows the disk."""
-    with contextlib.closing(Sandbox(ramdir)) as made:
-        yield made
 
 
 def put(path, owner, mode):

@@ -1,6 +1,5 @@
 """Filesystems of many kinds for a test to mount, each skipped where the machine lacks it."""
 
-import contextlib
 import functools
 import os
 import shutil
@@ -121,15 +120,6 @@ class Disks:
         self._stack.callback(mount.close)
         self._stack.enter_context(watchdog(mount))
         return mount
-
-
-@contextlib.contextmanager
-def make_disks(home, ramdir):
-    require_root()
-    if not os.access("/dev/fuse", os.R_OK | os.W_OK):
-        pytest.skip("/dev/fuse is not available")
-    with contextlib.ExitStack() as stack:
-        yield Disks(home, ramdir, stack)
 
 
 def contents(root):

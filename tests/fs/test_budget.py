@@ -5,8 +5,7 @@ import os
 import pytest
 
 from tests.support.mounts import run, wait_until
-
-MIB = 1 << 20
+from tests.support.writers import MIB
 
 
 def save(mount):

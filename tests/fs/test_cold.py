@@ -31,11 +31,6 @@ A, B, C = (noise(20_000, seed) for seed in range(3))
 
 
 @pytest.fixture
-def tiers(workspace, tmp_path):
-    return Tiers(workspace, tmp_path)
-
-
-@pytest.fixture
 def cold(tiers):
     """Mounted, with run/a and run/b demoted."""
     tiers.save("run/a", A)

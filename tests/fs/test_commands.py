@@ -12,14 +12,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.mounts import BIN, TIMEOUT, is_mounted, run
-from tests.support.users import ROOT, Sandbox, require_root
+from tests.support.users import ROOT, require_root
 from tests.support.writers import MIB, noise, stop
-
-
-@pytest.fixture
-def sandbox(make_mount, ramdir):
-    with contextlib.closing(Sandbox(ramdir)) as made:
-        yield made
 
 
 def refusal(*command):

@@ -8,8 +8,7 @@ import re
 import pytest
 
 from tests.support.mounts import wait_until
-
-MIB = 1 << 20
+from tests.support.writers import MIB
 
 
 def cached_bytes(path):

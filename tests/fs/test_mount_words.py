@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.mounts import run, wait_until
-from tests.support.users import ALICE, ROOT, Sandbox
+from tests.support.users import ALICE, ROOT
 from tests.support.writers import MIB, noise
 
 WITHOUT_EFFECT = (
@@ -18,12 +18,6 @@ WITHOUT_EFFECT = (
     "relatime,norelatime,nostrictatime,strictatime,nolazytime,lazytime,noiversion,iversion,nomand,"
     "mand,loud,silent,seclabel,nosymfollow,symfollow,sync,async"
 )
-
-
-@pytest.fixture
-def sandbox(make_mount, ramdir):
-    with contextlib.closing(Sandbox(ramdir)) as made:
-        yield made
 
 
 def mount_with(sandbox, user, words, check=True):

@@ -9,7 +9,7 @@ import stat
 
 import pytest
 
-from tests.fs.filesystems import KINDS, OVERLAYS, contents, error_of, make_disks, put
+from tests.fs.filesystems import KINDS, OVERLAYS, contents, error_of, put
 from tests.support.mounts import run
 from tests.support.tiers import exchange
 from tests.support.users import ALICE, ROOT, Sandbox
@@ -17,12 +17,6 @@ from tests.support.writers import MIB, noise, stop
 
 A, B, C, D = (noise(20_000, seed) for seed in range(4))
 FIRST = {"model": A, "log": b"1\n", "old/a": A, "old/deep/b": B, "gone/c": C, "loose": D}
-
-
-@pytest.fixture
-def disks(tmp_path, ramdir):
-    with make_disks(tmp_path, ramdir) as made:
-        yield made
 
 
 def workspace_on(disks, kind, files=FIRST):

@@ -11,7 +11,6 @@ import pytest
 from tests.support.mounts import run, wait_until
 from tests.support.tiers import (
     RULES,
-    Tiers,
     assert_same,
     files,
     random_rounds,
@@ -21,11 +20,6 @@ from tests.support.writers import MIB, noise
 
 A, B, C = (noise(20_000, seed) for seed in range(3))
 TIERS = ["auto", "cold", "disk", "ram"]
-
-
-@pytest.fixture
-def tiers(workspace, tmp_path):
-    return Tiers(workspace, tmp_path)
 
 
 @pytest.fixture

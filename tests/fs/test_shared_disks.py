@@ -5,18 +5,12 @@ import socket
 
 import pytest
 
-from tests.fs.filesystems import contents, make_disks, put
+from tests.fs.filesystems import contents, put
 from tests.safety.test_damaged_records import assert_refused_if_newer
 from tests.support.mounts import BIN, run, wait_until
 from tests.support.writers import stop
 
 LOCAL_LOCKS, SERVER_LOCKS = (), ("--multithreaded", "--enable-lock-forwarding")
-
-
-@pytest.fixture
-def disks(tmp_path, ramdir):
-    with make_disks(tmp_path, ramdir) as made:
-        yield made
 
 
 @pytest.fixture

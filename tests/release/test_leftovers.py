@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 
 import pytest
 
@@ -12,6 +11,7 @@ from tests.safety.devices import why_no_loop_disk
 from tests.safety.files import held_back, set_aside
 from tests.support.mounts import Mount, run
 from tests.support.tiers import files
+from tests.support.users import require_fuse
 from tests.support.watchdog import watchdog
 
 
@@ -20,8 +20,7 @@ def left():
     """The release's directory, not yet mounted."""
     if reason := why_no_loop_disk("ext4"):
         pytest.skip(reason)
-    if not os.access("/dev/fuse", os.R_OK | os.W_OK):
-        pytest.skip("/dev/fuse is not available")
+    require_fuse()
     with leftovers.home():
         run("tar", "-xf", leftovers.ARCHIVE, "-C", leftovers.HOME)
         with (

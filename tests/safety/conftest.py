@@ -1,4 +1,3 @@
-import contextlib
 import os
 import subprocess
 import sys
@@ -7,13 +6,6 @@ import pytest
 
 from tests.safety.devices import LoopDisk, three_disks, unmount, why_no_loop_disk
 from tests.support.mounts import TIMEOUT, run
-
-
-@pytest.fixture
-def cleanup():
-    """Undoes in reverse order, and only after the mounts are gone."""
-    with contextlib.ExitStack() as stack:
-        yield stack
 
 
 @pytest.fixture

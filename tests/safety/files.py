@@ -3,14 +3,9 @@
 import io
 import os
 import pickle
-import random
 import zipfile
 
 import numpy as np
-
-
-def noise(size, seed):
-    return random.Random(seed).randbytes(size)
 
 
 def npy(step, size=64 * 1024):

@@ -12,11 +12,10 @@ import time
 from pathlib import Path
 
 from tests.safety.witnesses import WITNESSES
-from tests.support.mounts import TIMEOUT, Mount, wait_until
+from tests.support.mounts import CHECKOUT, TIMEOUT, Mount, wait_until
 from tests.support.tiers import as_mirrored, assert_same
 from tests.support.writers import assert_unmount_keeps_all
 
-ROOT = Path(__file__).resolve().parents[2]
 RULES = '[[rule]]\nmatch = "disk/"\ntier = "disk"\n'
 COLD_RULE = '[[rule]]\nmatch = "checkpoint-*/"\ntier = "cold"\n'
 # With these, it also dies in flushes, in spills, and in moves to other disks.
@@ -81,7 +80,7 @@ def storm(mount, scratch, options, kills, upgrades, seed, fsx=None):
             (mount.path / name).mkdir()
             command = [sys.executable, "-B", "-m", "tests.safety.witnesses", name]
             command += [mount.path / name, scratch / name, seed]
-            programs[name] = stack.enter_context(running(command, cwd=ROOT))
+            programs[name] = stack.enter_context(running(command, cwd=CHECKOUT))
         for name, program in programs.items():
             assert program.stdout.readline() == "ready\n", f"{name} did not start"
         others = {}

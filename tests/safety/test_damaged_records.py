@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.safety.files import noise, save_and_flush, set_aside
+from tests.safety.files import save_and_flush, set_aside
 from tests.support.mounts import is_mounted, run
+from tests.support.writers import noise
 
 SET = ("optimizer", "state", "weights")
 

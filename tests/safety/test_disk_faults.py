@@ -8,8 +8,9 @@ import signal
 import pytest
 
 from tests.safety.devices import MIB, fill
-from tests.safety.files import names, noise, save_and_flush, set_aside
+from tests.safety.files import names, save_and_flush, set_aside
 from tests.support.mounts import is_mounted, run, wait_until
+from tests.support.writers import noise
 
 NEW = noise(32 * MIB, 1)
 

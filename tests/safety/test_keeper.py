@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 
 from tests.cuda.raw_client import RawClient
-from tests.safety.files import held_back, names, noise, torch_zip
+from tests.safety.files import held_back, names, torch_zip
 from tests.safety.storm import OPTIONS, storm
 from tests.support.mounts import BIN, TIMEOUT, has_exited, is_mounted, run, wait_until
 from tests.support.users import ALICE, Sandbox
-from tests.support.writers import MIB
+from tests.support.writers import MIB, noise
 
 
 @pytest.fixture(params=["restart", "upgrade"])

@@ -6,7 +6,8 @@ import shutil
 import pytest
 
 from tests.safety.devices import MIB
-from tests.safety.files import names, noise, npy
+from tests.safety.files import names, npy
+from tests.support.writers import noise
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.safety.files import names, noise, torch_zip
+from tests.safety.files import names, torch_zip
 from tests.support.mounts import BIN, run, wait_until
-from tests.support.writers import MIB
+from tests.support.writers import MIB, noise
 
 
 def held_in(ramdir):

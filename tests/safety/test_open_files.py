@@ -7,8 +7,9 @@ import h5py
 import pytest
 
 from tests.safety.devices import MIB
-from tests.safety.files import names, noise
+from tests.safety.files import names
 from tests.support.mounts import run, wait_until
+from tests.support.writers import noise
 
 READ_HDF5 = "import h5py, sys; print(list(h5py.File(sys.argv[1], 'r')))"
 

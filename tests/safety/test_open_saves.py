@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 from tests.safety.devices import MIB
-from tests.safety.files import noise, npy, save_and_flush, set_aside
+from tests.safety.files import npy, save_and_flush, set_aside
 from tests.support.mounts import TIMEOUT, run, wait_until
+from tests.support.writers import noise
 
 OLD = noise(2 * MIB, 1)
 HALF = noise(MIB, 2)

@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.safety.devices import MIB, fill
-from tests.safety.files import names, noise
+from tests.safety.files import names
+from tests.support.writers import noise
 
 BLOCK = noise(MIB, 0)
 

@@ -1,12 +1,12 @@
 """Bytes that a real disk already has are not written again, by its own counter."""
 
-import random
 import shutil
 
 import pytest
 
-MIB = 1 << 20
-WEIGHTS = random.Random(1).randbytes(8 * MIB)
+from tests.support.writers import MIB, noise
+
+WEIGHTS = noise(8 * MIB, 1)
 
 
 @pytest.mark.parametrize("kind", ["ext4", "xfs"])

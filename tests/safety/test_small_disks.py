@@ -7,8 +7,9 @@ import shutil
 import pytest
 
 from tests.safety.devices import MIB, fill
-from tests.safety.files import names, noise
+from tests.safety.files import names
 from tests.support.mounts import wait_until
+from tests.support.writers import noise
 
 FILES = ("weights.bin", "moments.bin")
 CHECKPOINT = 10 * MIB

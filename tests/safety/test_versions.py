@@ -6,8 +6,9 @@ import shutil
 import pytest
 
 from tests.safety.devices import MIB
-from tests.safety.files import names, noise, npy, save_and_flush, set_aside
+from tests.safety.files import names, npy, save_and_flush, set_aside
 from tests.support.mounts import run
+from tests.support.writers import noise
 
 SET = ("optimizer.npy", "weights.npy")
 

@@ -9,7 +9,8 @@ import subprocess
 import time
 from pathlib import Path
 
-BIN = Path(os.environ.get("TIERFS_BIN", Path(__file__).resolve().parents[2] / "build" / "bin"))
+CHECKOUT = Path(__file__).resolve().parents[2]
+BIN = Path(os.environ.get("TIERFS_BIN", CHECKOUT / "build" / "bin"))
 TIMEOUT = 60
 
 

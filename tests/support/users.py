@@ -22,6 +22,11 @@ def require_root():
         pytest.skip("needs root")
 
 
+def require_fuse():
+    if not os.access("/dev/fuse", os.R_OK | os.W_OK):
+        pytest.skip("/dev/fuse is not available")
+
+
 class Sandbox:
     """A private mount namespace, and a folder that every user can reach, with the programs in it.
 
@@ -56,7 +61,7 @@ class Sandbox:
         self._keeper = self._cleanup.enter_context(keeper)
         assert keeper.stdout.readline(), "unshare failed"
         # Our copies of the machine's tierfs mounts would keep their daemons from ending.
-        self.shell(ROOT, "umount -in --all --lazy --types fuse.tierfs", check=False)
+        self.detach_mounts()
         self.shell(
             ROOT,
             "mount -t tmpfs none dev; mknod -m 666 dev/fuse c 10 229;"
@@ -86,6 +91,10 @@ class Sandbox:
         status = json.loads(self.shell(user, f"tierfs status --json {folder}").stdout)
         self._cleanup.callback(_kill, open_processes(status))
         return status
+
+    def detach_mounts(self):
+        """Those of tierfs, and in this namespace only."""
+        self.shell(ROOT, "umount -in --all --lazy --types fuse.tierfs", check=False)
 
     def close(self):
         self._cleanup.close()

@@ -8,9 +8,10 @@ import sys
 import pytest
 
 from tests.cuda.raw_client import RawClient
-from tests.safety.files import held_back, names, noise, save_and_flush, set_aside
+from tests.safety.files import held_back, names, save_and_flush, set_aside
 from tests.support.mounts import BIN, TIMEOUT, run, wait_until
 from tests.support.users import ALICE, Sandbox
+from tests.support.writers import noise
 
 OLD, NEW = noise(200_000, 1), b"n" * 200_000  # No format check can tell a part from the whole.
 

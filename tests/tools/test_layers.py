@@ -2,15 +2,14 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from tests.support.mounts import CHECKOUT
 
 
 def lint(root):
-    command = [sys.executable, ROOT / "tools/layers.py", root]
+    command = [sys.executable, CHECKOUT / "tools/layers.py", root]
     return subprocess.run(command, capture_output=True, text=True, check=False, timeout=60)
 
 

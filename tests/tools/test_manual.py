@@ -5,9 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.mounts import BIN, run
+from tests.support.mounts import BIN, CHECKOUT, run
 
-ROOT = Path(__file__).resolve().parents[2]
 BASH_COMPLETION = Path("/usr/share/bash-completion/bash_completion")
 FLAG = r"(?<![\w-])--?[a-zA-Z][a-z-]*"
 
@@ -32,7 +31,7 @@ def help_options():
 
 def man_entries(page, heading):
     """The lines that have an indented description below them."""
-    text = (ROOT / "docs/man" / f"{page}.scd").read_text()
+    text = (CHECKOUT / "docs/man" / f"{page}.scd").read_text()
     section = re.search(rf"^# {heading}\n(.*?)^# ", text, re.M | re.S)[1]
     return re.findall(r"^(\*.*)\n\t", section, re.M)
 
@@ -59,7 +58,7 @@ def test_bash_completes_commands_flags_and_options():
     _tierfs "$1"; echo "${COMPREPLY[@]}" """
 
     def complete(program, *words):
-        files = (BASH_COMPLETION, ROOT / "tools/packaging/completions/tierfs.bash")
+        files = (BASH_COMPLETION, CHECKOUT / "tools/packaging/completions/tierfs.bash")
         return set(run("bash", "-c", script, "bash", *files, BIN / program, *words).stdout.split())
 
     assert complete("tierfs", "") == help_commands()

@@ -1,30 +1,24 @@
 """The manual's commands work for a normal user, and its links lead somewhere."""
 
-import contextlib
 import os
 import re
 import shutil
 
 import pytest
 
-from tests.support.mounts import BIN, run
-from tests.support.pages import ROOT, follow, steps_of
-from tests.support.users import ALICE, Sandbox
-from tests.support.users import ROOT as ROOT_USER
+from tests.support.mounts import BIN, CHECKOUT, run
+from tests.support.pages import follow
+from tests.support.users import ALICE
 
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+PAGES = [*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md")]
 
 
 @pytest.fixture
-def newcomer(make_mount, ramdir):
+def newcomer(alices_sandbox):
     """A shell in which tierfs is installed already; tests/wheel installs it as the pages do."""
-    with contextlib.closing(Sandbox(ramdir)) as sandbox:
-        shutil.copytree(BIN.parent / "lib", sandbox.home / "lib", symlinks=True)
-        (sandbox.home / "bin/python").symlink_to("/usr/bin/python3")
-        os.chown(sandbox.home, ALICE, ALICE)
-        sandbox.shell(ROOT_USER, "mount -t tmpfs none /dev/shm")
-        yield sandbox
-        sandbox.shell(ROOT_USER, "umount -in --all --lazy --types fuse.tierfs", check=False)
+    shutil.copytree(BIN.parent / "lib", alices_sandbox.home / "lib", symlinks=True)
+    (alices_sandbox.home / "bin/python").symlink_to("/usr/bin/python3")
+    return alices_sandbox
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
@@ -33,8 +27,7 @@ def test_the_commands_do_what_the_page_shows(newcomer, page):
         "open('work/model.pkl', 'w').close()" * (page == "README.md")
     )
     os.chown(newcomer.home / "train.py", ALICE, ALICE)
-    steps = [step for step in steps_of(page) if not step[0].startswith("pip ")]
-    follow(steps, lambda script: newcomer.shell(ALICE, script, check=False))
+    follow(page, lambda script: newcomer.shell(ALICE, script, check=False))
     assert (newcomer.home / "work/model.pkl").is_file()
 
 
@@ -55,7 +48,7 @@ def test_each_link_has_its_file_and_its_heading(page):
 def test_a_build_names_all_missing_packages_at_once(tmp_path):
     hidden = "-DCMAKE_DISABLE_FIND_PACKAGE_CLI11=ON", "-DPKG_CONFIG_USE_CMAKE_PREFIX_PATH=OFF"
     environment = os.environ | {"PKG_CONFIG_LIBDIR": str(tmp_path)}
-    done = run("cmake", "-S", ROOT, "-B", tmp_path, *hidden, env=environment, check=False)
+    done = run("cmake", "-S", CHECKOUT, "-B", tmp_path, *hidden, env=environment, check=False)
     assert done.stderr.count("CMake Error") == 1
     packages = "libdeflate-dev libcli11-dev libfuse3-dev libmount-dev liburing-dev libxxhash-dev"
     assert f"sudo apt install {packages}\n" in done.stderr

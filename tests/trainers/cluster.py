@@ -12,9 +12,8 @@ from pathlib import Path
 
 from tests.safety.devices import LoopDisk, why_no_loop_disk
 from tests.safety.rounds import wipe
-from tests.support.mounts import BIN, Mount, run
+from tests.support.mounts import BIN, CHECKOUT, Mount, run
 
-ROOT = Path(__file__).resolve().parents[2]
 SWITCH = "10.0.0.254"
 
 
@@ -109,7 +108,7 @@ class Cluster(contextlib.ExitStack):
     def torchrun(self, nodes, ranks_per_node, *words, **variables):
         """Returns once all the agents have ended, with their exit codes and what they printed."""
         self._port += 1
-        paths = os.pathsep.join(map(str, [ROOT, ROOT / "cuda/python"]))
+        paths = os.pathsep.join(map(str, [CHECKOUT, CHECKOUT / "cuda/python"]))
         variables |= {"GLOO_SOCKET_IFNAME": "eth0", "OMP_NUM_THREADS": "1", "PYTHONPATH": paths}
         variables["TIERFS_LIBRARY"] = str(BIN.parent / "lib/libtierfs.so")
         log = self.folder / f"torchrun-{self._port}.log"

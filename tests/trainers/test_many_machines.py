@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from tests.support.mounts import BIN, run, wait_until
-from tests.trainers.cluster import ROOT, SWITCH, Cluster, why_no_cluster
+from tests.support.mounts import BIN, CHECKOUT, run, wait_until
+from tests.trainers.cluster import SWITCH, Cluster, why_no_cluster
 from tests.trainers.node_faults import FAULTS, Run, new_run
 
 # Nothing of the user's own account or proxy may come into it.
@@ -54,10 +54,10 @@ class TestFourNodes:
 
 
 def test_the_script_in_the_docs_resumes_under_tierfs_run(tmp_path, ramdir):
-    page = (ROOT / "docs/many-machines.md").read_text()
+    page = (CHECKOUT / "docs/many-machines.md").read_text()
     (tmp_path / "train.py").write_text(re.search(r"```python\n(.*?)```", page, re.S)[1])
     library = str(BIN.parent / "lib/libtierfs.so")
-    variables = {"PYTHONPATH": str(ROOT / "cuda/python"), "TIERFS_LIBRARY": library}
+    variables = {"PYTHONPATH": str(CHECKOUT / "cuda/python"), "TIERFS_LIBRARY": library}
 
     def train(name, steps):
         (work := tmp_path / name).mkdir(exist_ok=True)

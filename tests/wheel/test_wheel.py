@@ -1,6 +1,5 @@
 """pip installs all of tierfs for a normal user. `tools/wheel` builds the wheel, and runs these."""
 
-import contextlib
 import os
 import platform
 import re
@@ -12,10 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.mounts import run
-from tests.support.pages import ROOT, follow, steps_of
-from tests.support.users import ALICE, Sandbox
-from tests.support.users import ROOT as ROOT_USER
+from tests.support.mounts import CHECKOUT, run
+from tests.support.pages import follow
+from tests.support.users import ALICE, ROOT
 
 WHEEL = Path(os.environ.get("TIERFS_WHEEL", ""))
 pytestmark = pytest.mark.skipif(not WHEEL.name, reason="tools/wheel runs these")
@@ -28,14 +26,12 @@ print(tierfs.__file__, tierfs.counters().direct_saves, torch.load(sys.argv[1])["
 
 
 @pytest.fixture
-def shell(make_mount, ramdir):
+def shell(alices_sandbox):
     """Alice's, with the wheel in her active environment, and no other tierfs."""
-    with contextlib.closing(Sandbox(ramdir)) as sandbox:
-        shutil.copy(WHEEL, sandbox.home)
-        sandbox.shell(ROOT_USER, f"rm bin/*; chown {ALICE} .; mount -t tmpfs none /dev/shm")
-        sandbox.shell(ALICE, "python3 -m venv env; env/bin/pip install --no-index *.whl")
-        yield lambda script: sandbox.shell(ALICE, f". env/bin/activate; {script}", check=False)
-        sandbox.shell(ROOT_USER, "umount -in --all --lazy --types fuse.tierfs", check=False)
+    shutil.copy(WHEEL, alices_sandbox.home)
+    alices_sandbox.shell(ROOT, "rm bin/*")
+    alices_sandbox.shell(ALICE, "python3 -m venv env; env/bin/pip install --no-index *.whl")
+    return lambda script: alices_sandbox.shell(ALICE, f". env/bin/activate; {script}", check=False)
 
 
 def test_it_is_manylinux_and_needs_only_the_systems_libraries(tmp_path):
@@ -51,7 +47,7 @@ def test_it_is_manylinux_and_needs_only_the_systems_libraries(tmp_path):
 
 
 def test_the_tutorial_works(shell):
-    follow([step for step in steps_of("docs/tutorial.md") if not step[0].startswith("pip ")], shell)
+    follow("docs/tutorial.md", shell)
     assert re.search(r"^ok +package .* fits the daemon", shell("tierfs doctor").stdout, re.M)
 
 
@@ -78,7 +74,7 @@ def venv(tmp_path_factory):
     """Of the last commit. A module's fixture is made before a test's time limit starts."""
     folder = tmp_path_factory.mktemp("venv")
     run(sys.executable, "-m", "venv", folder)
-    run(folder / "bin/pip", "install", f"git+{ROOT.as_uri()}", timeout=1800)
+    run(folder / "bin/pip", "install", f"git+{CHECKOUT.as_uri()}", timeout=1800)
     return folder
 
 
