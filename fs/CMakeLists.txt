@@ -55,6 +55,7 @@ add_library(tierfs_daemon STATIC
   runs.cc
   serving.cc
   session.cc
+  set_id.cc
   shedding.cc
   takeover.cc
   tier_requests.cc

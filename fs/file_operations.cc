@@ -4,6 +4,7 @@
 
 #include "fs/descriptors.h"
 #include "fs/request.h"
+#include "fs/set_id.h"
 
 namespace tierfs {
 namespace {
@@ -26,17 +27,6 @@ void Describe(fuse_req_t request, const Opened& opened, fuse_file_info& info) {
   if (!opened.is_save && (access == O_RDONLY || (info.flags & O_APPEND) != 0)) SkipFlush(info);
 }
 
-// The kernel leaves this to the daemon when the truncation comes with the open.
-void ClearSetId(fuse_req_t request, fuse_ino_t node) {
-  if (CallerOf(request).uid == 0) return;
-  AttributeOps& attributes = EngineOf(request).attributes();
-  const mode_t mode = attributes.Get(node).st_mode;
-  std::ignore =
-      attributes.Set(node, {.mode = mode & ~(S_ISUID | ((mode & S_IXGRP) != 0 ? S_ISGID : 0))});
-  // A negative offset leaves the pages alone, so this cannot wait for a request.
-  fuse_lowlevel_notify_inval_inode(ServedOf(request).session, node, -1, 0);
-}
-
 int FlagsOf(fuse_req_t request, const fuse_file_info& info) {
   return info.flags | (ServedOf(request).syncs_writes ? O_DSYNC : 0);
 }
@@ -46,7 +36,7 @@ void Open(fuse_req_t request, fuse_ino_t node, fuse_file_info* info) {
   Files& files = EngineOf(request).files();
   Reply(request, files.Open(node, FlagsOf(request, *info)), [&](const Opened& opened) {
     Describe(request, opened, *info);
-    if (opened.privileged && (info->flags & O_TRUNC) != 0) ClearSetId(request, node);
+    if (opened.privileged && (info->flags & O_TRUNC) != 0) std::ignore = ClearSetId(request, node);
     if (fuse_reply_open(request, info) != 0) files.Release(opened.handle);
   });
 }
@@ -101,7 +91,7 @@ void Read(fuse_req_t request, fuse_ino_t /*node*/, size_t size, off_t offset,
   if (!read) Reply(request, read);
 }
 
-void Write(fuse_req_t request, fuse_ino_t /*node*/, const char* bytes, size_t size, off_t offset,
+void Write(fuse_req_t request, fuse_ino_t node, const char* bytes, size_t size, off_t offset,
            fuse_file_info* info) {
   Files& files = EngineOf(request).files();
   const bool mapped = info->writepage != 0;
@@ -115,7 +105,8 @@ void Write(fuse_req_t request, fuse_ino_t /*node*/, const char* bytes, size_t si
   const bool syncs = (flags & O_DSYNC) != 0;
   Handle& handle = HandleOf(request, info);
   if (!syncs && files.ContinueSave(handle, write, origin, acknowledge)) return;
-  Status written = files.Mutate(handle, write, origin);
+  Status written = mapped ? Status() : ClearSetId(request, node);
+  if (written) written = files.Mutate(handle, write, origin);
   if (written && syncs) written = files.Sync(handle, (flags & O_SYNC) != O_SYNC);
   if (!written) return Reply(request, written);
   acknowledge();
@@ -125,18 +116,20 @@ void Sync(fuse_req_t request, fuse_ino_t /*node*/, int data_only, fuse_file_info
   Reply(request, EngineOf(request).files().Sync(HandleOf(request, info), data_only != 0));
 }
 
-void Allocate(fuse_req_t request, fuse_ino_t /*node*/, int mode, off_t offset, off_t length,
+void Allocate(fuse_req_t request, fuse_ino_t node, int mode, off_t offset, off_t length,
               fuse_file_info* info) {
   const Mutation allocation{.kind = Mutation::Kind::kAllocate,
                             .offset = static_cast<uint64_t>(offset),
                             .length = static_cast<uint64_t>(length),
                             .mode = mode};
+  if (const Status cleared = ClearSetId(request, node); !cleared) return Reply(request, cleared);
   Reply(request, EngineOf(request).files().Mutate(HandleOf(request, info), allocation));
 }
 
 void CopyRange(fuse_req_t request, fuse_ino_t /*from_node*/, off_t from_offset,
-               fuse_file_info* from, fuse_ino_t /*to_node*/, off_t to_offset, fuse_file_info* to,
+               fuse_file_info* from, fuse_ino_t to_node, off_t to_offset, fuse_file_info* to,
                size_t length, int /*flags*/) {
+  if (const Status cleared = ClearSetId(request, to_node); !cleared) return Reply(request, cleared);
   Reply(request,
         EngineOf(request).files().Copy(HandleOf(request, from), from_offset, HandleOf(request, to),
                                        to_offset, length),

@@ -2,6 +2,7 @@
 
 #include "fs/lanes.h"
 #include "fs/request.h"
+#include "fs/set_id.h"
 #include "fs/umount_hooks.h"
 
 namespace tierfs {
@@ -45,8 +46,8 @@ void GetAttr(fuse_req_t request, fuse_ino_t node, fuse_file_info* /*info*/) {
   fuse_reply_attr(request, &stat, kCacheSeconds);
 }
 
-Result<Stat> SetAttributes(Engine& engine, NodeId node, const Stat& wanted, int fields,
-                           const fuse_file_info* info) {
+Status SetAttributes(Engine& engine, NodeId node, const Stat& wanted, int fields,
+                     const fuse_file_info* info) {
   const auto has = [&](int field) { return (fields & field) != 0; };
   if (has(FUSE_SET_ATTR_SIZE)) {
     const auto size = static_cast<uint64_t>(wanted.st_size);
@@ -63,12 +64,15 @@ Result<Stat> SetAttributes(Engine& engine, NodeId node, const Stat& wanted, int 
     changes.atime = has(FUSE_SET_ATTR_ATIME_NOW) ? now : ToFileTime(wanted.st_atim);
   if (has(FUSE_SET_ATTR_MTIME))
     changes.mtime = has(FUSE_SET_ATTR_MTIME_NOW) ? now : ToFileTime(wanted.st_mtim);
-  return engine.attributes().Set(node, changes);
+  TRY(engine.attributes().Set(node, changes));
+  return {};
 }
 
 void SetAttr(fuse_req_t request, fuse_ino_t node, Stat* wanted, int fields, fuse_file_info* info) {
-  Reply(request, SetAttributes(EngineOf(request), node, *wanted, fields, info),
-        [&](const Stat& stat) { fuse_reply_attr(request, &stat, kCacheSeconds); });
+  Status set = SetAttributes(EngineOf(request), node, *wanted, fields, info);
+  if (set && (fields & FUSE_SET_ATTR_SIZE) != 0) set = ClearSetId(request, node);
+  if (!set) return Reply(request, set);
+  GetAttr(request, node, info);
 }
 
 // A size of 0 asks how much room the answer needs.

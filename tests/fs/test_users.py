@@ -1,17 +1,11 @@
 """A normal user can do everything with their own mount, and nothing with another's."""
 
-import contextlib
+import os
 import stat
 
 import pytest
 
-from tests.support.users import ALICE, BOB, ROOT, Sandbox
-
-
-@pytest.fixture
-def sandbox(make_mount, ramdir):
-    with contextlib.closing(Sandbox(ramdir)) as made:
-        yield made
+from tests.support.users import ALICE, BOB, ROOT
 
 
 def assert_denied(sandbox, user, script):
@@ -129,13 +123,44 @@ def test_set_group_id_folder_passes_on_its_group(sandbox):
     assert (sandbox.workspace / "team/run/model").stat().st_gid == ALICE
 
 
-@pytest.mark.parametrize("write", ["echo x > tool", "echo x >> tool", ": > tool"])
-def test_write_by_another_user_clears_set_user_id(sandbox, write):
-    sandbox.shell(ALICE, "echo data > workspace/tool; chmod 4777 workspace/tool")
+@pytest.mark.parametrize(
+    "write",
+    [
+        "echo x > $f",
+        "echo x >> $f",
+        ": > $f",
+        "truncate --size 1 $f",
+        "fallocate --length 9 $f",
+        "fallocate --punch-hole --length 1 $f",
+    ],
+)
+def test_write_by_another_user_clears_set_id_bits_as_the_disk_does(sandbox, write):
+    """A member of the file's group keeps a set-group-id bit that has no effect."""
+    files = {"a": (0o4777, ALICE), "b": (0o6777, BOB), "c": (0o6666, ALICE), "d": (0o2666, ALICE)}
+    files["e"] = (0o6666, BOB)
+    expected = ["777", "777", "666", "666", "2666"]
+    for name, (mode, group) in files.items():
+        (sandbox.workspace / name).write_text("data")
+        os.chown(sandbox.workspace / name, ALICE, group)
+        (sandbox.workspace / name).chmod(mode)
     sandbox.mount(ROOT, "allow_other")
-    assert sandbox.shell(BOB, f"cd workspace; {write}; stat -c %a tool").stdout == "777\n"
+    script = f"cd workspace; for f in *; do {write}; stat -c %a $f; done"
+    assert sandbox.shell(BOB, script).stdout.split() == expected
     sandbox.shell(ROOT, "tierfs unmount workspace")
-    assert stat.S_IMODE((sandbox.workspace / "tool").stat().st_mode) == 0o777
+    assert sandbox.shell(ROOT, "stat -c %a workspace/*").stdout.split() == expected
+
+
+def test_a_set_id_bit_that_is_set_in_mid_save_is_cleared_by_the_next_write(sandbox):
+    sandbox.mount(ALICE)
+    script = """
+import os
+file = os.open("workspace/tool", os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+os.write(file, bytes(600_000))
+os.fchmod(file, 0o4755)
+os.write(file, bytes(10))
+print(oct(os.fstat(file).st_mode))
+"""
+    assert sandbox.shell(ALICE, f"python3 -c '{script}'").stdout == "0o100755\n"
 
 
 @pytest.mark.parametrize("pause", ["true", "sync tool"])

@@ -43,6 +43,8 @@ void DropBehind(DiskFile& file, uint64_t offset, uint64_t length, bool is_at_end
   file.DropCache(begin, end - begin);
 }
 
+bool HasSetIdBit(const Node& node) { return (node.attr.mode & (S_ISUID | S_ISGID)) != 0; }
+
 }  // namespace
 
 Opened Files::NewHandle(Node& node, int flags) {
@@ -50,7 +52,7 @@ Opened Files::NewHandle(Node& node, int flags) {
   Opened opened{
       .handle = &core_.handles.Add({CurrentRequest(), &node, Tree::Attach(node), writable,
                                     (flags & O_ACCMODE) == O_RDWR, (flags & O_DSYNC) != 0}),
-      .privileged = (node.attr.mode & (S_ISUID | S_ISGID)) != 0,
+      .privileged = HasSetIdBit(node),
       .cache_is_valid = !node.cache_is_stale};
   // An open that does not keep the cache drops it.
   if (!writable) node.cache_is_stale = false;
@@ -342,7 +344,7 @@ bool Files::ContinueSave(Handle& handle, const Mutation& write, const WriteOrigi
   Node& node = *handle.node;
   if (!handle.in_draft || handle.closing != Closing::kOpen || handle.last_writer != origin.owner ||
       handle.written_to != write.offset || write.offset < kLogHead || draft->journalled ||
-      draft->followed || draft->failed_at || lock->is_ending() ||
+      draft->followed || draft->failed_at || lock->is_ending() || HasSetIdBit(node) ||
       write.End() > core_.disk.traits().max_file_size) {
     return false;
   }
