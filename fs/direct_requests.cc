@@ -80,8 +80,10 @@ class DirectClient {
     TRY_VALUE(announcement, Unsigned<uint32_t>(request.value("announcement", Json(0U))));
     Result<Reservation> reserved = saver_->Reserve(size, replaces, folder, announcement);
     if (FailedWith(reserved, ENOSPC)) {
-      return DirectReply{{{"refused", fmt::format("the RAM tier (ram={}) has no room for this save",
-                                                  FormatSize(engine_.GetSettings().ram))}}};
+      const char* cause = engine_.IsShortOfMemory() ? ", but memory is short" : "";
+      return DirectReply{
+          {{"refused", fmt::format("the RAM tier (ram={}{}) has no room for this save",
+                                   FormatSize(engine_.GetSettings().ram), cause)}}};
     }
     TRY_VALUE(reservation, std::move(reserved));
     if (reservation.number == 0) return DirectReply{{{"release", reservation.to_release}}};

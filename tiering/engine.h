@@ -108,6 +108,7 @@ class Engine {
   // Keeps the RAM tier below this too, and frees at once what that costs nothing to free. False if
   // more is in use, which SpillExcess() then frees.
   bool SetRamCeiling(uint64_t bytes);
+  bool IsShortOfMemory() const { return core_.pool->IsUnderCeiling(); }
   Status SpillExcess() { return tierfs::SpillExcess(core_, flusher_); }
   // As SlotPool::Unmap().
   void UnmapRam();

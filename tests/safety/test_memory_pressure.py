@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.cuda.raw_client import RawClient
 from tests.safety.files import names, torch_zip
 from tests.support.mounts import BIN, run, wait_until
 from tests.support.writers import MIB, noise
@@ -143,6 +144,26 @@ def test_a_job_that_fits_its_cgroup_on_the_bare_disk_is_not_killed(cgroup, works
     assert status["restarts"] == 0 and status["errors"] == []
     wait_until(lambda: workspace.status()["flushed_bytes"] > 0, "the spills are flushed")
     workspace.unmount()
+
+
+def test_a_refused_direct_save_says_when_memory_is_the_cause(cgroup, workspace, start_python):
+    options = f"flush=never,idle=never,ram=512M,ramdir={workspace.ramdir}"
+    inside(cgroup, BIN / "mount.tierfs", workspace.path, "-o", options)
+    workspace.watch_daemon()
+
+    def refusal():
+        with RawClient(workspace) as client:
+            return client.ask("reserve", size=600 * MIB)["refused"]
+
+    wait_until(lambda: "(ram=512 MiB) has no room" in refusal(), "it blames the option")
+    start_python(f"""
+import os
+open("{cgroup}/cgroup.procs", "w").write(str(os.getpid()))
+ballast = b"x" * (600 << 20)
+print("ready", flush=True)
+input()
+""")
+    wait_until(lambda: "memory is short" in refusal(), "it blames the memory")
 
 
 def test_the_daemon_lets_go_of_its_mappings_when_memory_is_tight(cgroup, workspace, start_python):

@@ -191,6 +191,11 @@ void SlotPool::SetCeiling(uint64_t bytes) {
   limit_chunks_ = std::min(chosen_chunks_, ceiling_chunks_);
 }
 
+bool SlotPool::IsUnderCeiling() const {
+  const std::lock_guard lock(mutex_);
+  return ceiling_chunks_ < chosen_chunks_;
+}
+
 void SlotPool::Unmap() {
   std::unique_lock lock(mutex_);
   for (Chunk& chunk : chunks_) chunk.is_mapped = false;

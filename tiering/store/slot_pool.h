@@ -44,6 +44,7 @@ class SlotPool final : public SlotOwner {
   Status SetLimit(uint64_t bytes);
   // A further limit, for as long as the machine is short of memory.
   void SetCeiling(uint64_t bytes);
+  bool IsUnderCeiling() const;  // Whether that is the lower of the two.
   // Takes its pages out of this process, and leaves them in the file. The kernel then does not
   // count them against the daemon when it looks for a process to kill.
   void Unmap();
