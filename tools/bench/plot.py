@@ -30,7 +30,7 @@ def _panels(main: dict[str, Any], gpu: dict[str, Any]) -> list[Panel]:
         Panel(
             "Bytes to the disk in 1,100 saves of 36 MB",
             "GB",
-            {"Bare disk": written, "tierfs": flushed},
+            {"Written": written, "tierfs": flushed},
         ),
         Panel(
             "Hugging Face Trainer's stall, 4 GiB from a GPU",

@@ -20,7 +20,7 @@ State = dict[str, torch.Tensor]
 # Given the state, a folder and the save's number, it returns what is to be timed.
 Saver = Callable[[State, Path, int], Callable[[], object]]
 
-_WARM_UP, _TIMED = 3, 9
+_WARM_UP, _TIMED = 3, 12
 
 
 def _torch(state: State, folder: Path, _: int) -> Callable[[], object]:
@@ -80,12 +80,14 @@ def main() -> None:
     (saver, count), size = KINDS[sys.argv[1]], int(sys.argv[2])
     state = {f"layer{index}": torch.randn(size // count // 4) for index in range(count)}
     seconds: dict[str, list[float]] = {folder: [] for folder in sys.argv[3:]}
+    order = list(seconds)
     for number in range(_WARM_UP + _TIMED):
-        for folder, taken in seconds.items():
+        order[:2] = reversed(order[:2])  # A turn can depend on whose came before it.
+        for folder in order:
             work = saver(state, Path(folder), number)
             start = time.perf_counter()
             work()
-            taken.append(time.perf_counter() - start)
+            seconds[folder].append(time.perf_counter() - start)
     print(json.dumps([taken[_WARM_UP:] for taken in seconds.values()]))
 
 

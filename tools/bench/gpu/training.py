@@ -111,7 +111,7 @@ def training(places: Places) -> Result:
         trainer.step()
     first = [milliseconds(lambda: trainer.save(path).result()) for _ in range(2)]
     samples = take_turns(
-        {"tierfs": lambda: trainer.run(path), "no saving": lambda: trainer.run(None)}, 2, {}
+        {"tierfs": lambda: trainer.run(path), "no saving": lambda: trainer.run(None)}, 3, {}
     )
     loss = _check_resuming(trainer, path)
     figures = medians(samples)

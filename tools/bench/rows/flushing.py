@@ -90,7 +90,7 @@ def save_during_flush(settings: Settings) -> list[Result]:
 
 def flush_speed(settings: Settings) -> list[Result]:
     """`tierfs flush-now` against `dd bs=1M conv=fsync` from tmpfs, which is the ext4 column. Both
-    write a new file; five rounds. The clock starts 0.3 s after the save, because flush-now first
+    write a new file; eight rounds. The clock starts 0.3 s after the save, because flush-now first
     waits for 0.25 s of quiet. The disk image is written once beforehand."""
     size = settings.scaled(1024) * MIB
     peers = {peer.name: peer for peer in settings.among(*BOTH, EXT4)}
@@ -118,7 +118,7 @@ def flush_speed(settings: Settings) -> list[Result]:
             shutil.rmtree(folder)
             return [size / seconds / 1e6]
 
-        samples = rig.interleave(list(peers), 5, turn, warm_up=False)
+        samples = rig.interleave(list(peers), 8, turn, warm_up=False)
     figures = medians(samples)
     check = at_least(0.9, figures, figures.get(EXT4.name), "dd")
     return [Result(f"Flush {size // MIB:,} MiB", "MB/s", figures, [check], samples)]

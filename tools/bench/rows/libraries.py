@@ -22,8 +22,8 @@ _KINDS = {
 
 
 def real_savers(settings: Settings) -> list[Result]:
-    """364 MB in 100 tensors on the CPU, with no hooks. Nine saves in turns, after three of warm-up,
-    each kind on a new mount. The other peers are left out."""
+    """364 MB in 100 tensors on the CPU, with no hooks. Twelve saves in turns, after three of
+    warm-up, each kind on a new mount. The other peers are left out."""
     if not PYTHON.exists():
         raise BenchError("the libraries are not installed; run tools/benchmark")
     peers = settings.among(*BOTH, TMPFS)

@@ -83,7 +83,7 @@ def a_million_files(settings: Settings) -> list[Result]:
 
 def mount_time(settings: Settings) -> list[Result]:
     """From starting the mount command until a lookup in the mount is answered, with the disk's
-    caches cold; eleven rounds, after one of warm-up. Half of the files lie directly in the mounted
+    caches cold; twelve rounds, after one of warm-up. Half of the files lie directly in the mounted
     folder and half in subfolders. mergerfs is over the disk here. rclone is left out, since it
     lists a whole folder to answer one lookup."""
     count = settings.scaled(1_000_000)
@@ -92,7 +92,7 @@ def mount_time(settings: Settings) -> list[Result]:
         folders = {"empty": rig.new_backing(EXT4), "full": rig.new_backing(EXT4)}
         rig.load("create", folders["full"], "--flat", count=count // 2)
         rig.load("create", folders["full"], count=count // 2)
-        cases = {f"{peer.name} {state}": (peer, state) for peer in peers for state in folders}
+        cases = {f"{peer.name} {state}": (peer, state) for state in folders for peer in peers}
 
         def turn(name: str) -> list[float]:
             peer, state = cases[name]
@@ -104,7 +104,7 @@ def mount_time(settings: Settings) -> list[Result]:
             with mount_peer(peer, folders[state], rig.ram) as path:
                 return [time.perf_counter() - start + rig.load("lookup", path / "absent")[0]]
 
-        samples = times(rig.interleave(list(cases), 11, turn, warm_up=True), 1e3)
+        samples = times(rig.interleave(list(cases), 12, turn, warm_up=True), 1e3)
     empty, full = (
         {peer.name: samples[f"{peer.name} {state}"] for peer in peers} for state in folders
     )
