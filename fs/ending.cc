@@ -61,8 +61,7 @@ class LeftMount {
     if (flushed_at_ && on_flush_.IsBehind(flushed_at_)) return;
     const Result<FlushReport> flushed = engine_.FlushNow(false);
     if (on_flush_.IsBehind(flushed_at_)) return;
-    if (flushed && !flushed->main_failure && !flushed->stranded)
-      std::ignore = UnmountIfThere(mount_);
+    if (HasReachedMainDisk(flushed) && !flushed->stranded) std::ignore = UnmountIfThere(mount_);
     next_try_ = std::chrono::steady_clock::now() + pause_;
     pause_ = std::min<Duration>(2 * pause_, 30min);
   }

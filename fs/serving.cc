@@ -18,7 +18,7 @@ namespace tierfs {
 namespace {
 
 Status LogEnd(const Engine& engine, const Result<FlushReport>& outcome) {
-  if (!outcome || outcome->main_failure) {
+  if (!HasReachedMainDisk(outcome)) {
     const std::string message = fmt::format(
         "{}. The RAM tier is left in {}: mount the directory again, before a reboot, to recover "
         "it.",

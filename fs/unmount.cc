@@ -57,8 +57,8 @@ Status UnmountIfThere(const Mount& mount) {
 // also only the user's own FUSE mounts.
 Status DetachIfDead(const Mount& mount) {
   TRY_VALUE(top, OpenAt(AT_FDCWD, mount.point, O_PATH));
-  const std::string pinned = fmt::format("/proc/self/fd/{}", top.get());
-  if (!HasNoDaemon(pinned) || umount2(pinned.c_str(), MNT_DETACH) == 0) return {};
+  const std::string by_descriptor = fmt::format("/proc/self/fd/{}", top.get());
+  if (!HasNoDaemon(by_descriptor) || umount2(by_descriptor.c_str(), MNT_DETACH) == 0) return {};
   Status detached =
       errno == EPERM ? RunFusermount(mount.point, true) : FailErrno("unmount", mount.point);
   return HasNoDaemon(mount.point) ? detached : Status();

@@ -65,7 +65,7 @@ add_library(tierfs_tiering STATIC
   mirror/database.cc
   mirror/mirror.cc
   mirror/misfits.cc
-  mirror/pins.cc
+  mirror/open_sources.cc
   mirror/removals.cc
   mirror/round.cc
   mirror/scanner.cc

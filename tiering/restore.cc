@@ -155,8 +155,7 @@ Status History::SetFragmentAside(ModelLock& lock, const Node& node, Restored& re
 }
 
 void History::Install(ModelLock& lock, Node& node, std::shared_ptr<Version> version) {
-  const std::shared_ptr<OpenFile> file = Tree::Attach(node);
-  const auto io = WithoutLock(lock, [&] { return std::unique_lock(file->io); });
+  const FileLock file(lock, node);
   Change change(*lock);
   node.Preserve();
   node.abandoned = false;
@@ -169,7 +168,6 @@ void History::Install(ModelLock& lock, Node& node, std::shared_ptr<Version> vers
     node.cache_is_stale = true;
   }
   InstallVersion(change, node, std::move(version));
-  lock->tree().Detach(node);
 }
 
 // All that can fail comes before the first file is replaced, and no flush falls between two.

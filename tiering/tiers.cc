@@ -39,7 +39,7 @@ Result<MoveReport> Tiers::MoveByHand(const std::string& path, bool to_cold) {
 
 Result<FlushReport> Tiers::CatchUp(const FlushRequest& request, Result<FlushReport> flushed) {
   for (const auto& worker : workers_) worker->Follow(request, flushed);
-  if (flushed && !flushed->main_failure && request.IsLast()) flusher_.StoreLedger();
+  if (HasReachedMainDisk(flushed) && request.IsLast()) flusher_.StoreLedger();
   return flushed;
 }
 

@@ -1,6 +1,5 @@
 """tierfs doctor, with a fake driver in place of the GPUs."""
 
-import contextlib
 import os
 import re
 import shutil
@@ -10,15 +9,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.mounts import BIN, run
-from tests.support.users import ALICE, BOB, ROOT, Sandbox
+from tests.support.users import ALICE, BOB, ROOT
 
 FAKE_DRIVER = BIN.parent / "tests/cuda/fake"
-
-
-@pytest.fixture
-def sandbox(make_mount, ramdir):
-    with contextlib.closing(Sandbox(ramdir)) as made:
-        yield made
 
 
 def verdicts(done):
@@ -76,6 +69,21 @@ def test_it_does_not_flush_a_mount_that_it_is_asked_about(mount):
     (mount.path / "model").write_text("1")
     assert verdicts(doctor(mount.path)).items() >= {"daemon": "ok", "flush": "ok"}.items()
     assert not (mount.disk / "model").exists()
+
+
+def test_it_tells_of_a_daemon_of_another_version(mount, tmp_path):
+    version = run("tierfs", "--version").stdout.split()[-1]
+    other = "9" + version[1:]
+    daemon = tmp_path / "mount.tierfs"
+    program = (BIN / "mount.tierfs").read_bytes()
+    daemon.write_bytes(program.replace(f"{version}\0".encode(), f"{other}\0".encode()))
+    daemon.chmod(0o755)
+    mount.unmount()
+    run(daemon, mount.path, "-o", f"ram=64M,ramdir={mount.ramdir}")
+    mount.watch_daemon()
+    done = doctor(mount.path)
+    assert verdicts(done)["daemon"] == "warning"
+    assert f"version {other} serves" in done.stdout and "`tierfs upgrade`" in done.stdout
 
 
 def with_python(**variables):

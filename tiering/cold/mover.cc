@@ -40,7 +40,7 @@ Status Mover::Start() {
 }
 
 void Mover::Follow(const FlushRequest& request, Result<FlushReport>& flushed) {
-  if (!flushed || flushed->main_failure) return;
+  if (!HasReachedMainDisk(flushed)) return;
   CatchUp();
   if (request.IsLast()) StoreUsage();
 }

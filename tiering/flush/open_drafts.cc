@@ -5,6 +5,7 @@
 #include "tiering/flush/set_aside.h"
 #include "tiering/flush/spiller.h"
 #include "tiering/model/drafts.h"
+#include "tiering/model/loader.h"
 #include "tiering/model/saves.h"
 #include "tiering/model/sealing.h"
 #include "tiering/tree/logs.h"
@@ -81,15 +82,15 @@ void SealLog(Model& model, Node& log) {
   SealAlone(model, nodes);
 }
 
-Status Resolve(ModelLock& lock, Node& node, const FlushRequest& request, bool published) {
-  const std::string name = PathNow(node);
-  auto io = WithoutLock(lock, [&, file = node.open] { return std::unique_lock(file->io); });
+Status Resolve(ModelLock& lock, Node& node, const std::string& name, const FlushRequest& request,
+               bool published) {
+  FileLock file(lock, node);
   if (node.draft() == nullptr) return {};
   const Fate fate = FateOf(lock, node, request, published);
   if (fate == Fate::kWaits) return {};
   if (fate == Fate::kBeside) {
     TRY_VALUE(spill, Spiller(lock.core(), nullptr, lock, node).SpillDraft(true));
-    io.unlock();
+    file.Unlock();
     return WithoutLock(lock, [&] { return spill->Preserve(name); });
   }
   const std::shared_ptr<Version> earlier = LastComplete(node);
@@ -123,12 +124,11 @@ void ResolveDrafts(ModelLock& lock, const FlushRequest& request,
         !IsOverdue(*lock, *draft)) {
       continue;
     }
-    Tree::Attach(node);
-    if (const Status resolved = Resolve(lock, node, request, is_published); !resolved) {
-      lock->ReportWarning(Printable(PathNow(node)) +
+    const std::string name = PathNow(node);
+    if (const Status resolved = Resolve(lock, node, name, request, is_published); !resolved) {
+      lock->ReportWarning(Printable(name) +
                           " is open, and not safe from a power cut: " + resolved.error().Message());
     }
-    lock->tree().Detach(node);
   }
 }
 

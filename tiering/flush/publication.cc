@@ -143,9 +143,9 @@ Status Publication::Commit(ModelLock& lock, Kept& kept) {
   if (cut_.empty()) return {};
   FreezeCut(lock);
   TRY(RefreshSpills(lock));
-  PinOpenFiles(lock);
+  OpenNameless(lock);
   for (const Node* node : frozen_) {
-    if (node->open) kept.NoteOpen(node->disk.inode, node->open->pinned);
+    if (node->open) kept.NoteOpen(node->disk.inode, node->open->nameless);
   }
   FillIdentities(*lock);
   JournalOutcomes(*lock);
@@ -211,7 +211,7 @@ bool Publication::LosesEveryPlace(const Node& node) const {
 }
 
 // A deleted file that is still open must stay readable after the disk has deleted it too.
-void Publication::PinOpenFiles(ModelLock& lock) {
+void Publication::OpenNameless(ModelLock& lock) {
   for (Node* node : frozen_) {
     if (!node->open || !node->OnDisk() || node->HasBytesInRam() || !LosesEveryPlace(*node))
       continue;
@@ -221,7 +221,7 @@ void Publication::PinOpenFiles(ModelLock& lock) {
       if (!opened) opened = core_.disk.Open(path, OpenMode::kRead);
       return opened.map([&](const auto& own) { return core_.custody(node->id, own); });
     });
-    if (file && node->open) node->open->pinned = std::move(*file);
+    if (file && node->open) node->open->nameless = std::move(*file);
   }
 }
 
@@ -303,7 +303,7 @@ void Publication::Abandon(Model& model) {
     model.tree().Prune(*entry);
   }
   for (Node* node : frozen_) {
-    if (node->open) node->open->pinned.reset();
+    if (node->open) node->open->nameless.reset();
   }
   model.edits().nodes.merge(edited_);
   model.edits().too_many = model.edits().too_many || too_many_edited_;
@@ -424,8 +424,7 @@ void Publication::HandOverLogs(ModelLock& lock) {
     if (!Continues(taken) || taken.version->spill || taken.is_let_go) continue;
     const std::shared_ptr<Version> written = taken.version;
     Node& node = *taken.node;
-    const std::shared_ptr<OpenFile> file = Tree::Attach(node);
-    const auto io = WithoutLock(lock, [&] { return std::unique_lock(file->io); });
+    const FileLock file(lock, node);
     if (Continues(taken) && node.draft() == nullptr && node.OnDisk()) {
       const Lease lease(*lock, node);
       Change(*lock).ExpectEditOnDisk(node);
@@ -448,7 +447,6 @@ void Publication::HandOverLogs(ModelLock& lock) {
       }
       if (stat) change.DropVersion(node);
     }
-    lock->tree().Detach(node);
   }
 }
 

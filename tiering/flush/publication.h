@@ -51,7 +51,7 @@ class Publication {
   void FreezeCut(ModelLock& lock);
   void Thaw(Model& model);
   Status RefreshSpills(ModelLock& lock);
-  void PinOpenFiles(ModelLock& lock);
+  void OpenNameless(ModelLock& lock);
   void FillIdentities(Model& model);
   void JournalOutcomes(Model& model);
   void SettleNode(Model& model, const CutNode& taken);

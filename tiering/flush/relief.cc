@@ -4,6 +4,7 @@
 #include "tiering/flush/spiller.h"
 #include "tiering/model/change.h"
 #include "tiering/model/checksums.h"
+#include "tiering/model/loader.h"
 #include "tiering/model/series.h"
 #include "tiering/tree/vetting.h"
 
@@ -52,7 +53,7 @@ Status SpillVersion(ModelLock& lock, Spiller& spiller, Node& node,
 }
 
 Status SpillNode(ModelLock& lock, Kept& kept, Node& node) {
-  const auto io = WithoutLock(lock, [&, file = node.open] { return std::unique_lock(file->io); });
+  const FileLock file(lock, node);
   Spiller spiller(lock.core(), &kept, lock, node);
   if (node.draft() != nullptr) TRY(spiller.SpillDraft(false));
   for (size_t role = 0; role < PendingVersions(node).size(); ++role) {
@@ -95,9 +96,7 @@ Status SpillExcess(Core& core, Flusher& flusher) {
   uint64_t unfreed = 0;
   for (const auto& [bytes, node] : by_size) {
     if (!spilled || core.pool->excess_bytes() == 0) break;
-    Tree::Attach(*node);
     spilled = SpillNode(lock, flusher.kept(), *node);
-    lock->tree().Detach(*node);
     // That looks at every file of a flush, so small ones are freed several at a time.
     unfreed += bytes;
     if (unfreed < std::min(core.pool->excess_bytes(), 16 * kMiB)) continue;

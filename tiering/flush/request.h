@@ -44,4 +44,8 @@ struct FlushReport {
   std::optional<std::string> main_failure;  // The saves have reached only the mirror.
 };
 
+inline bool HasReachedMainDisk(const Result<FlushReport>& flushed) {
+  return flushed && !flushed->main_failure;
+}
+
 }  // namespace tierfs

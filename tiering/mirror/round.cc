@@ -5,7 +5,7 @@
 #include "tiering/formats/sqlite.h"
 #include "tiering/mirror/copier.h"
 #include "tiering/mirror/database.h"
-#include "tiering/mirror/pins.h"
+#include "tiering/mirror/open_sources.h"
 #include "tiering/mirror/removals.h"
 #include "tiering/mirror/scanner.h"
 
@@ -48,10 +48,10 @@ class Round {
       if (options_.removals_only) KeepOnlyRemovals(differences_);
       if (!options_.removals_only) TRY(LeaveMisfits());
       if (!options_.removals_only) TRY(CopyAll());
-      if (pins_.changed().empty()) break;
+      if (sources_.changed().empty()) break;
       if (attempt == kMostAttempts) return Refuse("files change faster than they can be copied");
     }
-    pins_.Release();
+    sources_.Release();
     // A name that was to make way for another may stay after all.
     if (mirror_.traits().folds_case) TRY(LeaveMisfits());
     for (const std::string& path : scanner_.forbidden())
@@ -88,12 +88,12 @@ class Round {
       const bool is_first = !std::exchange(seen, feed_.cuts);
       MirrorBacklog backlog = std::exchange(feed_.backlog, {});
       const Unlocked unlocked(lock);
-      for (const std::string& path : pins_.changed()) backlog.Add(path, Noted::kAttributes);
+      for (const std::string& path : sources_.changed()) backlog.Add(path, Noted::kAttributes);
       TRY(scanner_.Scan(backlog));
       backlog.everything = backlog.everything || is_first;
-      pins_.Renew(backlog, differences_, copier_);
+      sources_.Renew(backlog, differences_, copier_);
     }
-    pins_.ForgetChanged();
+    sources_.ForgetChanged();
     return {};
   }
 
@@ -110,7 +110,7 @@ class Round {
         continue;
       }
       if (!difference.source || copier_.Recall(path, difference)) continue;
-      auto file = pins_.OpenAsScanned(path, *difference.source);
+      auto file = sources_.OpenAsScanned(path, *difference.source);
       if (file && !*file) continue;
       if (!file && difference.source->identity.mtime == Identity::kChanging &&
           copier_.TakeOnTrust(path, difference)) {
@@ -129,9 +129,9 @@ class Round {
       if (!copied) unreadable.emplace_back(path, copied.error());
       if (copied && IsHalfRewritten(path, **file, difference)) half_written_.insert(path);
     }
-    if (!pins_.changed().empty()) return {};
+    if (!sources_.changed().empty()) return {};
     for (const std::string& path : databases) TRY(CopyOrLeaveDatabase(path, unreadable));
-    if (!pins_.changed().empty()) return {};
+    if (!sources_.changed().empty()) return {};
     for (const std::string& path : half_written_) {
       report_.busy.push_back(
           {path, "it was being rewritten, so the mirror keeps its earlier copy"});
@@ -211,7 +211,7 @@ class Round {
 
   Status CopyOrLeaveDatabase(const std::string& path, Unreadable& unreadable) {
     const Result<DatabaseCopy> copy = CopyDatabase(source_, scanner_, copier_, path);
-    if (copy == DatabaseCopy::kReplaced) pins_.NoteChanged(path);
+    if (copy == DatabaseCopy::kReplaced) sources_.NoteChanged(path);
     if (copy && copy != DatabaseCopy::kBusy) return {};
     if (copy) {
       lacks_database_ = lacks_database_ || !IsDatabaseAt(mirror_, path);
@@ -235,7 +235,7 @@ class Round {
   Differences& differences_;
   SyncBatch batch_;
   Copier copier_;
-  Pins pins_{source_};
+  OpenSources sources_{source_};
   std::set<std::string> half_written_;
   std::set<std::pair<uint64_t, FileTime>> lacking_;  // The sizes and times of unreadable files.
   bool lacks_database_ = false;  // A busy one is new to the mirror, and may have been renamed.

@@ -41,6 +41,12 @@ void WithdrawCandidate(Model& model, Node& node) {
   model.journal().Commit();
 }
 
+void SetDied(Model& model, Node& node, bool died) {
+  node.draft()->died = died;
+  PostDraft(model.core().board, *node.draft());
+  if (died) WithdrawCandidate(model, node);
+}
+
 bool LooksLikeLog(const Node& node) {
   return HasLogName(node) ||
          (PromisedFormat(node) == Format::kUnknown && StartsWithLines(node.draft()->bytes->ram));
@@ -188,28 +194,20 @@ void FailClosedDrafts(ModelLock& lock, const std::function<bool(const Job&)>& am
   for (const NodeId id : std::set<NodeId>(lock->open_saves().drafts)) {
     Node* node = lock->tree().Find(id);
     if (node == nullptr || !is_closed(*node)) continue;
-    const std::shared_ptr<OpenFile> file = Tree::Attach(*node);
-    auto io = WithoutLock(lock, [&] { return std::unique_lock(file->io); });
-    if (Draft* draft = node->draft(); is_closed(*node) && draft->is_save && !draft->followed) {
-      draft->died = true;
-      PostDraft(lock.core().board, *draft);
-      WithdrawCandidate(*lock, *node);
-    }
-    io.unlock();
-    lock->tree().Detach(*node);
+    const FileLock file(lock, *node);
+    if (is_closed(*node) && node->draft()->is_save && !node->draft()->followed)
+      SetDied(*lock, *node, true);
   }
 }
 
 void NoteDeadWriter(ModelLock& lock, Node& node) {
-  Draft& draft = *node.draft();
+  const Draft& draft = *node.draft();
   const bool may_be_array = draft.Mappable() && PromisedFormat(node) == Format::kUnknown;
   if (!draft.is_save || draft.followed || may_be_array || draft.writers.size() > 1 ||
       !IsOpenSave(*lock, node))
     return;
   const Finding finding = CheckDraft(lock, node);
-  draft.died = !IsVouchedFor(node, Closing::kSynced, finding);
-  PostDraft(lock.core().board, draft);
-  if (draft.died) WithdrawCandidate(*lock, node);
+  SetDied(*lock, node, !IsVouchedFor(node, Closing::kSynced, finding));
 }
 
 Worth MostToOvertake(const Node& node) {

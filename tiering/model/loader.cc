@@ -115,12 +115,12 @@ Status LoadPlace(ModelLock& lock, std::string_view path) {
 }  // namespace
 
 Lease::Lease(Model& model, Node& node)
-    : model_(model), path_(PathOnDisk(node)), pinned_(node.open ? node.open->pinned : nullptr) {
+    : model_(model), path_(PathOnDisk(node)), nameless_(node.open ? node.open->nameless : nullptr) {
   for (Node* at = &node; at != nullptr; at = ParentOnDisk(*at)) {
     ++at->leases;
     chain_.push_back(at);
   }
-  if (node.OnDisk()) pinned_.reset();
+  if (node.OnDisk()) nameless_.reset();
 }
 
 Lease::~Lease() {
@@ -133,10 +133,16 @@ Lease::~Lease() {
 }
 
 Result<std::shared_ptr<DiskFile>> Lease::Open(OpenMode mode) const {
-  if (pinned_) return pinned_;
+  if (nameless_) return nameless_;
   if (path_.empty()) return Fail(ESTALE);
   return model_.core().disk_files.Open(chain_.front()->id, mode, [&] { return path_; });
 }
+
+FileLock::FileLock(ModelLock& lock, Node& node)
+    : tree_(lock->tree()),
+      node_(node),
+      file_(Tree::Attach(node)),
+      io_(WithoutLock(lock, [&] { return std::unique_lock(file_->io); })) {}
 
 Freeze::Freeze(ModelLock& lock, std::vector<Node*> nodes)
     : model_(*lock), nodes_(std::move(nodes)) {

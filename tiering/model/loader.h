@@ -25,7 +25,25 @@ class Lease {
   Model& model_;
   std::vector<Node*> chain_;
   std::string path_;
-  std::shared_ptr<DiskFile> pinned_;
+  std::shared_ptr<DiskFile> nameless_;
+};
+
+// Holds a node's OpenFile::io for one who has no handle on it, and keeps the node loaded meanwhile.
+// Create and destroy it with the lock held. It drops that to wait.
+class FileLock {
+ public:
+  FileLock(ModelLock& lock, Node& node);
+  ~FileLock() { tree_.Detach(node_); }
+  FileLock(const FileLock&) = delete;
+  FileLock& operator=(const FileLock&) = delete;
+
+  void Unlock() { io_.unlock(); }
+
+ private:
+  Tree& tree_;
+  Node& node_;
+  std::shared_ptr<OpenFile> file_;
+  std::unique_lock<std::shared_mutex> io_;
 };
 
 // Keeps everyone else off these nodes on disk, as a flush does, for one who has excluded flushes.

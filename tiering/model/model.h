@@ -6,9 +6,10 @@
 //   1. The Guard's and the followers' (Mirror, Mover, ColdTidy). No save and no flush takes one.
 //   2. The Flusher's, for one flush at a time. It is held across disk I/O, and no save needs it.
 //   3. OpenFile::io, for one file's bytes. Never two at once.
-//   4. The StillDisk's, which is taken inside each call that changes the disk.
-//   5. The model's. It is never held across disk I/O.
-//   6. Those inside the Core's other parts, DirectSlots before SlotPool.
+//   4. Pinboard::changing_, Kept::mutex_, Views::changing_, and a Spill's for syncing.
+//   5. The StillDisk's, which is taken inside each call that changes the disk.
+//   6. The model's. It is never held across disk I/O.
+//   7. All others, such as Past::reading(). DirectSlots' comes before SlotPool's.
 // A thread may wait for a frozen node while it holds OpenFile::io, so the flusher takes no
 // OpenFile::io while anything is frozen.
 #pragma once

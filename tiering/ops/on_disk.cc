@@ -34,7 +34,8 @@ void Enter(Change& change, Node& folder, std::string_view name, Node* node) {
 }
 
 // A file that is about to lose its last name must stay readable for those who have it open.
-std::shared_ptr<DiskFile> Pin(ModelLock& lock, const Node& node, const std::string& path) {
+std::shared_ptr<DiskFile> OpenBeforeRemoval(ModelLock& lock, const Node& node,
+                                            const std::string& path) {
   const bool open = node.open != nullptr && node.IsFile();
   const Unlocked unlocked(lock);
   lock.core().disk_files.Close(node.id);
@@ -63,10 +64,10 @@ class BetweenCuts {
   Model& model_;
 };
 
-void DropLink(Model& model, Node& node, std::shared_ptr<DiskFile> pinned) {
+void DropLink(Model& model, Node& node, std::shared_ptr<DiskFile> nameless) {
   node.attr.nlink = node.IsFolder() ? 0 : std::max(node.attr.nlink, 1U) - 1;
   if (node.OnDisk()) return;
-  if (node.open) node.open->pinned = std::move(pinned);
+  if (node.open) node.open->nameless = std::move(nameless);
   if (node.unseen_links == 0) model.tree().SetIdentity(node, {}, 0);
   model.edits().nodes.erase(node.id);
 }
@@ -84,7 +85,7 @@ Result<bool> RemoveUnused(ModelLock& lock, Entry& entry) {
   const Lease of_node(*lock, node);
   const Lease of_folder(*lock, folder);
   const std::string path = JoinPath(of_folder.path(), name);
-  std::shared_ptr<DiskFile> pinned = Pin(lock, node, path);
+  std::shared_ptr<DiskFile> nameless = OpenBeforeRemoval(lock, node, path);
   const Slip announced =
       Announce(*lock, {.node = node.id, .from = EntryName{folder.id, name}, .path = path});
   const bool is_folder = node.IsFolder();
@@ -95,7 +96,7 @@ Result<bool> RemoveUnused(ModelLock& lock, Entry& entry) {
 
   Change change(*lock);
   Enter(change, folder, name, nullptr);
-  DropLink(*lock, node, std::move(pinned));
+  DropLink(*lock, node, std::move(nameless));
   return true;
 }
 
@@ -193,7 +194,8 @@ Status RenameOnDisk(ModelLock& lock, Entry& from, Node& to, std::string_view to_
   const Freeze frozen(lock, {&source, target});
   const std::string from_path = PathOnDisk(from);
   const std::string to_path = JoinPath(PathOnDisk(to), to_name);
-  std::shared_ptr<DiskFile> pinned = target != nullptr ? Pin(lock, *target, to_path) : nullptr;
+  std::shared_ptr<DiskFile> nameless =
+      target != nullptr ? OpenBeforeRemoval(lock, *target, to_path) : nullptr;
   const Slip announced = Announce(*lock, {source.id, EntryName{from.folder->id, *from.name},
                                           EntryName{to.id, std::string(to_name)},
                                           target != nullptr ? target->id : 0, from_path});
@@ -202,7 +204,7 @@ Status RenameOnDisk(ModelLock& lock, Entry& from, Node& to, std::string_view to_
   Change change(*lock);
   Enter(change, *from.folder, std::string(*from.name), nullptr);
   Enter(change, to, to_name, &source);
-  if (target != nullptr) DropLink(*lock, *target, std::move(pinned));
+  if (target != nullptr) DropLink(*lock, *target, std::move(nameless));
   lock->NoteMoved(from_path, to_path);
   return {};
 }

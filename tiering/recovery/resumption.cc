@@ -183,7 +183,7 @@ Status Resumption::Reopen() {
 
     const auto kept = succession_.in_custody.find(node.id);
     if (kept == succession_.in_custody.end() || node.OnDisk()) continue;
-    node.open->pinned = kept->second;
+    node.open->nameless = kept->second;
     TRY_VALUE(stat, kept->second->GetStat());
     if (node.version_dirty) continue;
     node.attr = Attributes::Of(stat);

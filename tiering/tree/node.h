@@ -231,9 +231,9 @@ struct OpenFile {
   std::shared_mutex io;  // Shared to read the file's bytes, exclusive to change them or move them.
   uint32_t users = 0;
   uint32_t reopeners = 0;
-  std::unique_ptr<Draft> draft;      // Set and cleared with `io` held too.
-  std::shared_ptr<DiskFile> pinned;  // The disk's copy, after its last name there was removed.
-  bool log = false;                  // It goes to disk as it stands, and is edited there.
+  std::unique_ptr<Draft> draft;        // Set and cleared with `io` held too.
+  std::shared_ptr<DiskFile> nameless;  // The disk's copy, after its last name there was removed.
+  bool log = false;                    // It goes to disk as it stands, and is edited there.
   bool edited = false;
 };
 

@@ -39,6 +39,13 @@ Status ReenterWorkingDirectory(const Mount& mount) {
   return FailErrno("enter", here);
 }
 
+RunHooks HooksIfFound() {
+  Result<RunHooks> hooks = RunHooks::TurnOn();
+  if (hooks) return std::move(*hooks);
+  Say("running as with --no-hooks: " + hooks.error().Message());
+  return RunHooks::TurnOff();
+}
+
 }  // namespace
 
 int RunOnMount(const std::string& folder, const std::vector<std::string>& option_lists,
@@ -48,7 +55,7 @@ int RunOnMount(const std::string& folder, const std::vector<std::string>& option
   if (!mount && PendingStopSignal() != 0) return kExitSignalled + PendingStopSignal();
   if (!mount) return Complain(mount.error(), kExitOwnFailure);
   const Status entered = ReenterWorkingDirectory(mount->mount());
-  const RunHooks hooks = with_hooks ? RunHooks::TurnOn() : RunHooks::TurnOff();
+  const RunHooks hooks = with_hooks ? HooksIfFound() : RunHooks::TurnOff();
   const int status = entered ? RunWithTmpdir(*mount, command, signals)
                              : Complain(entered.error(), kExitOwnFailure);
   hooks.Summarize();

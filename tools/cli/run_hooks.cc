@@ -25,16 +25,6 @@ constexpr size_t kLongestReport = 16 << 20;
 
 constexpr size_t kMostReasons = 8;
 
-Status PutOnPythonPath() {
-  TRY_VALUE(archive, FindHooks());
-  const char* others = getenv("PYTHONPATH");
-  const bool is_alone = others == nullptr || *others == '\0';
-  setenv("PYTHONPATH", (is_alone ? archive : archive + ":" + others).c_str(), 1);
-  return {};
-}
-
-}  // namespace
-
 Result<std::string> FindHooks() {
   for (const std::string& folder : LibraryFolders()) {
     const std::string archive = Resolve(JoinPath(folder, "tierfs/hooks.zip"));
@@ -45,21 +35,23 @@ Result<std::string> FindHooks() {
   return Refuse("lib/tierfs/hooks.zip is not installed beside this program");
 }
 
-RunHooks RunHooks::TurnOn() {
+}  // namespace
+
+Result<RunHooks> RunHooks::TurnOn() {
+  TRY_VALUE(archive, FindHooks());
   Fd report(memfd_create(kReportName, MFD_CLOEXEC));
-  if (const Status found = report ? PutOnPythonPath() : FailErrno("create a file in memory");
-      !found) {
-    Say("running as with --no-hooks: " + found.error().Message());
-    return TurnOff();
-  }
+  if (!report) return FailErrno("create a file in memory");
+  const char* others = getenv("PYTHONPATH");
+  const bool is_alone = others == nullptr || *others == '\0';
+  setenv("PYTHONPATH", (is_alone ? archive : archive + ":" + others).c_str(), 1);
   // By its path, since launchers close the descriptors that they do not know.
   setenv(kVariable, fmt::format("{}/fd/{}", Resolve("/proc/self"), report.get()).c_str(), 1);
-  return RunHooks(std::move(report));
+  return RunHooks(std::move(archive), std::move(report));
 }
 
 RunHooks RunHooks::TurnOff() {
   unsetenv(kVariable);  // An outer run may have set it.
-  return RunHooks(Fd());
+  return {"", Fd()};
 }
 
 void RunHooks::Summarize() const {

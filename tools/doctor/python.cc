@@ -70,13 +70,12 @@ Finding JudgePackage(const Json& report) {
 }  // namespace
 
 std::vector<Finding> CheckPython(const std::string& folder) {
-  const Result<std::string> archive = FindHooks();
-  if (!archive) {
-    return {{Finding::kAbsent, "Python", archive.error().Message(),
+  const Result<RunHooks> hooks = RunHooks::TurnOn();
+  if (!hooks) {
+    return {{Finding::kAbsent, "Python", hooks.error().Message(),
              "none is needed for safety; install all of tierfs for faster saves from PyTorch"}};
   }
-  const RunHooks hooks = RunHooks::TurnOn();
-  const Result<Json> report = AskPython(*archive, JoinPath(folder, "python.zip"));
+  const Result<Json> report = AskPython(hooks->archive(), JoinPath(folder, "python.zip"));
   if (FailedWith(report, ENOENT))
     return {{Finding::kAbsent, "Python", "PATH has neither python nor python3"}};
   if (!report) {

@@ -5,13 +5,13 @@
 
 namespace tierfs {
 
-class Pins {
+class OpenSources {
  public:
-  explicit Pins(Disk& source) : source_(source) {}
+  explicit OpenSources(Disk& source) : source_(source) {}
 
   // Opens what is still to be copied at the backlog's paths, as far as descriptors allow.
   void Renew(const MirrorBacklog& backlog, Differences& differences, const Copier& copier);
-  void Release() { pinned_.clear(); }
+  void Release() { open_.clear(); }
   // Null if it has changed since the scan, which is then noted.
   Result<std::shared_ptr<DiskFile>> OpenAsScanned(const std::string& path, const Facts& scanned);
 
@@ -21,10 +21,11 @@ class Pins {
   void ForgetChanged() { changed_.clear(); }
 
  private:
-  void PinTree(const std::string& top, size_t most, Differences& differences, const Copier& copier);
+  void OpenTree(const std::string& top, size_t most, Differences& differences,
+                const Copier& copier);
 
   Disk& source_;
-  std::map<std::string, std::shared_ptr<DiskFile>> pinned_;
+  std::map<std::string, std::shared_ptr<DiskFile>> open_;
   std::set<std::string> changed_;
   std::set<std::string> restless_;  // Have changed under a copy before, so are opened first.
 };

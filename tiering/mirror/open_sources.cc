@@ -1,4 +1,4 @@
-#include "tiering/mirror/pins.h"
+#include "tiering/mirror/open_sources.h"
 
 #include <sys/resource.h>
 #include <algorithm>
@@ -7,7 +7,7 @@
 namespace tierfs {
 namespace {
 
-size_t MostPinned() {
+size_t MostOpenSources() {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
   return std::min<rlim_t>(limit.rlim_cur / 4, 4096);
@@ -15,19 +15,20 @@ size_t MostPinned() {
 
 }  // namespace
 
-void Pins::Renew(const MirrorBacklog& backlog, Differences& differences, const Copier& copier) {
-  if (backlog.everything) return PinTree("", MostPinned(), differences, copier);
+void OpenSources::Renew(const MirrorBacklog& backlog, Differences& differences,
+                        const Copier& copier) {
+  if (backlog.everything) return OpenTree("", MostOpenSources(), differences, copier);
   for (const auto& [path, noted] : backlog.paths) {
     const auto found = differences.find(path);
     if (noted == Noted::kReplaced || found == differences.end() || !IsFolder(found->second.source))
-      PinTree(path, 2 * MostPinned(), differences, copier);
+      OpenTree(path, 2 * MostOpenSources(), differences, copier);
   }
 }
 
 // Those that have changed before come first, and then those that take longest to copy.
-void Pins::PinTree(const std::string& top, size_t most, Differences& differences,
-                   const Copier& copier) {
-  EraseTree(pinned_, top);
+void OpenSources::OpenTree(const std::string& top, size_t most, Differences& differences,
+                           const Copier& copier) {
+  EraseTree(open_, top);
   std::vector<std::tuple<bool, uint64_t, const std::string*>> files;
   for (auto next = differences.lower_bound(top);
        next != differences.end() && next->first.starts_with(top); ++next) {
@@ -37,14 +38,14 @@ void Pins::PinTree(const std::string& top, size_t most, Differences& differences
   }
   std::ranges::sort(files, std::greater());
   for (const auto& [restless, size, path] : files) {
-    if (pinned_.size() >= most) break;
-    if (auto file = source_.Open(*path, OpenMode::kRead)) pinned_[*path] = std::move(*file);
+    if (open_.size() >= most) break;
+    if (auto file = source_.Open(*path, OpenMode::kRead)) open_[*path] = std::move(*file);
   }
 }
 
-Result<std::shared_ptr<DiskFile>> Pins::OpenAsScanned(const std::string& path,
-                                                      const Facts& scanned) {
-  if (auto pinned = pinned_.extract(path)) return std::move(pinned.mapped());
+Result<std::shared_ptr<DiskFile>> OpenSources::OpenAsScanned(const std::string& path,
+                                                             const Facts& scanned) {
+  if (auto opened = open_.extract(path)) return std::move(opened.mapped());
   auto file = source_.Open(path, OpenMode::kRead);
   const Result<Stat> stat = file ? (*file)->GetStat() : source_.GetStat(path);
   if (!IsMissing(stat)) TRY(stat);
@@ -53,7 +54,7 @@ Result<std::shared_ptr<DiskFile>> Pins::OpenAsScanned(const std::string& path,
   return nullptr;
 }
 
-void Pins::NoteChanged(const std::string& path) {
+void OpenSources::NoteChanged(const std::string& path) {
   changed_.insert(path);
   restless_.insert(path);
 }
