@@ -132,6 +132,7 @@ def test_scratch_and_unfinished_saves_are_left_out(mirrored):
 def test_a_busy_database_is_mirrored_as_it_was_at_one_instant(tiers, tmp_path, journal):
     tiers.start(mirror=True)
     ready, done = threading.Event(), threading.Event()
+    pause = 0.02
 
     def transfer():
         with contextlib.closing(sqlite3.connect(tiers.path / "study.db")) as database:
@@ -142,34 +143,36 @@ def test_a_busy_database_is_mirrored_as_it_was_at_one_instant(tiers, tmp_path, j
             with database:
                 database.executemany("insert into accounts values(0, ?)", [(A[:3000],)] * 200)
             ready.set()
-            while not done.wait(0.02):
+            while not done.wait(pause):
                 with database:
                     database.execute("update accounts set balance = balance + 1 where rowid = 1")
                     database.execute("update accounts set balance = balance - 1 where rowid = 200")
 
-    def balance_in_mirror():
+    def check_the_mirror():
         copy = tmp_path / "copy"
         shutil.rmtree(copy, ignore_errors=True)
         shutil.copytree(tiers.mirror, copy, ignore=shutil.ignore_patterns(".tierfs"))
         with contextlib.closing(sqlite3.connect(copy / "study.db")) as database:
             assert database.execute("pragma integrity_check").fetchall() == [("ok",)]
-            total, most = database.execute(
-                "select sum(balance), max(balance) from accounts"
-            ).fetchone()
-        assert total == 0
-        return most
+            assert database.execute("select sum(balance) from accounts").fetchone() == (0,)
 
     writer = threading.Thread(target=transfer)
     writer.start()
     try:
         assert ready.wait(30)
-        seen = {
-            balance_in_mirror() for _ in range(3) if not tiers.mount.flush(check=False).returncode
-        }
+        copies = 0
+        while copies < 3:
+            flushed = tiers.mount.flush()
+            if "the database changed during each copy" in flushed.stdout + flushed.stderr:
+                pause *= 2  # This machine cannot copy it between two commits.
+                assert pause < 10
+            else:
+                copies += 1
+            if copies:
+                check_the_mirror()
     finally:
         done.set()
         writer.join()
-    assert seen
     tiers.mount.flush()
     tiers.assert_mirrored()
 
