@@ -37,8 +37,9 @@ void Burst::Merge(const Burst& other) {
 
 bool Burst::MayEndAt(Rhythm& rhythm, Instant at) {
   if (longest_gap < kMoment || 4 * (at - last_change) >= longest_gap) return true;
-  rhythm.pause = std::exchange(longest_gap, {});
-  return false;
+  rhythm.pause = longest_gap;
+  first_doubted = std::min(first_doubted, at);
+  return at - first_doubted >= std::min(longest_gap, kQuiet);
 }
 
 void Burst::Teach(Rhythm& rhythm) const {
@@ -64,9 +65,14 @@ Instant EndByGap(const Settings& settings, const Burst& burst) {
   Duration waited = busy - settings.LongestSet();
   if (burst.IsSave() && !burst.starts_over)
     waited = burst.has_lapped ? busy : std::max(waited, burst.idle);
-  if (waited < grace / 2) return kNever;
-  if (waited >= grace) return burst.last_change;
-  const double share = 1.6 * (std::chrono::duration<double>(grace - waited) / grace);
+  // If it does pause after all, one pause must not carry it from too early to too late.
+  const bool pauses = burst.has_lapped && burst.longest_gap >= kMoment;
+  const Duration slack = pauses ? std::min(burst.longest_gap, kQuiet) : Duration();
+  const Duration from = grace / 2 - slack;
+  const Duration until = grace + slack;
+  if (waited < from) return kNever;
+  if (waited >= until) return burst.last_change;
+  const double share = 0.8 * (std::chrono::duration<double>(until - waited) / (until - from));
   return burst.last_change + std::chrono::duration_cast<Duration>(burst.longest_gap * share);
 }
 

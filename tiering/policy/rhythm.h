@@ -28,8 +28,9 @@ struct Rhythm {
 // What a job has done since its last savepoint.
 struct Burst {
   Instant began;
-  Instant last_change;  // Of a large file, once there has been one.
-  Instant idle_until;   // When it was last seen to have no save open.
+  Instant last_change;             // Of a large file, once there has been one.
+  Instant idle_until;              // When it was last seen to have no save open.
+  Instant first_doubted = kNever;  // When a sign that it starts over was first passed over.
   Duration longest_gap{};
   Duration idle{};  // All gaps together.
   uint32_t files = 0;
@@ -44,7 +45,8 @@ struct Burst {
   void Note(Rhythm& rhythm, Instant at, bool is_large, bool was_idle);
   void Merge(const Burst& other);
   // Whether to heed a sign that the job starts over. If it has paused for far longer elsewhere, the
-  // burst began inside a save, and one sign is passed over so that the next pause can end it.
+  // sign falls inside a save, and signs are passed over for a while so that the next pause can end
+  // it.
   bool MayEndAt(Rhythm& rhythm, Instant at);
   // Some trainers delete, and only then begin to write.
   bool IsSave() const { return saves_large || !prepares; }
