@@ -254,8 +254,10 @@ void Engine::StopSchedule() {
 void Engine::NoteKilled(Instant since, const std::function<bool(uint32_t thread)>& is_gone) {
   ModelLock lock(core_);
   const Tree::Hold hold(lock->tree());
+  ++lock->open_saves().kills_being_judged;
   AwaitReleases(lock, [](const Job&) { return true; });
   AbandonShortSaves(lock, since, is_gone);
+  --lock->open_saves().kills_being_judged;
 }
 
 void Engine::RefuseChanges() {

@@ -205,7 +205,8 @@ void DirectSaver::Close(Model& model, const OpenSave& save, bool is_lost) {
   const NodeId id = model.open_saves().reservations.extract(save.entry).mapped();
   // A program that knows nothing of direct saves writes the rest of its files in any way.
   const auto is_its_own = [&](const Node& file) {
-    return file.version->saver == id_ || (save.stands_in && file.version->saver == 0);
+    const auto saver = file.version_dirty ? file.version->saver : 0;
+    return saver == id_ || (save.stands_in && saver == 0);
   };
   for (Job& job : model.jobs().all()) {
     if (is_lost && job.burst && MayBeFor(model, id, job)) AbandonSave(model, job, is_its_own);

@@ -5,6 +5,7 @@
 #include "tiering/flush/set_aside.h"
 #include "tiering/flush/spiller.h"
 #include "tiering/model/drafts.h"
+#include "tiering/model/failed_saves.h"
 #include "tiering/model/loader.h"
 #include "tiering/model/saves.h"
 #include "tiering/model/sealing.h"
@@ -31,7 +32,8 @@ bool IsFinished(const Node& node, const Finding& finding, const FlushRequest& re
   if (request.kind == FlushRequest::kAfterUnmount)
     return closing >= Closing::kPerhaps || !draft.is_save;
   if (!draft.mutated) return false;
-  if (request.kind == FlushRequest::kAfterCutOff)
+  const bool has_failed = draft.IsClosed() && StaysInItsSave(node);  // It must not pass for a log.
+  if (request.kind == FlushRequest::kAfterCutOff || has_failed)
     return MayBeTakenAsFinished(node, closing, finding);
   if (draft.Mappable() || closing < Closing::kPerhaps) return false;
   return finding.verdict == Verdict::kComplete && (overdue || closing == Closing::kClosed);

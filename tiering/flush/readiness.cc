@@ -46,8 +46,9 @@ void AbandonUnfinished(Model& model, Job& job) {
   // A reservation that names no folder may be another job's.
   if (const std::vector<NodeId> folders = ReservedIn(model, job); !folders.empty()) {
     const bool is_its_own = std::ranges::max(folders) != 0;
-    AbandonSave(model, job,
-                [&](const Node& file) { return is_its_own || file.version->AwaitsCrcCheck(); });
+    AbandonSave(model, job, [&](const Node& file) {
+      return is_its_own || (file.version_dirty && file.version->AwaitsCrcCheck());
+    });
   }
   for (const NodeId id : job.open) {
     Node* node = model.tree().Find(id);

@@ -41,12 +41,6 @@ void WithdrawCandidate(Model& model, Node& node) {
   model.journal().Commit();
 }
 
-void SetDied(Model& model, Node& node, bool died) {
-  node.draft()->died = died;
-  PostDraft(model.core().board, *node.draft());
-  if (died) WithdrawCandidate(model, node);
-}
-
 bool LooksLikeLog(const Node& node) {
   return HasLogName(node) ||
          (PromisedFormat(node) == Format::kUnknown && StartsWithLines(node.draft()->bytes->ram));
@@ -94,10 +88,8 @@ void JoinDraft(Handle& handle) {
   handle.file->draft->writers.push_back(&handle);
 }
 
-bool LeaveDraft(Handle& handle) {
-  if (!std::exchange(handle.in_draft, false)) return false;
-  std::erase(handle.file->draft->writers, &handle);
-  return handle.file->draft->writers.empty();
+void LeaveDraft(Handle& handle) {
+  if (std::exchange(handle.in_draft, false)) std::erase(handle.file->draft->writers, &handle);
 }
 
 void OfferCandidate(Model& model, Node& node) {
@@ -108,6 +100,7 @@ void OfferCandidate(Model& model, Node& node) {
 
 void OfferSyncedDraft(Model& model, const Handle& writer) {
   Draft& draft = *writer.node->draft();
+  NoteInUse(*writer.node);
   draft.followed = true;
   PostDraft(model.core().board, draft);
   const bool may_be_done = !writer.syncs_writes && draft.writers.size() == 1;
@@ -143,6 +136,7 @@ void ReplaceDraftBytes(Model& model, Node& node, std::shared_ptr<Version> bytes)
 
 void NoteWritten(Model& model, Node& node, uint64_t bytes) {
   Draft& draft = *node.draft();
+  NoteInUse(node);
   draft.bytes->checked = false;
   draft.mutated = true;
   draft.written += bytes;
@@ -185,29 +179,20 @@ bool FinishIfClosed(ModelLock& lock, Node& node) {
   return true;
 }
 
-void FailClosedDrafts(ModelLock& lock, const std::function<bool(const Job&)>& among) {
-  const auto is_closed = [&](const Node& node) {
-    const Draft* draft = node.draft();
-    return draft != nullptr && node.marked && node.job != nullptr && among(*node.job) &&
-           draft->closing() >= (draft->Mappable() ? Closing::kClosed : Closing::kPerhaps);
+void NoteDeadWriter(ModelLock& lock, const Handle& dead) {
+  Node& node = *dead.node;
+  Draft& draft = *node.draft();
+  const auto has_it_open = [&](const Handle* other) {
+    return other != &dead && other->closing < Closing::kClosed;
   };
-  for (const NodeId id : std::set<NodeId>(lock->open_saves().drafts)) {
-    Node* node = lock->tree().Find(id);
-    if (node == nullptr || !is_closed(*node)) continue;
-    const FileLock file(lock, *node);
-    if (is_closed(*node) && node->draft()->is_save && !node->draft()->followed)
-      SetDied(*lock, *node, true);
-  }
-}
-
-void NoteDeadWriter(ModelLock& lock, Node& node) {
-  const Draft& draft = *node.draft();
   const bool may_be_array = draft.Mappable() && PromisedFormat(node) == Format::kUnknown;
-  if (!draft.is_save || draft.followed || may_be_array || draft.writers.size() > 1 ||
-      !IsOpenSave(*lock, node))
+  if (!draft.is_save || draft.followed || may_be_array ||
+      std::ranges::any_of(draft.writers, has_it_open) || !IsOpenSave(*lock, node))
     return;
   const Finding finding = CheckDraft(lock, node);
-  SetDied(*lock, node, !IsVouchedFor(node, Closing::kSynced, finding));
+  draft.died = !IsVouchedFor(node, Closing::kSynced, finding);
+  PostDraft(lock.core().board, draft);
+  if (draft.died) WithdrawCandidate(*lock, node);
 }
 
 Worth MostToOvertake(const Node& node) {
@@ -233,7 +218,7 @@ void FinishDraft(Change& change, Node& node) {
   if (draft->looks_like_log && !draft->writers.empty()) node.open->log = true;
   if (draft->journalled) model.journal().Record(node, Role::kCandidate, nullptr);
   if (draft->is_save) ++model.core().counters.saves;
-  node.abandoned = false;
+  node.abandoned = node.abandoned && node.save != 0;
   InstallVersion(change, node, std::move(draft->bytes));
   if (draft->died || (draft->failed_at && draft->is_save && !draft->followed)) Abandon(model, node);
 }

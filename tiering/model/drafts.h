@@ -10,8 +10,7 @@ namespace tierfs {
 // Makes `bytes` what programs see. A draft that is already open keeps its writers.
 void BeginDraft(Change& change, Handle& handle, std::shared_ptr<Version> bytes, bool is_save);
 void JoinDraft(Handle& handle);
-// True if the handle was the draft's last writer.
-bool LeaveDraft(Handle& handle);
+void LeaveDraft(Handle& handle);
 
 // Puts the draft in the journal if all its writers may have closed. The kernel says that a file is
 // really closed only later, or never.
@@ -36,12 +35,9 @@ bool IsVouchedFor(const Node& node, Closing closing, const Finding& finding);
 bool MayBeTakenAsFinished(const Node& node, Closing closing, const Finding& finding);
 // Finishes the node's draft, if it has one whose RELEASE seems only to be late. It drops the lock.
 bool FinishIfClosed(ModelLock& lock, Node& node);
-// Fails each marked save of these jobs that its program has closed, though its RELEASE has yet to
-// come, as when a forked worker has the descriptor. It takes each OpenFile::io, and drops the lock.
-void FailClosedDrafts(ModelLock& lock, const std::function<bool(const Job&)>& among);
 // Its writer was killed with the draft open. Unless it is a log or whole, its save has then failed.
 // It drops the lock.
-void NoteDeadWriter(ModelLock& lock, Node& node);
+void NoteDeadWriter(ModelLock& lock, const Handle& dead);
 // The most that the node may displace while it is open.
 Worth MostToOvertake(const Node& node);
 // Whether the draft may take its place while it is open: there is nothing of worth, or it is surely

@@ -48,6 +48,17 @@ Result<size_t> CountNamesBefore(ModelLock& lock, const Node& checkpoint) {
   return names.size();
 }
 
+// A shell closes a redirected file after each command, so a log's close says nothing.
+bool MayBePartOfASave(const Draft* draft) {
+  return draft != nullptr && draft->is_save && !draft->looks_like_log && !draft->bytes->as_is;
+}
+
+// The kernel's word that it is finished may be late, or never come.
+bool HasClosedSave(const Node& file) {
+  const Draft* draft = file.draft();
+  return MayBePartOfASave(draft) && draft->IsClosed() && (draft->mutated || file.marked);
+}
+
 int CountsAsFolder(const Node* node) { return node != nullptr && node->IsFolder() ? 1 : 0; }
 
 void RollBackContents(Change& change, Node& node) {
@@ -100,6 +111,14 @@ void Abandon(Model& model, Node& node) {
   model.NotePressure();  // The savepoint before it may be the job's last.
 }
 
+void NoteInUse(Node& file) {
+  if (file.save != 0) file.draft()->outlived_save = true;
+}
+
+bool StaysInItsSave(const Node& file) {
+  return file.save != 0 && MayBePartOfASave(file.draft()) && !file.draft()->outlived_save;
+}
+
 void AbandonTheRest(Model& model, const Job& job, const Node& failed) {
   // Removing each file of a large save must not search all of it.
   const size_t searched = failed.save != 0 ? std::min<size_t>(job.nodes.size(), 256) : 0;
@@ -119,18 +138,22 @@ void AbandonTheRest(Model& model, const Job& job, const Node& failed) {
 void AbandonSave(Model& model, Job& job, const std::function<bool(const Node&)>& only) {
   std::vector<Node*> made;
   std::vector<Node*> removed;
+  std::vector<Node*> closed;  // They may yet be written on, so they do not stand for the removals.
   for (const NodeId id : job.nodes) {
     Node* node = model.tree().Find(id);
     if (node == nullptr || node->save != 0 || !node->Unsealed()) continue;
     const bool is_made =
         node->IsFolder() ? node->seals.empty() : node->version_dirty && !node->version->IsLog();
     if (!node->HasName() || is_made) (node->HasName() ? made : removed).push_back(node);
+    if (!is_made && node->HasName() && HasClosedSave(*node) && (!only || only(*node)))
+      closed.push_back(node);
   }
   if (std::ranges::any_of(made, &Node::IsFile)) removed.clear();
   std::erase_if(made, [&](const Node* node) {
     return only && !(node->IsFolder() ? node->folder->is_step : only(*node));
   });
   for (Node* node : made.empty() ? removed : made) Abandon(model, *node);
+  for (Node* node : closed) Abandon(model, *node);
 }
 
 void AbandonShortSaves(ModelLock& lock, Instant since,

@@ -7,6 +7,10 @@ namespace tierfs {
 
 // Says that the node is part of a save that has failed.
 void Abandon(Model& model, Node& node);
+// A draft that was closed when its save failed stays in that save, however late it is finished. One
+// that its writer goes on to write, sync or close does not.
+void NoteInUse(Node& file);
+bool StaysInItsSave(const Node& file);
 // `failed` is about to be removed, which does not make the other files of its save whole. The
 // largest of them, which a retry is surest to save again, holds them back from then on.
 void AbandonTheRest(Model& model, const Job& job, const Node& failed);

@@ -1,6 +1,5 @@
 #include "tiering/model/mark.h"
 
-#include "tiering/model/drafts.h"
 #include "tiering/model/failed_saves.h"
 #include "tiering/model/loader.h"
 #include "tiering/model/saves.h"
@@ -14,7 +13,8 @@ void SetApartUnmarked(Model& model, const Job& job) {
   const uint32_t save = model.jobs().NextSave();
   for (const NodeId id : job.nodes) {
     Node* node = model.tree().Find(id);
-    if (node == nullptr || node->marked || node->save != 0 || node->draft() != nullptr) continue;
+    if (node == nullptr || node->marked || node->save != 0) continue;
+    if (node->draft() != nullptr && !node->draft()->IsClosed()) continue;
     node->save = save;
     model.journal().RecordSeal(*node);
   }
@@ -55,13 +55,10 @@ Mark::~Mark() {
   ModelLock lock(core_);
   const Tree::Hold hold(lock->tree());
   AwaitReleases(lock, [&](const Job& job) { return job.marks.contains(id_); });
-  const auto has_failed_in = [&](const Job& job) { return !finished_ || job.has_failed_mark; };
-  FailClosedDrafts(lock,
-                   [&](const Job& job) { return job.marks.contains(id_) && has_failed_in(job); });
   OpenMark mark = std::move(lock->open_saves().marks.extract(id_).mapped());
   for (Job& job : lock->jobs().all()) {
     if (job.marks.erase(id_) == 0 || !job.burst) continue;
-    const bool has_failed = has_failed_in(job);
+    const bool has_failed = !finished_ || job.has_failed_mark;
     if (has_failed && lives_on_ && mark.extent == Marked::kPart) SetApartUnmarked(*lock, job);
     for (const NodeId id : job.marks.empty() ? std::span(job.nodes) : std::span<NodeId>()) {
       Node* node = lock->tree().Find(id);

@@ -83,6 +83,7 @@ struct OpenSaves {
   std::vector<Handle*> stand_ins;  // For writers whose requests are yet to be run again.
   std::map<std::string, Offer, std::less<>> offers;
   std::map<uint32_t, Instant> abandoned_at;  // By save.
+  int kills_being_judged = 0;     // Meanwhile, the quiet that a kill leaves ends no save.
   Instant next_sealing = kNever;  // When the schedule will next see whether any has ended.
 };
 

@@ -88,6 +88,11 @@ const char* WhyBusy(Model& model, Job& job, const Node* except) {
   return any ? "a save is open" : nullptr;
 }
 
+bool IsReleaseDue(Model& model, const Job& job) {
+  return HasClosedDraft(model, Closing::kPerhaps, [&](const Job& any) { return &any == &job; }) &&
+         model.core().has_queued_release();
+}
+
 void AwaitQueuedReleases(ModelLock& lock, const std::function<bool()>& is_awaited) {
   const Instant deadline = std::chrono::steady_clock::now() + kLatestRelease;
   while ((is_awaited ? is_awaited() : HasClosedDraft(*lock, Closing::kPerhaps, {})) &&

@@ -23,6 +23,8 @@ bool MayBeFor(const Model& model, NodeId folder, const Job& job);
 std::vector<NodeId> ReservedIn(const Model& model, const Job& job);
 // Why the job cannot be sealed however long it pauses, as a phrase; null if it can.
 const char* WhyBusy(Model& model, Job& job, const Node* except = nullptr);
+// Whether a file of the job is closed, and only the kernel's word on that is still on its way.
+bool IsReleaseDue(Model& model, const Job& job);
 
 // The kernel says that a file is closed for good only after its program has gone on, and on a busy
 // machine the program's next call overtakes that word. These drop the lock until it has come.

@@ -21,7 +21,8 @@ std::optional<Instant> SealIfEnded(Model& model, Job& job) {
   const Instant now = model.clock().Now();
   const Instant forced_at = job.marks.empty() ? EndByForce(model.settings(), *job.burst) : kNever;
   if (const Instant at = std::min(EndOf(model, job), forced_at); now < at) return at;
-  const bool is_busy = WhyBusy(model, job) != nullptr;
+  const bool is_busy = WhyBusy(model, job) != nullptr || IsReleaseDue(model, job) ||
+                       model.open_saves().kills_being_judged > 0;
   if (is_busy && now < forced_at) return now + kMoment;
   if (is_busy || now < EndByPause(model.settings(), job.rhythm(), *job.burst)) {
     NoteNoPause(model, job);
@@ -307,10 +308,10 @@ void NoteMovedTree(Model& model, Node& top) {
 }
 
 void NoteFinished(Model& model, Node& node, Instant at) {
-  node.save = 0;
+  const Draft* draft = node.draft();
+  if (!StaysInItsSave(node)) node.save = 0;
   if (node.job == nullptr) return;
   Job& job = *node.job;
-  const Draft* draft = node.draft();
   Burst& burst = BurstOf(model, job, at);
   if (draft != nullptr && draft->bytes->as_is) return;  // A log that a flush takes as it stands.
   job.rhythm().largest = std::max(job.rhythm().largest, node.attr.size);

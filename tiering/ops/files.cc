@@ -7,6 +7,7 @@
 #include "tiering/flush/flusher.h"
 #include "tiering/model/checksums.h"
 #include "tiering/model/drafts.h"
+#include "tiering/model/failed_saves.h"
 #include "tiering/model/loader.h"
 #include "tiering/model/saves.h"
 #include "tiering/ops/side_files.h"
@@ -176,6 +177,7 @@ Result<bool> Files::NoteClose(Handle& handle, const Closer& closer) {
   const bool by_writer = handle.last_writer == 0 || handle.last_writer == closer.owner;
   if (!by_writer && handle.closing != Closing::kShared) return false;
   if (by_writer) {
+    if (!node.draft()->IsClosed()) NoteInUse(node);
     handle.closed_by = closer.thread;
     node.writer = WriterOf(closer.owner);
     if (node.job != nullptr) node.job->records.front()->closing_thread = closer.thread;
@@ -188,7 +190,7 @@ Result<bool> Files::NoteClose(Handle& handle, const Closer& closer) {
   }
   if (closing == Closing::kDied) {
     closing = Closing::kClosed;
-    if (by_writer) NoteDeadWriter(locks.model, node);
+    if (by_writer) NoteDeadWriter(locks.model, handle);
   }
   if (locks.model->is_ending()) {
     // The last flush may have set it aside by now, so its writer must not be told otherwise.
@@ -210,11 +212,16 @@ void Files::Release(Handle* released) {
   if (handle->in_draft) {
     lock.unlock();
     WriteLocks locks(core_, *handle);
-    const bool was_last = LeaveDraft(*handle);
+    const bool was_last = handle->in_draft && node.draft()->writers.size() == 1;
     // Once the mount is ending, a writer that had not closed was refused the rest of its bytes.
     const bool cut_off = locks.model->is_ending() && handle->closing == Closing::kOpen;
     if (was_last && !cut_off) {
+      // The check drops the lock. Whoever judges the save meanwhile must know to wait for it.
+      handle->closing = Closing::kClosed;
       CheckDraft(locks.model, node);
+    }
+    LeaveDraft(*handle);
+    if (was_last && !cut_off) {
       must_flush = node.draft()->flush_at_close && !locks.model->is_ending();
       Change change(*locks.model);
       locks.model->NoteSave();

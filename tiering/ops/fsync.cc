@@ -2,6 +2,7 @@
 #include "tiering/flush/flusher.h"
 #include "tiering/model/drafts.h"
 #include "tiering/model/loader.h"
+#include "tiering/model/open_saves.h"
 #include "tiering/model/slips.h"
 #include "tiering/ops/files.h"
 #include "tiering/ops/side_files.h"
@@ -72,6 +73,7 @@ Status Files::SyncDraftToDisk(ModelLock& lock, Handle& handle) {
 Status Files::Sync(Handle& handle, bool data_only) {
   Node& node = *handle.node;
   ModelLock lock(core_);
+  AwaitQueuedReleases(lock);
   const auto is_saved = [&] {
     if (node.draft() != nullptr) return node.draft()->is_save;
     return node.version_dirty && !node.version->edited;
@@ -98,6 +100,7 @@ Status Files::Sync(Handle& handle, bool data_only) {
 
 Status Files::SyncFolder(NodeId id) {
   ModelLock lock(core_);
+  AwaitQueuedReleases(lock);
   Node& folder = lock->tree().Get(id);
   if (MustFlushFolder(lock->settings(), folder)) {
     TRY(WithoutLock(lock, [&] { return flusher_.Flush({.node = id}); }));

@@ -152,7 +152,7 @@ class Rebuilder {
     if (candidate && !is_aside) {
       if (Earlier* earlier = node.Preserve(); earlier != nullptr && !earlier->has_own_bytes)
         std::tie(earlier->version, earlier->has_own_bytes) = std::tuple(node.SealedVersion(), true);
-      node.abandoned = false;
+      node.abandoned = node.abandoned && node.save != 0 && !is_open;
       candidate->as_is = candidate->as_is || is_log;
       candidate->serial = model_.NextSerial();
       candidate->mtime = node.attr.mtime;

@@ -197,7 +197,8 @@ struct Draft {
   bool looks_like_log = false;
   bool followed = false;        // It looks like a log or was synced, so each change is journalled.
   bool flush_at_close = false;  // Its writer's fsync could not put it in its place on disk.
-  bool died = false;            // Its writer did before it had finished, or its mark has failed.
+  bool died = false;            // Its writer did before it had finished.
+  bool outlived_save = false;   // It was still in use after the save that it began in had failed.
   std::optional<Closing> journalled;  // If set, the journal has the bytes as they are, and this.
   std::optional<uint64_t> failed_at;  // Where a write failed that has not been repeated.
   Holes holes;
@@ -214,6 +215,8 @@ struct Draft {
   // That of the writer that is furthest from done.
   Closing closing() const;
   bool Mappable() const { return std::ranges::any_of(writers, &Handle::mappable); }
+  // Its program is done with it, though a forked worker may have the descriptor.
+  bool IsClosed() const { return closing() >= (Mappable() ? Closing::kClosed : Closing::kPerhaps); }
   // It has been written and closed, and only the kernel's word on that may be missing.
   bool LooksFinished() const { return mutated && closing() >= Closing::kPerhaps; }
 };

@@ -1,4 +1,7 @@
 // A flush publishes each job's last savepoint, whatever that job and the others are doing.
+#include <future>
+#include <thread>
+
 #include "tests/tiering/engine/job_fixture.h"
 
 namespace tierfs {
@@ -161,22 +164,64 @@ TEST_F(Savepoints, AJobThatBeganWithOtherFilesIsSealedWhereItRepeatsItself) {
   EXPECT_EQ(OnDiskAt("model.pt").size(), 1);
 }
 
-TEST_F(Savepoints, AJobThatRenamesItsFilesInAnyOrderIsSealedAtItsPauses) {
+class AnyOrder : public JobTest, public testing::WithParamInterface<int> {};
+
+TEST_P(AnyOrder, AJobThatRenamesItsFilesIsSealedAtItsPauses) {
   settings_.flush = 1s;
   Remount();
-  Strings names = {"chunk-a", "chunk-b", "chunk-c"};
+  std::mt19937_64 random(GetParam());
+  const auto up_to = [&](int most) { return std::chrono::milliseconds(random() % most); };
+  Strings names = {"chunk-a", "chunk-b", "chunk-c", "chunk-d"};
+  const Duration pause = 400ms + up_to(400);
   for (int step = 1; step <= 12; ++step) {
-    std::ranges::next_permutation(names);
+    std::ranges::shuffle(names, random);
     for (const std::string& name : names) {
       Save("partial", Checkpoint(step));
       Must(mount_->Rename("partial", name));
-      Pass(10ms, 10ms);
+      Pass(up_to(step == 1 ? 100 : 30), 10ms);
+      const Strings found = OnDiskAt("chunk-");
+      ASSERT_TRUE(found.empty() || found == Strings(names.size(), found.front())) << step;
     }
-    Pass(400ms, 10ms);
-    const Strings found = OnDiskAt("chunk-");
-    EXPECT_TRUE(found.empty() || found == Strings(names.size(), found.front())) << step;
+    Pass(pause + up_to(50), 10ms);
   }
   EXPECT_EQ(OnDiskAt("chunk-").size(), names.size());
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, AnyOrder, testing::Range(0, 40));
+
+TEST_F(Savepoints, AJobIsNotSealedWithoutAFileWhoseReleaseIsOnItsWay) {
+  engine().WatchReleases([] { return true; });
+  Save("model.pt", Checkpoint(1));
+  Handle* latest = Begin("latest.txt", "1");
+  CloseWithoutRelease(latest);
+  Pass(9s);
+  EXPECT_FALSE(StatusOfJob("").savepoint_age);
+  mount_->Release(latest);
+  Pass(9s);
+  EXPECT_EQ(OnDisk("model.pt"), Checkpoint(1));
+  EXPECT_EQ(OnDisk("latest.txt"), "1");
+}
+
+TEST_F(Savepoints, AnFsyncOfItsFolderOrOfAnotherFileWaitsForSuchAFile) {
+  settings_.fsync = FsyncMode::kDisk;
+  Remount();
+  std::atomic<bool> is_queued = false;
+  engine().WatchReleases([&] { return is_queued.load(); });
+  for (const std::string synced : {"file", "folder"}) {
+    Handle* other = synced == "file" ? Begin("other.pt", Checkpoint(1)) : nullptr;
+    Handle* closed = Begin(synced, "new", O_RDWR | O_CREAT | O_TRUNC);
+    CloseWithoutRelease(closed);
+    is_queued = true;
+    const auto releasing = std::async(std::launch::async, [&] {
+      std::this_thread::sleep_for(100ms);
+      mount_->Release(closed);
+      is_queued = false;
+    });
+    Must(other != nullptr ? mount_->files().Sync(*other) : mount_->files().SyncFolder(kRootId));
+    EXPECT_EQ(OnDisk(synced), "new");
+    releasing.wait();
+    if (other != nullptr) Close(other);
+  }
 }
 
 TEST_F(Savepoints, AMarkedSaveMayHaveMadeAndRemovedAFile) {
