@@ -175,16 +175,24 @@ TEST_P(AnyOrder, AJobThatRenamesItsFilesIsSealedAtItsPauses) {
   const Duration pause = 400ms + up_to(400);
   for (int step = 1; step <= 12; ++step) {
     std::ranges::shuffle(names, random);
+    // Its threads may all have begun before the first is done.
+    const bool overlaps = GetParam() % 2 == 1;
+    std::map<std::string, Handle*> partial;
+    const auto begin = [&](const std::string& name) {
+      if (!partial.contains(name)) partial[name] = Begin("partial-" + name, Checkpoint(step));
+    };
+    if (overlaps) std::ranges::for_each(names, begin);
     for (const std::string& name : names) {
-      Save("partial", Checkpoint(step));
-      Must(mount_->Rename("partial", name));
+      begin(name);
+      Close(partial[name]);
+      Must(mount_->Rename("partial-" + name, name));
       Pass(up_to(step == 1 ? 100 : 30), 10ms);
       const Strings found = OnDiskAt("chunk-");
       ASSERT_TRUE(found.empty() || found == Strings(names.size(), found.front())) << step;
     }
+    ASSERT_TRUE(step < 5 || OnDiskAt("chunk-").size() == names.size());
     Pass(pause + up_to(50), 10ms);
   }
-  EXPECT_EQ(OnDiskAt("chunk-").size(), names.size());
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, AnyOrder, testing::Range(0, 40));
