@@ -34,7 +34,8 @@ def contents(name, step):
     """JSON, or bytes in no known format, so that no format check hides a torn file."""
     if ".json" in name:
         return json.dumps({"step": step, "sum": hashlib.sha256(b"%d" % step).hexdigest()}).encode()
-    size = SIZES.get(stem(name), 20_000 + 5_000 * (step % 3))
+    # Under a sixteenth of the largest, a run of them would be a pause that the judges do not see.
+    size = SIZES.get(stem(name), 70_000 + 5_000 * (step % 3))
     digest = hashlib.sha256(f"{stem(name)} {step}".encode()).digest()
     return b"step %d\n" % step + digest * (size // len(digest))
 
