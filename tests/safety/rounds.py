@@ -68,6 +68,10 @@ class Trainer:
     def fileno(self):
         return self._process.stdout.fileno()
 
+    def run_first(self):
+        """Ahead of the other work on the machine. It needs root."""
+        os.setpriority(os.PRIO_PROCESS, self._process.pid, -20)
+
     def _take(self, output):
         *lines, self._unfinished_line = (self._unfinished_line + output).split(b"\n")
         for line in lines:
