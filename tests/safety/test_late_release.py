@@ -51,6 +51,7 @@ def test_a_file_does_not_fail_with_the_mark_after_it(mount):
 def test_a_killed_run_loses_only_its_last_save(mount):
     job = mount.path / "job"
     job.mkdir()
+    mount.flush()  # Or a slow start of Python would pass for the job's pause between saves.
     run("tierfs", "run", mount.path, "--", sys.executable, "-c", DOOMED_TRAINER, job, check=False)
     assert trainer.read_tree(job) == set_of(1, "checkpoint-1")
 
