@@ -6,6 +6,8 @@
 
 #include <atomic>
 
+#include "fs/lanes.h"
+
 namespace tierfs {
 
 // Thread-safe.
@@ -17,16 +19,33 @@ class ReleaseQueue {
   // served.
   void Hold() { ++in_hand_; }
   void Let() { --in_hand_; }
+  // These two enclose the serving of any request, by this thread.
+  void Occupy() {
+    is_serving_ = true;
+    ++occupied_;
+  }
+  void Vacate() {
+    --occupied_;
+    is_serving_ = false;
+  }
 
   bool MayHaveAny() const {
-    pollfd unread{device_, POLLIN};
+    // No request is read until some lane is free, so those that fill them must not wait for one.
+    const bool is_in_the_way = is_serving_ && occupied_ == Lanes::kCount;
     // In this order, a request cannot pass from the one to the other unseen.
-    return (poll(&unread, 1, 0) > 0 && unread.revents == POLLIN) || in_hand_ > 0;
+    return (!is_in_the_way && HasUnread()) || in_hand_ > 0;
   }
 
  private:
+  bool HasUnread() const {
+    pollfd unread{device_, POLLIN};
+    return poll(&unread, 1, 0) > 0 && unread.revents == POLLIN;
+  }
+
+  static inline thread_local bool is_serving_ = false;
   std::atomic<int> device_ = -1;
   std::atomic<int> in_hand_ = 0;
+  std::atomic<size_t> occupied_ = 0;
 };
 
 }  // namespace tierfs

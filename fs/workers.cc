@@ -75,7 +75,9 @@ void Workers::Serve(Lane& lane) {
       wake_watcher_.notify_one();
     }
     const bool is_release = lane.header().opcode == FUSE_RELEASE;
+    releases_.Occupy();
     Process(lane);
+    releases_.Vacate();
     if (is_release) releases_.Let();
     if (!ListenAgain()) break;
   }
