@@ -32,11 +32,14 @@ bool IsFinished(const Node& node, const Finding& finding, const FlushRequest& re
   if (request.kind == FlushRequest::kAfterUnmount)
     return closing >= Closing::kPerhaps || !draft.is_save;
   if (!draft.mutated) return false;
-  const bool has_failed = draft.IsClosed() && StaysInItsSave(node);  // It must not pass for a log.
+  // Otherwise its writer may go on, and its death would not be noticed in a finished file.
+  const bool has_stopped = overdue || closing == Closing::kClosed;
+  // It must not pass for a log.
+  const bool has_failed = has_stopped && draft.IsClosed() && StaysInItsSave(node);
   if (request.kind == FlushRequest::kAfterCutOff || has_failed)
     return MayBeTakenAsFinished(node, closing, finding);
   if (draft.Mappable() || closing < Closing::kPerhaps) return false;
-  return finding.verdict == Verdict::kComplete && (overdue || closing == Closing::kClosed);
+  return finding.verdict == Verdict::kComplete && has_stopped;
 }
 
 // An open file may be the successor of any of those.

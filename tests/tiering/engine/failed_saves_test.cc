@@ -272,6 +272,20 @@ TEST_F(FailedSaves, SuchAFileIsNotTakenForALogAfterTheGrace) {
   EXPECT_EQ(OnDisk("weights"), kAbsent);
 }
 
+TEST_F(FailedSaves, AFileThatOnlySeemedClosedAtAFailureStillShowsItsWritersDeath) {
+  std::unique_ptr<Mark> mark = Must(engine().BeginMark(""));
+  const std::string array(kMiB, '\1');
+  Handle* arrays = Begin("arrays", array);
+  Must(CloseOne<Closing::kPerhaps>(arrays));  // As numpy does, after each array.
+  mark.reset();
+  FlushNow();
+  Must(mount_->Write(arrays, array.size(), array));
+  Must(CloseOne<Closing::kDied>(arrays));
+  mount_->Release(arrays);
+  EXPECT_EQ(PathsOf(FlushNow().held_back), Strings{"arrays"});
+  EXPECT_TRUE(OnDisk("arrays") == kAbsent);
+}
+
 TEST_F(FailedSaves, AFileThatIsWrittenOnDoesNotFreeWhatAFailedMarkHasRemoved) {
   SaveAndFlush("model.pt", Checkpoint(1));
   std::unique_ptr<Mark> mark = Must(engine().BeginMark(""));
