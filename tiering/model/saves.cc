@@ -83,7 +83,8 @@ void SealBefore(Model& model, const Node& folder, const Deed& deed) {
         WhyBusy(model, *job, deed.kind == Deed::kRename ? deed.node : nullptr) != nullptr;
     const Instant now = model.clock().Now();
     // Even a sign that comes with a file open tells of the job's pause.
-    if ((is_marked || job->burst->MayEndAt(job->rhythm(), now)) && !is_busy) {
+    const bool may_end = is_marked || job->burst->MayEndAt(job->rhythm(), now);
+    if (may_end && !is_busy) {
       JobRecord& record = *job->records.front();
       if (now >= job->burst->last_change + kMoment || is_marked || record.rhythm.pause >= kMoment)
         record.paused_at = now;

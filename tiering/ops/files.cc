@@ -215,13 +215,14 @@ void Files::Release(Handle* released) {
     const bool was_last = handle->in_draft && node.draft()->writers.size() == 1;
     // Once the mount is ending, a writer that had not closed was refused the rest of its bytes.
     const bool cut_off = locks.model->is_ending() && handle->closing == Closing::kOpen;
-    if (was_last && !cut_off) {
+    const bool finishes = was_last && !cut_off;
+    if (finishes) {
       // The check drops the lock. Whoever judges the save meanwhile must know to wait for it.
       handle->closing = Closing::kClosed;
       CheckDraft(locks.model, node);
     }
     LeaveDraft(*handle);
-    if (was_last && !cut_off) {
+    if (finishes) {
       must_flush = node.draft()->flush_at_close && !locks.model->is_ending();
       Change change(*locks.model);
       locks.model->NoteSave();
