@@ -29,9 +29,9 @@ class ReleaseQueue {
     is_serving_ = false;
   }
 
-  bool MayHaveAny() const {
+  bool MayHaveAny(bool will_wait) const {
     // No request is read until some lane is free, so those that fill them must not wait for one.
-    const bool is_in_the_way = is_serving_ && occupied_ == Lanes::kCount;
+    const bool is_in_the_way = will_wait && is_serving_ && occupied_ == Lanes::kCount;
     // In this order, a request cannot pass from the one to the other unseen.
     return (!is_in_the_way && HasUnread()) || in_hand_ > 0;
   }

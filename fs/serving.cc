@@ -51,7 +51,7 @@ Status Serve(Station station, const Fd& signals, const std::function<void()>& on
   std::optional<UtabEntry> utab;
   if (station.charter.options.in_utab && session->IsAttached()) utab.emplace(session->mount());
   const auto releases = std::make_shared<ReleaseQueue>();
-  engine.WatchReleases([releases] { return releases->MayHaveAny(); });
+  engine.WatchReleases([releases](bool will_wait) { return releases->MayHaveAny(will_wait); });
   KeptCharter charter(link, station.charter);
   Items clients = link.AllWith(kClientItems);
   Marks marks(engine, clients);

@@ -53,7 +53,7 @@ class Engine {
   const std::string& ram_path() const { return ram_.path(); }
 
   // For Core::has_queued_release. Call it before anything is served.
-  void WatchReleases(std::function<bool()> is_queued) {
+  void WatchReleases(std::function<bool(bool will_wait)> is_queued) {
     core_.has_queued_release = std::move(is_queued);
   }
 

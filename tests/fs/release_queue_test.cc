@@ -17,7 +17,7 @@ class Releases : public testing::Test {
     return std::async(std::launch::async,
                       [&] {
                         if (serves) queue_.Occupy();
-                        return queue_.MayHaveAny();
+                        return queue_.MayHaveAny(/*will_wait=*/true);
                       })
         .get();
   }
@@ -33,6 +33,12 @@ TEST_F(Releases, ARequestWaitsForAnUnreadOneOnlyWhileALaneIsFreeToReadIt) {
   queue_.Vacate();
   queue_.Vacate();
   EXPECT_TRUE(IsAwaited(true));
+}
+
+TEST_F(Releases, OneThatIsUnreadStillCountsForARequestThatWillNotWait) {
+  for (size_t lane = 0; lane < Lanes::kCount; ++lane) queue_.Occupy();
+  EXPECT_TRUE(queue_.MayHaveAny(/*will_wait=*/false));
+  for (size_t lane = 0; lane < Lanes::kCount; ++lane) queue_.Vacate();
 }
 
 TEST_F(Releases, OneThatIsBeingServedIsAwaitedThoughNoLaneIsFree) {

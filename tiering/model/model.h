@@ -291,7 +291,7 @@ class Core {
   Custody custody = [](NodeId, std::shared_ptr<DiskFile> file) { return file; };
   std::function<bool(uint32_t owner)> is_gone = [](uint32_t) { return true; };  // An Orphan's.
   // Whether a RELEASE that the kernel has sent may be unserved. It takes no lock, and never waits.
-  std::function<bool()> has_queued_release = [] { return false; };
+  std::function<bool(bool will_wait)> has_queued_release = [](bool /*will_wait*/) { return false; };
   Handles handles;
 
  private:

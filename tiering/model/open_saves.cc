@@ -90,13 +90,14 @@ const char* WhyBusy(Model& model, Job& job, const Node* except) {
 
 bool IsReleaseDue(Model& model, const Job& job) {
   return HasClosedDraft(model, Closing::kPerhaps, [&](const Job& any) { return &any == &job; }) &&
-         model.core().has_queued_release();
+         model.core().has_queued_release(/*will_wait=*/false);
 }
 
 void AwaitQueuedReleases(ModelLock& lock, const std::function<bool()>& is_awaited) {
   const Instant deadline = std::chrono::steady_clock::now() + kLatestRelease;
   while ((is_awaited ? is_awaited() : HasClosedDraft(*lock, Closing::kPerhaps, {})) &&
-         lock.core().has_queued_release() && std::chrono::steady_clock::now() < deadline)
+         lock.core().has_queued_release(/*will_wait=*/true) &&
+         std::chrono::steady_clock::now() < deadline)
     lock->thawed().wait_for(lock, std::chrono::milliseconds(1));
 }
 

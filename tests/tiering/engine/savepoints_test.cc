@@ -198,7 +198,7 @@ TEST_P(AnyOrder, AJobThatRenamesItsFilesIsSealedAtItsPauses) {
 INSTANTIATE_TEST_SUITE_P(Seeds, AnyOrder, testing::Range(0, 40));
 
 TEST_F(Savepoints, AJobIsNotSealedWithoutAFileWhoseReleaseIsOnItsWay) {
-  engine().WatchReleases([] { return true; });
+  engine().WatchReleases([](bool will_wait) { return !will_wait; });
   Save("model.pt", Checkpoint(1));
   Handle* latest = Begin("latest.txt", "1");
   CloseWithoutRelease(latest);
@@ -214,7 +214,7 @@ TEST_F(Savepoints, AnFsyncOfItsFolderOrOfAnotherFileWaitsForSuchAFile) {
   settings_.fsync = FsyncMode::kDisk;
   Remount();
   std::atomic<bool> is_queued = false;
-  engine().WatchReleases([&] { return is_queued.load(); });
+  engine().WatchReleases([&](bool /*will_wait*/) { return is_queued.load(); });
   for (const std::string synced : {"file", "folder"}) {
     Handle* other = synced == "file" ? Begin("other.pt", Checkpoint(1)) : nullptr;
     Handle* closed = Begin(synced, "new", O_RDWR | O_CREAT | O_TRUNC);
