@@ -123,16 +123,18 @@ void AbandonTheRest(Model& model, const Job& job, const Node& failed) {
   // Removing each file of a large save must not search all of it.
   const size_t searched = failed.save != 0 ? std::min<size_t>(job.nodes.size(), 256) : 0;
   Node* largest = nullptr;
+  Node* closed = nullptr;  // It may yet be written on, so a finished one is surer.
   for (const NodeId id : std::span(job.nodes).last(searched)) {
     Node* node = model.tree().Find(id);
     if (node == nullptr || node == &failed || node->save != failed.save || !node->HasName() ||
-        !node->version_dirty || node->version->IsLog() || HasLogName(*node) ||
-        !MayShareWriter(*node, failed))
+        HasLogName(*node) || !MayShareWriter(*node, failed))
       continue;
+    if (HasClosedSave(*node)) closed = node;
+    if (!node->version_dirty || node->version->IsLog()) continue;
     if (node->abandoned) return;
     if (largest == nullptr || node->attr.size > largest->attr.size) largest = node;
   }
-  if (largest != nullptr) Abandon(model, *largest);
+  if (Node* heir = largest != nullptr ? largest : closed) Abandon(model, *heir);
 }
 
 void AbandonSave(Model& model, Job& job, const std::function<bool(const Node&)>& only) {

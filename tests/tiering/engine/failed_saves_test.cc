@@ -358,6 +358,18 @@ TEST_F(FailedSaves, AClosedFileFailsWithItsDeadWriterHoweverLateItsRelease) {
   EXPECT_EQ(OnDisk("model.pt"), Checkpoint(1));
 }
 
+TEST_F(FailedSaves, SuchAFileStaysFailedWhenTheDeadWritersFragmentIsRemoved) {
+  SaveSet("", 1);
+  FlushNow();
+  Handle* inherited = Begin("model.pt", Checkpoint(2));
+  CloseWithoutRelease(inherited);
+  DieWriting("optimizer.tmp", std::string(kMiB, '\1'));
+  Must(mount_->Unlink("optimizer.tmp"));
+  mount_->Release(inherited);
+  EXPECT_EQ(PathsOf(FlushNow().held_back), Strings{"model.pt"});
+  EXPECT_TRUE(OnDisk("model.pt") == Checkpoint(1));
+}
+
 TEST_F(FailedSaves, AnEarlierHandleThatAwaitsItsReleaseDoesNotHideADeath) {
   SaveAndFlush("model", "whole");
   Handle* earlier = Must(mount_->OpenFile("model", kSaveFlags));
