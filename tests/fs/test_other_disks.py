@@ -10,7 +10,7 @@ import stat
 import pytest
 
 from tests.fs.filesystems import KINDS, OVERLAYS, contents, error_of, put
-from tests.support.mounts import run
+from tests.support.mounts import run, wait_until
 from tests.support.tiers import exchange
 from tests.support.users import ALICE, ROOT, Sandbox
 from tests.support.writers import MIB, noise, stop
@@ -24,11 +24,18 @@ def workspace_on(disks, kind, files=FIRST):
     return filesystem, disks.workspace(filesystem.root / "work")
 
 
+def await_closes(mount):
+    """bindfs keeps a removed file under another name until it hears of its last close."""
+    wait_until(lambda: not any(mount.disk.rglob(".fuse_hidden*")), "removed files are closed")
+
+
 def assert_flushes(mount, expected=None):
+    await_closes(mount)
     seen = contents(mount.path)
     assert expected is None or seen == expected
     mount.flush()
     assert mount.status()["errors"] == []
+    await_closes(mount)
     assert contents(mount.disk) == seen
 
 
