@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import fnmatch
 import os
 import shutil
 import sqlite3
@@ -26,7 +27,11 @@ def workspace_on(disks, kind, files=FIRST):
 
 def await_closes(mount):
     """bindfs keeps a removed file under another name until it hears of its last close."""
-    wait_until(lambda: not any(mount.disk.rglob(".fuse_hidden*")), "removed files are closed")
+
+    def names():  # Unlike rglob, it passes over a folder that a flush has just moved.
+        return [name for _, _, files in os.walk(mount.disk) for name in files]
+
+    wait_until(lambda: not fnmatch.filter(names(), ".fuse_hidden*"), "removed files are closed")
 
 
 def assert_flushes(mount, expected=None):
