@@ -71,11 +71,6 @@ def gap_after(done, run, struck):
     return struck - since
 
 
-def slowest_action(run, struck):
-    marks = itertools.pairwise(run.reports("began", "did", before=struck))
-    return max((then - at for (step, at), (same, then) in marks if step == same), default=0)
-
-
 def judge_job(job, tree, run, struck, promised, outcome):
     """The tree must be as the job had it at the end of a step, and no older than was promised.
     A busy machine can stall a trainer inside a set: then the tree may be as it was just there."""
@@ -89,7 +84,7 @@ def judge_job(job, tree, run, struck, promised, outcome):
         gap = gap_after(done, run, struck)
         outcome.excused |= gap > LONGEST_GAP_IN_A_SET
         details = f"{job}, with pauses of {run.pause} s, stopped for only {gap:.3f} s at {tree}"
-        details += f"; its slowest action took {slowest_action(run, struck):.3f} s"
+        details += f"; its slowest action took {run.slowest_action(struck):.3f} s"
         outcome.require(gap > LONGEST_GAP_IN_A_SET, "mixed", details)
         step -= 1
     safe = max((step for step, _ in run.reports("saved", before=promised)), default=0)

@@ -90,6 +90,14 @@ class Trainer:
     def reports(self, *kinds, before=float("inf")):
         return [(step, at) for kind, step, at in self.marks if kind in kinds and at < before]
 
+    def slowest_action(self, before):
+        """In seconds, of those inside a set, and the one that was under way."""
+        marks = self.reports("began", "did", before=before)
+        if len(self.reports("began", before=before)) > len(self.reports("saved", before=before)):
+            marks.append((marks[-1][0], before))
+        pairs = itertools.pairwise(marks)
+        return max((then - at for (step, at), (same, then) in pairs if step == same), default=0)
+
 
 class Training(Trainer):
     """A trainer that has the mount to itself, and a caller of flush-now."""
@@ -118,13 +126,7 @@ class Training(Trainer):
 
     def stalled_in_a_set(self, before):
         """A busy machine can put a pause where the trainer meant none."""
-        marks = self.reports("began", "did", before=before)
-        if len(self.reports("began", before=before)) > len(self.reports("saved", before=before)):
-            marks.append((marks[-1][0], before))
-        return any(
-            step == next_step and then - at > LONGEST_GAP_IN_A_SET
-            for (step, at), (next_step, then) in itertools.pairwise(marks)
-        )
+        return self.slowest_action(before) > LONGEST_GAP_IN_A_SET
 
 
 def follow_until(sources, reached, seconds):
