@@ -12,9 +12,10 @@ import torch
 
 import tierfs
 from tests.cuda.children import FORK, exit_code, forked, in_child
-from tests.cuda.states import LARGE, step_in, version
+from tests.cuda.raw_client import RawClient
+from tests.cuda.states import LARGE, step_in, torch_bytes, version
 from tests.safety.devices import LoopDisk, why_no_loop_disk
-from tests.safety.files import names
+from tests.safety.files import held_back, names
 from tests.support.mounts import TIMEOUT, run, wait_until
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
@@ -104,6 +105,27 @@ def test_a_killed_daemon_gives_errors_until_the_folder_is_mounted_again(
     tierfs.save(version(3, device=device), model)
     tierfs.flush(model)
     assert step_in(mount.disk / model.name) == 3
+
+
+@pytest.mark.parametrize("is_renamed", [True, False])
+def test_a_killed_daemon_fails_a_save_only_before_its_rename(mount, model, is_renamed):
+    """A client ignores an error from `finish`, so by then its save is bound to return."""
+    first, contents = model.with_name("first.pt"), torch_bytes(version(2))
+    for path in (first, model):
+        tierfs.save(version(1), path)
+    mount.flush()
+    with RawClient(mount) as client:
+        tierfs.save(version(2), first)
+        offer = model.with_name(client.offer(client.fill(contents), contents))
+        if is_renamed:
+            offer.rename(model)
+        with RawClient(mount) as other:  # It has the list of open saves recorded again.
+            assert other.ask("finish", slot=other.fill(contents), goes_on=True) == {}
+        mount.kill()
+    mount.mount()
+    mount.flush(check=False)
+    assert held_back(mount) == ([] if is_renamed else [first.name])
+    assert {step_in(mount.disk / path.name) for path in (first, model)} == {2 if is_renamed else 1}
 
 
 @pytest.mark.filterwarnings("ignore::tierfs.SlowPathWarning")

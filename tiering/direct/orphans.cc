@@ -12,7 +12,8 @@ void SettleOrphan(Core& core, const std::optional<std::string>& path, uint32_t o
   const Node* folder = path ? LoadPath(lock, *path).value_or(nullptr) : nullptr;
   OpenSaves& open = lock->open_saves();
   const auto orphan = std::ranges::find_if(open.orphans, [&](const Orphan& any) {
-    return any.owner == owner && any.reservation->second == (folder != nullptr ? folder->id : 0);
+    return any.owner == owner &&
+           any.reservation->second.folder == (folder != nullptr ? folder->id : 0);
   });
   if (orphan == open.orphans.end()) return;
   open.reservations.erase(orphan->reservation);
@@ -28,10 +29,10 @@ void SettleOrphan(Core& core, const std::optional<std::string>& path, uint32_t o
 void ReviewOrphans(Model& model) {
   OpenSaves& open = model.open_saves();
   std::erase_if(open.orphans, [&](const Orphan& orphan) {
-    const auto [began, folder] = *orphan.reservation;
+    const auto [began, destination] = *orphan.reservation;
     const bool is_overdue = model.clock().Now() - began >= model.settings().LongestSet();
     if (!is_overdue && !model.core().is_gone(orphan.owner)) return false;
-    if (!is_overdue) AbandonDirectSave(model, folder);
+    if (!is_overdue) AbandonDirectSave(model, destination.folder);
     open.reservations.erase(orphan.reservation);
     JournalReservations(model);
     return true;

@@ -194,15 +194,15 @@ Status DirectSaver::CheckNotTooMany() const {
 DirectSaver::OpenSave DirectSaver::Open(Model& model, Node* folder, uint64_t replaces,
                                         std::string_view name) {
   BeforeDirectSave(model, folder, replaces, name);
-  OpenSave save{model.open_saves().reservations.emplace(core_.clock.Now(),
-                                                        folder != nullptr ? folder->id : 0)};
-  core_.board.Post(*save.slip, ReservationSlip{save.entry->second, save.entry->first, owner_});
+  const NodeId id = folder != nullptr ? folder->id : 0;
+  OpenSave save{model.open_saves().reservations.emplace(core_.clock.Now(), Destination{id})};
+  core_.board.Post(*save.slip, ReservationSlip{id, save.entry->first, owner_});
   JournalReservations(model);
   return save;
 }
 
 void DirectSaver::Close(Model& model, const OpenSave& save, bool is_lost) {
-  const NodeId id = model.open_saves().reservations.extract(save.entry).mapped();
+  const NodeId id = model.open_saves().reservations.extract(save.entry).mapped().folder;
   // A program that knows nothing of direct saves writes the rest of its files in any way.
   const auto is_its_own = [&](const Node& file) {
     const auto saver = file.version_dirty ? file.version->saver : 0;
@@ -354,8 +354,8 @@ Result<std::string> DirectSaver::MakeOffer(uint32_t number, uint32_t crc, uint32
   }
   lent->offered_as = NewOfferName();
   const ModelLock lock(core_);
-  lock->open_saves().offers[lent->offered_as] = {std::move(version), mode & ACCESSPERMS,
-                                                 lent->reservation->in_place};
+  lock->open_saves().offers[lent->offered_as] = {std::move(version), lent->reservation->entry,
+                                                 mode & ACCESSPERMS, lent->reservation->in_place};
   return lent->offered_as;
 }
 

@@ -58,7 +58,7 @@ class DirectSaver {
 
  private:
   struct OpenSave {
-    std::multimap<Instant, NodeId>::iterator entry;  // Among the model's reservations.
+    Destinations::iterator entry;  // Among the model's reservations.
     bool stands_in = false;
     bool in_place = false;
     std::shared_ptr<Slip> slip = std::make_shared<Slip>();

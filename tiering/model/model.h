@@ -44,10 +44,18 @@ struct Credentials {
   uint32_t gid = 0;
 };
 
+// Where a direct save is going. They are listed by when each began.
+struct Destination {
+  NodeId folder = 0;        // Or 0, if its client has named none.
+  bool is_reached = false;  // Its client takes it as saved, whether or not it gets to say so.
+};
+using Destinations = std::multimap<Instant, Destination>;
+
 // A direct save that waits for its rename. It is in no folder, and yet a lookup of its name finds
 // it in any, so that the kernel itself checks the rename and keeps its caches right.
 struct Offer {
   std::shared_ptr<Version> version;
+  Destinations::iterator reservation;  // It outlasts the offer.
   uint32_t mode = 0;
   bool in_place = false;  // It stands in for truncating the file and writing it anew.
   NodeId node = 0;        // Once it has been looked up.
@@ -69,7 +77,7 @@ struct OpenMark {
 
 // A direct save that was begun with the last daemon.
 struct Orphan {
-  std::multimap<Instant, NodeId>::iterator reservation;
+  Destinations::iterator reservation;
   uint32_t owner = 0;  // Stands for the process that will finish it another way.
   Slip slip;
 };
@@ -78,7 +86,7 @@ struct Orphan {
 struct OpenSaves {
   std::set<NodeId> drafts;
   std::map<uint64_t, OpenMark> marks;
-  std::multimap<Instant, NodeId> reservations;  // When each direct save began, and its folder or 0.
+  Destinations reservations;
   std::vector<Orphan> orphans;
   std::vector<Handle*> stand_ins;  // For writers whose requests are yet to be run again.
   std::map<std::string, Offer, std::less<>> offers;

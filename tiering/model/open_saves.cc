@@ -47,10 +47,16 @@ bool HoldsUpRemovals(const Model& model, const Job& job, const Node& node) {
   return IsOpenSave(model, node) || (job.burst && draft->started >= job.burst->began);
 }
 
-void JournalReservations(Model& model) {
+void RecordReservations(Model& model) {
   std::set<NodeId> folders;
-  for (const auto& [began, id] : model.open_saves().reservations) folders.insert(id);
+  for (const auto& [began, destination] : model.open_saves().reservations) {
+    if (!destination.is_reached) folders.insert(destination.folder);
+  }
   model.journal().RecordReservations({folders.begin(), folders.end()});
+}
+
+void JournalReservations(Model& model) {
+  RecordReservations(model);
   model.journal().Commit();
 }
 
@@ -61,7 +67,8 @@ bool MayBeFor(const Model& model, NodeId folder, const Job& job) {
 
 std::vector<NodeId> ReservedIn(const Model& model, const Job& job) {
   std::vector<NodeId> folders;
-  for (const auto& [began, id] : model.open_saves().reservations) {
+  for (const auto& [began, destination] : model.open_saves().reservations) {
+    const NodeId id = destination.folder;
     if (model.clock().Now() - began < model.settings().LongestSet() && MayBeFor(model, id, job))
       folders.push_back(id);
   }

@@ -15,7 +15,9 @@ bool IsOverdue(const Model& model, const Draft& draft);
 bool IsOpenSave(const Model& model, const Node& node);
 // That, or it was opened since the last savepoint and is no log.
 bool HoldsUpRemovals(const Model& model, const Job& job, const Node& node);
-// Call it when the model's reservations have changed.
+// Call one of these when the model's reservations have changed. The first leaves the commit to the
+// Change that it is part of.
+void RecordReservations(Model& model);
 void JournalReservations(Model& model);
 // Whether a direct save to this folder, or to an unknown one if that is 0, may be the job's.
 bool MayBeFor(const Model& model, NodeId folder, const Job& job);

@@ -9,6 +9,7 @@
 #include "tiering/flush/flusher.h"
 #include "tiering/model/drafts.h"
 #include "tiering/model/loader.h"
+#include "tiering/model/open_saves.h"
 #include "tiering/model/saves.h"
 #include "tiering/model/series.h"
 #include "tiering/ops/on_disk.h"
@@ -359,6 +360,7 @@ Status Names::CommitOffer(ModelLock& lock, std::string_view offered_as, Node& to
   Witness(node->id);
   std::shared_ptr<Version> version = std::move(offer->second.version);
   const bool in_place = offer->second.in_place;
+  Destination& destination = offer->second.reservation->second;
   lock->open_saves().offers.erase(offer);
   BeforeChange(*lock, &to, {Deed::kRename, node, to_name, target});
   {
@@ -375,6 +377,8 @@ Status Names::CommitOffer(ModelLock& lock, std::string_view offered_as, Node& to
     // The kernel forgets the target a moment later, but the next save may want its slot at once.
     if (target != nullptr && !target->HasName() && target->unseen_links == 0 && !target->open)
       change.Supersede(*target);
+    destination.is_reached = true;
+    RecordReservations(*lock);
   }
   // On a full disk it makes way as a truncated file would, which is gone before its successor
   // comes.

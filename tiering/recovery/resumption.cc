@@ -286,8 +286,8 @@ void Resumption::ResumeJobs(JournalContents& journal) {
     if (save.owner == 0) {
       AbandonDirectSave(*lock_, save.folder);
     } else {
-      open.orphans.push_back(
-          {open.reservations.emplace(save.began, save.folder), save.owner, std::move(slip)});
+      open.orphans.push_back({open.reservations.emplace(save.began, Destination{save.folder}),
+                              save.owner, std::move(slip)});
     }
   }
   JournalReservations(*lock_);
