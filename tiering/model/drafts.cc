@@ -220,7 +220,8 @@ void FinishDraft(Change& change, Node& node) {
   if (draft->is_save) ++model.core().counters.saves;
   node.abandoned = node.abandoned && node.save != 0;
   InstallVersion(change, node, std::move(draft->bytes));
-  if (draft->died || (draft->failed_at && draft->is_save && !draft->followed)) Abandon(model, node);
+  // A new file that has been removed has nothing left to hold back.
+  if (HasFailed(draft) && (node.HasName() || !node.seals.empty())) Abandon(model, node);
 }
 
 void InstallVersion(Change& change, Node& node, std::shared_ptr<Version> version) {

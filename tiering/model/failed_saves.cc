@@ -59,6 +59,24 @@ bool HasClosedSave(const Node& file) {
   return MayBePartOfASave(draft) && draft->IsClosed() && (draft->mutated || file.marked);
 }
 
+// Its writer is gone, but a forked worker may keep it from being finished for a long time.
+bool HasJustFailed(const Job& job, const Node& file) {
+  const Draft* draft = file.draft();
+  return HasFailed(draft) && draft->IsClosed() && file.job == &job &&
+         (file.save != 0 || (job.burst && draft->last_write >= job.burst->began));
+}
+
+// Whatever is saved from now on is another save.
+void EndInFailure(Model& model, Job& job) {
+  if (job.failed_save == 0) job.failed_save = model.jobs().NextSave();
+  for (const NodeId id : job.nodes) {
+    Node* node = model.tree().Find(id);
+    if (node == nullptr || node->save != 0) continue;
+    node->save = job.failed_save;
+    model.journal().RecordSeal(*node);
+  }
+}
+
 int CountsAsFolder(const Node* node) { return node != nullptr && node->IsFolder() ? 1 : 0; }
 
 void RollBackContents(Change& change, Node& node) {
@@ -93,18 +111,8 @@ void RollBackContents(Change& change, Node& node) {
 
 void Abandon(Model& model, Node& node) {
   if (node.job == nullptr) return;
-  Job& job = *node.job;
   node.abandoned = true;
-  // Whatever is saved from now on is another save.
-  if (node.save == 0) {
-    if (job.failed_save == 0) job.failed_save = model.jobs().NextSave();
-    for (const NodeId id : job.nodes) {
-      Node* other = model.tree().Find(id);
-      if (other == nullptr || other->save != 0) continue;
-      other->save = job.failed_save;
-      model.journal().RecordSeal(*other);
-    }
-  }
+  if (node.save == 0) EndInFailure(model, *node.job);
   model.open_saves().abandoned_at[node.save] = model.clock().Now();
   model.journal().RecordSeal(node);
   model.journal().Commit();
@@ -119,22 +127,36 @@ bool StaysInItsSave(const Node& file) {
   return file.save != 0 && MayBePartOfASave(file.draft()) && !file.draft()->outlived_save;
 }
 
-void AbandonTheRest(Model& model, const Job& job, const Node& failed) {
+bool HasFailed(const Draft* draft) {
+  return draft != nullptr &&
+         (draft->died || (draft->failed_at && draft->is_save && !draft->followed));
+}
+
+void AbandonTheRest(Model& model, Job& job, const Node& removed) {
+  const bool has_just_failed = HasJustFailed(job, removed);
+  if (has_just_failed && removed.save == 0) EndInFailure(model, job);
+  if (!(removed.abandoned || has_just_failed) || removed.save == 0) return;
   // Removing each file of a large save must not search all of it.
-  const size_t searched = failed.save != 0 ? std::min<size_t>(job.nodes.size(), 256) : 0;
-  Node* largest = nullptr;
-  Node* closed = nullptr;  // It may yet be written on, so a finished one is surer.
+  const size_t searched = std::min<size_t>(job.nodes.size(), 256);
+  Node* finished = nullptr;
+  Node* closed = nullptr;
+  const auto is_larger = [](const Node* node, const Node* other) {
+    return node != nullptr && (other == nullptr || node->attr.size > other->attr.size);
+  };
   for (const NodeId id : std::span(job.nodes).last(searched)) {
     Node* node = model.tree().Find(id);
-    if (node == nullptr || node == &failed || node->save != failed.save || !node->HasName() ||
-        HasLogName(*node) || !MayShareWriter(*node, failed))
+    if (node == nullptr || node == &removed || node->save != removed.save || !node->HasName() ||
+        HasLogName(*node) || !MayShareWriter(*node, removed))
       continue;
-    if (HasClosedSave(*node)) closed = node;
+    if (HasClosedSave(*node) && StaysInItsSave(*node) && is_larger(node, closed)) closed = node;
     if (!node->version_dirty || node->version->IsLog()) continue;
     if (node->abandoned) return;
-    if (largest == nullptr || node->attr.size > largest->attr.size) largest = node;
+    const bool stays = node->draft() == nullptr || StaysInItsSave(*node);
+    if (stays && is_larger(node, finished)) finished = node;
   }
-  if (Node* heir = largest != nullptr ? largest : closed) Abandon(model, *heir);
+  if (finished != nullptr) Abandon(model, *finished);
+  // It may yet be written on and leave the save, so it is never the only one if there is another.
+  if (is_larger(closed, finished)) Abandon(model, *closed);
 }
 
 void AbandonSave(Model& model, Job& job, const std::function<bool(const Node&)>& only) {

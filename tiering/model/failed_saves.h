@@ -11,9 +11,11 @@ void Abandon(Model& model, Node& node);
 // that its writer goes on to write, sync or close does not.
 void NoteInUse(Node& file);
 bool StaysInItsSave(const Node& file);
-// `failed` is about to be removed, which does not make the other files of its save whole. The
-// largest of them, which a retry is surest to save again, holds them back from then on.
-void AbandonTheRest(Model& model, const Job& job, const Node& failed);
+// Whether its file is to be abandoned, unless something mends it first.
+bool HasFailed(const Draft* draft);
+// Removing a file that has failed, finished or not, does not make the other files of its save
+// whole. The largest of them, which a retry is surest to save again, holds them back from then on.
+void AbandonTheRest(Model& model, Job& job, const Node& removed);
 // Abandons all that the job's present save has changed. With `only`, just for such files, and
 // for new folders that are named like checkpoints.
 void AbandonSave(Model& model, Job& job, const std::function<bool(const Node&)>& only = {});

@@ -195,7 +195,7 @@ void Count(Model& model, Job& job, const Deed& deed) {
     const bool is_moved = deed.kind == Deed::kRename && changed == node;
     // Under any name, what has failed is part of the save that it failed in.
     if (is_moved && changed->abandoned && !is_folder) continue;
-    if (deed.kind == Deed::kRemove && changed->abandoned) AbandonTheRest(model, job, *changed);
+    if (deed.kind == Deed::kRemove) AbandonTheRest(model, job, *changed);
     const uint32_t save = std::exchange(changed->save, 0);
     if (save != 0) changed->writer = 0;
     if (is_moved) continue;

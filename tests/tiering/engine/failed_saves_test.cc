@@ -9,9 +9,12 @@ namespace {
 class FailedSaves : public JobTest {
  protected:
   void DieWriting(const std::string& path, const std::string& written = "half") {
+    mount_->Release(DieWithoutRelease(path, written));
+  }
+  Handle* DieWithoutRelease(const std::string& path, const std::string& written) {
     Handle* save = Begin(path, written);
     Must(CloseOne<Closing::kDied>(save));
-    mount_->Release(save);
+    return save;
   }
   void DieInSecondCheckpoint() {
     SaveInNewFolder("checkpoint-1", 1);
@@ -367,6 +370,68 @@ TEST_F(FailedSaves, SuchAFileStaysFailedWhenTheDeadWritersFragmentIsRemoved) {
   Must(mount_->Unlink("optimizer.tmp"));
   mount_->Release(inherited);
   EXPECT_EQ(PathsOf(FlushNow().held_back), Strings{"model.pt"});
+  EXPECT_TRUE(OnDisk("model.pt") == Checkpoint(1));
+}
+
+TEST_F(FailedSaves, SuchAFileStaysFailedWhenASmallerOneBesideItIsSavedAgain) {
+  SaveSet("", 1);
+  FlushNow();
+  Save("config.bin", "\2");
+  Handle* inherited = Begin("model.pt", Checkpoint(2));
+  CloseWithoutRelease(inherited);
+  DieWriting("optimizer.tmp", std::string(kMiB, '\1'));
+  Must(mount_->Unlink("optimizer.tmp"));
+  mount_->Release(inherited);
+  Save("config.bin", "\3");
+  EXPECT_EQ(PathsOf(FlushNow().held_back), Strings{"model.pt"});
+  EXPECT_TRUE(OnDisk("model.pt") == Checkpoint(1));
+}
+
+TEST_F(FailedSaves, AFileThatHasLeftAFailedSaveDoesNotStandForIt) {
+  SaveSet("", 1);
+  FlushNow();
+  Save("samples.bin", "\1");
+  Handle* inherited = Begin("model.pt", Checkpoint(2));
+  CloseWithoutRelease(inherited);
+  Handle* lasting = Begin("samples.bin", std::string(kMiB, '\2'));
+  DieWriting("optimizer.tmp", std::string(kMiB, '\1'));
+  CloseWithoutRelease(lasting);
+  Must(mount_->Unlink("optimizer.tmp"));
+  mount_->Release(lasting);
+  mount_->Release(inherited);
+  EXPECT_EQ(PathsOf(FlushNow().held_back), Strings{"model.pt"});
+  EXPECT_TRUE(OnDisk("model.pt") == Checkpoint(1));
+}
+
+TEST_F(FailedSaves, AFragmentThatIsRemovedBeforeItsReleaseFailsItsSaveAndNoLaterOne) {
+  SaveSet("", 1);
+  FlushNow();
+  Save("model.pt", Checkpoint(2));
+  Handle* inherited = DieWithoutRelease("optimizer.tmp", std::string(kMiB, '\1'));
+  Must(mount_->Unlink("optimizer.tmp"));
+  Save("later.pt", Checkpoint(3));
+  mount_->Release(inherited);
+  EXPECT_EQ(PathsOf(FlushNow().held_back), Strings{"model.pt"});
+  EXPECT_TRUE(OnDisk("model.pt") == Checkpoint(1));
+  EXPECT_TRUE(OnDisk("later.pt") == Checkpoint(3));
+}
+
+TEST_F(FailedSaves, RemovingAFragmentThatHasOutlastedASavepointFailsNoLaterSave) {
+  Handle* inherited = DieWithoutRelease("optimizer.tmp", std::string(kMiB, '\1'));
+  Pass(1h);
+  Save("model.pt", Checkpoint(2));
+  Must(mount_->Unlink("optimizer.tmp"));
+  mount_->Release(inherited);
+  EXPECT_EQ(PathsOf(FlushNow().held_back), Strings{});
+  EXPECT_TRUE(OnDisk("model.pt") == Checkpoint(2));
+}
+
+TEST_F(FailedSaves, RemovingAFailedRewriteBeforeItsReleaseLeavesTheWholeFileOnDisk) {
+  SaveAndFlush("model.pt", Checkpoint(1));
+  Handle* inherited = DieWithoutRelease("model.pt", "half");
+  Must(mount_->Unlink("model.pt"));
+  mount_->Release(inherited);
+  FlushNow();
   EXPECT_TRUE(OnDisk("model.pt") == Checkpoint(1));
 }
 
