@@ -59,6 +59,18 @@ bool HasClosedSave(const Node& file) {
   return MayBePartOfASave(draft) && draft->IsClosed() && (draft->mutated || file.marked);
 }
 
+// One writer's failure sets apart what has been saved so far, but a mark still covers that.
+bool IsOfThePresentSave(const Node& node) {
+  const bool is_saved_anew = !node.HasName() || node.seals.empty() || node.draft() != nullptr ||
+                             node.SealedVersion() != node.version;
+  return node.Unsealed() && (node.save == 0 || (node.marked && is_saved_anew));
+}
+
+// A mark's writers may each have a folder, so a new file does not stand for all its removals.
+bool IsMarkedRemoval(const Node* node) {
+  return node->marked && !node->seals.empty() && node->seals.front().now == nullptr;
+}
+
 // Its writer is gone, but a forked worker may keep it from being finished for a long time.
 bool HasJustFailed(const Job& job, const Node& file) {
   const Draft* draft = file.draft();
@@ -165,19 +177,32 @@ void AbandonSave(Model& model, Job& job, const std::function<bool(const Node&)>&
   std::vector<Node*> closed;  // They may yet be written on, so they do not stand for the removals.
   for (const NodeId id : job.nodes) {
     Node* node = model.tree().Find(id);
-    if (node == nullptr || node->save != 0 || !node->Unsealed()) continue;
+    if (node == nullptr || !IsOfThePresentSave(*node)) continue;
     const bool is_made =
         node->IsFolder() ? node->seals.empty() : node->version_dirty && !node->version->IsLog();
     if (!node->HasName() || is_made) (node->HasName() ? made : removed).push_back(node);
     if (!is_made && node->HasName() && HasClosedSave(*node) && (!only || only(*node)))
       closed.push_back(node);
   }
+  std::vector<Node*> removed_under_mark;
+  if (!only) std::ranges::copy_if(removed, std::back_inserter(removed_under_mark), IsMarkedRemoval);
   if (std::ranges::any_of(made, &Node::IsFile)) removed.clear();
   std::erase_if(made, [&](const Node* node) {
     return only && !(node->IsFolder() ? node->folder->is_step : only(*node));
   });
-  for (Node* node : made.empty() ? removed : made) Abandon(model, *node);
+  if (!made.empty()) EndInFailure(model, job);
+  for (Node* node : made) Abandon(model, *node);
+  for (Node* node : made.empty() ? removed : removed_under_mark) Abandon(model, *node);
   for (Node* node : closed) Abandon(model, *node);
+}
+
+void Unmark(Model& model, const Job& job) {
+  for (const NodeId id : job.nodes) {
+    Node* node = model.tree().Find(id);
+    if (node == nullptr || !node->marked) continue;
+    node->marked = false;
+    model.journal().RecordSeal(*node);
+  }
 }
 
 void AbandonShortSaves(ModelLock& lock, Instant since,

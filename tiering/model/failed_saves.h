@@ -19,6 +19,8 @@ void AbandonTheRest(Model& model, Job& job, const Node& removed);
 // Abandons all that the job's present save has changed. With `only`, just for such files, and
 // for new folders that are named like checkpoints.
 void AbandonSave(Model& model, Job& job, const std::function<bool(const Node&)>& only = {});
+// The job's last mark has ended. If it has failed, abandon its save first.
+void Unmark(Model& model, const Job& job);
 // A program that started at `since` was killed, perhaps between two files. Abandons each save since
 // then that lacks files which the one before it had, if the thread that wrote it `is_gone`. The
 // tree must be held.

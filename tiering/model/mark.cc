@@ -60,17 +60,12 @@ Mark::~Mark() {
     if (job.marks.erase(id_) == 0 || !job.burst) continue;
     const bool has_failed = !finished_ || job.has_failed_mark;
     if (has_failed && lives_on_ && mark.extent == Marked::kPart) SetApartUnmarked(*lock, job);
-    for (const NodeId id : job.marks.empty() ? std::span(job.nodes) : std::span<NodeId>()) {
-      Node* node = lock->tree().Find(id);
-      if (node == nullptr || !node->marked) continue;
-      node->marked = false;
-      lock->journal().RecordSeal(*node);
-    }
     for (const uint64_t other : has_failed ? job.marks : std::set<uint64_t>()) {
       lock->open_saves().marks.at(other).is_spoiled = true;
       PostMark(*lock, other);
     }
     if (has_failed) AbandonSave(*lock, job);
+    if (job.marks.empty()) Unmark(*lock, job);
     job.has_failed_mark = has_failed && !job.marks.empty();
     if (has_failed || mark.extent == Marked::kWholeSave) {
       job.burst->has_ended = true;

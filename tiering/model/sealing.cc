@@ -33,6 +33,12 @@ bool SpoilsItsSave(const Node& node, const Rhythm& rhythm) {
   return rhythm.IsLarge(size);
 }
 
+bool IsSavedAgain(const Node& removed) {
+  const Node* next = removed.seals.empty() ? nullptr : removed.seals.front().now;
+  return next != nullptr && next->IsFile() && next->save == 0 && next->draft() == nullptr &&
+         HoldReason(*next) == nullptr;
+}
+
 class Sealer {
  public:
   Sealer(Model& model, std::vector<Node*> nodes, Instant began)
@@ -203,7 +209,8 @@ Job* Seal(Model& model, Job& job, const Sealing& how) {
            job.rhythm().IsLarge(node->attr.size);
   });
   for (Node* node : nodes) {
-    if (how.force || (made_up && !node->HasName())) node->abandoned = false;
+    if (how.force || (!node->HasName() && (made_up || IsSavedAgain(*node))))
+      node->abandoned = false;
   }
   const Instant now = model.clock().Now();
   Sealer sealer(model, std::move(nodes), job.burst ? job.burst->began : now);

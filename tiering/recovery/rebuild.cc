@@ -209,7 +209,15 @@ class Rebuilder {
     const auto is_marked = [&](NodeId id) { return journal_.nodes[id].savepoint.is_marked; };
     for (Job& job : model_.jobs().all()) {
       if (std::ranges::any_of(job.nodes, is_marked)) {
+        for (const NodeId id : job.nodes) {
+          Node* node = model_.tree().Find(id);
+          if (node == nullptr || !is_marked(id)) continue;
+          node->marked = true;
+          if (node->abandoned && node->save != kSeveralSaves)
+            job.failed_save = std::max(job.failed_save, node->save);
+        }
         AbandonSave(model_, job);
+        Unmark(model_, job);
       } else if (is_anywhere || interrupted.contains(&job)) {
         AbandonInterrupted(model_, job, is_anywhere ? INT64_MAX : interrupted[&job]);
       }

@@ -255,9 +255,11 @@ void Resumption::ResumeMarks(JournalContents& journal) {
       const auto stored = journal.nodes.find(id);
       if (stored == journal.nodes.end() || !stored->second.savepoint.is_marked) continue;
       is_marked = true;
-      model.tree().Get(id).marked = !job.marks.empty();
+      model.tree().Get(id).marked = true;
     }
-    if (is_marked && job.marks.empty()) AbandonSave(model, job);
+    if (!is_marked || !job.marks.empty()) continue;
+    AbandonSave(model, job);
+    Unmark(model, job);
   }
 }
 
