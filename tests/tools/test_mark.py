@@ -93,6 +93,14 @@ def die_writing(mount, path):
     wait_until(lambda: path in held_back(mount), "its death is noticed")
 
 
+def let_it_fail(mount, command, kills_mount):
+    if kills_mount:
+        mount.kill()
+    command.communicate("\n", TIMEOUT)
+    if kills_mount:
+        mount.mount()
+
+
 @pytest.mark.parametrize("fragment", ["b", "removed.tmp"])
 @pytest.mark.parametrize("end", ["fail", "kill_mount", "kill_daemon_and_marker"])
 def test_a_mark_that_fails_after_one_writer_died_holds_back_the_others(mount, job, fragment, end):
@@ -100,17 +108,13 @@ def test_a_mark_that_fails_after_one_writer_died_holds_back_the_others(mount, jo
         (job / "a").write_text("2\n")
         die_writing(mount, f"job/{fragment}")
         (job / "removed.tmp").unlink(missing_ok=True)
-        if end == "kill_mount":
-            mount.kill()
-        elif end == "kill_daemon_and_marker":
+        if end == "kill_daemon_and_marker":
             mount.signal(signal.SIGSTOP)
             command.kill()
             command.wait(TIMEOUT)
             mount.restart()
-        if end != "kill_daemon_and_marker":
-            command.communicate("\n", TIMEOUT)
-    if end == "kill_mount":
-        mount.mount()
+        else:
+            let_it_fail(mount, command, kills_mount=end == "kill_mount")
     mount.flush(check=False)
     assert on_disk(mount) == "11"
     assert "job/a" in held_back(mount)
@@ -143,11 +147,7 @@ def test_a_link_that_is_moved_after_a_writer_died_fails_with_the_mark(mount, job
     with marking(job, "echo; read line; exit 1", ".") as command:
         die_writing(mount, "job/new")
         run("ln", "-sfn", "new", job / "latest")
-        if kills_mount:
-            mount.kill()
-        command.communicate("\n", TIMEOUT)
-    if kills_mount:
-        mount.mount()
+        let_it_fail(mount, command, kills_mount)
     mount.flush(check=False)
     assert os.readlink(mount.disk / "job/latest") == "a"
 
