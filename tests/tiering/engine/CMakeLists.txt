@@ -30,6 +30,7 @@ add_executable(engine_test
   series_test.cc
   spill_faults_test.cc
   timing_test.cc
+  unreleased_test.cc
   versions_test.cc
   views_test.cc
   ../crash/borrowed_ram_tier.cc

@@ -27,6 +27,14 @@ class JobTest : public EngineTest {
     for (const std::string& folder : folders) SaveInNewFolder(folder, 0);
     FlushNow();
   }
+  void DieWriting(const std::string& path, const std::string& written = "half") {
+    mount_->Release(DieWithoutRelease(path, written));
+  }
+  Handle* DieWithoutRelease(const std::string& path, const std::string& written) {
+    Handle* save = Begin(path, written);
+    Must(CloseOne<Closing::kDied>(save));
+    return save;
+  }
   JobStatus StatusOfJob(const std::string& path) {
     const std::vector<JobStatus> jobs = status().jobs;
     return jobs.at(std::ranges::find(jobs, path, &JobStatus::path) - jobs.begin());
