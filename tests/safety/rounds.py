@@ -104,7 +104,7 @@ class Training(Trainer):
 
     def __init__(self, mount, chance, plan=trainer.actions):
         super().__init__(mount.path, chance, plan)
-        self._mount = mount
+        self._mount, self._plan = mount, plan
         # In some rounds the schedule is nearly alone.
         self._flusher = Flusher(mount, chance, longest_wait=chance.choice([0.5, 1, 5]))
         self._stop = self._flusher.stop
@@ -119,14 +119,33 @@ class Training(Trainer):
         asked = self._flusher.last_acknowledged(before)
         return max((step for step, _ in self.reports("saved", before=asked)), default=0)
 
-    def cut_short(self, plan=trainer.actions):
+    def cut_short(self):
         """The step that it was saving at the end, if any, and the tree before that."""
         step = len(self.reports("began"))
-        return (step, tree_after(step - 1, plan)) if step > len(self.reports("saved")) else None
+        is_unfinished = step > len(self.reports("saved"))
+        return (step, tree_after(step - 1, self._plan)) if is_unfinished else None
 
     def stalled_in_a_set(self, before):
         """A busy machine can put a pause where the trainer meant none."""
-        return self.slowest_action(before) > LONGEST_GAP_IN_A_SET
+        return longest_lull(self.marks, self._plan, before) > LONGEST_GAP_IN_A_SET
+
+
+def longest_lull(marks, plan, before):
+    """The longest time inside a set in which nothing broke a pause. Only a large file or a new
+    folder does, so a lull can span several actions."""
+    actions = (action for step in itertools.count(1) for action in plan(step))
+    longest, since = 0, None
+    for kind, _, at in itertools.takewhile(lambda mark: mark[2] < before, marks):
+        if kind == "began":
+            since = at
+        elif kind == "saved":
+            since = None
+        elif kind == "did":
+            longest = max(longest, at - since)
+            verb, name, *_ = next(actions)
+            if verb == "mkdir" or (verb == "save" and ".json" not in name):
+                since = at
+    return longest if since is None else max(longest, before - since)
 
 
 def follow_until(sources, reached, seconds):

@@ -2,8 +2,9 @@
 
 import pytest
 
+from tests.safety import trainer
 from tests.safety.job_rounds import power_cut_round
-from tests.safety.rounds import kill_round
+from tests.safety.rounds import kill_round, longest_lull
 from tests.safety.tier_rounds import tier_round
 
 pytestmark = pytest.mark.usefixtures("make_mount")  # It skips where there is no FUSE.
@@ -36,3 +37,19 @@ def test_a_blow_leaves_every_file_whole_on_its_tier_and_one_cut_on_the_mirror(
     make_three_disks, blow, kind, seed
 ):
     assert tier_round(blow, make_three_disks(kind), seed).faults == []
+
+
+@pytest.mark.parametrize(
+    ("times", "before", "lull"),
+    [
+        ([1, 2, 3, 4, 5, 6, 7], 7.5, 3),  # A rename, a small file and a new folder in a row.
+        ([4, 8, 8, 8, 8, 8, 8], 50, 4),  # Two large files, and then the pause after the set.
+        ([1, 2, 3], 9, 7),  # It has not come back from the small file.
+        ([1, 2, 3, 4, 50], 4.5, 2.5),
+    ],
+)
+def test_a_trainer_has_stalled_for_as_long_as_tierfs_sees_a_pause(times, before, lull):
+    marks = [("began", 1, 0), *(("did", 1, at) for at in times)]
+    if len(times) == len(list(trainer.actions(1))):
+        marks.append(("saved", 1, times[-1]))
+    assert longest_lull(marks, trainer.actions, before) == lull

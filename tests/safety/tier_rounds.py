@@ -285,7 +285,7 @@ def tier_round(blow, disks, seed):
         committed = training.reports("committed", before=struck if "main" in BLOWS[blow] else inf)
         with fresh_mount(folder, ramdir) as mount:
             expected_error = MIRROR_WAS_AHEAD if is_ahead else None
-            cut_short = None if victims else training.cut_short(plan)
+            cut_short = None if victims else training.cut_short()
             tree = rounds.recover(mount, committed, outcome, options, expected_error, cut_short)
         if victims:
             rounds.judge_cut(tree, flushed, outcome, plan)
