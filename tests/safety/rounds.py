@@ -120,10 +120,9 @@ class Training(Trainer):
         return max((step for step, _ in self.reports("saved", before=asked)), default=0)
 
     def cut_short(self):
-        """The step that it was saving at the end, if any, and the tree before that."""
+        """The step that it was saving at the end, if any, and its plan."""
         step = len(self.reports("began"))
-        is_unfinished = step > len(self.reports("saved"))
-        return (step, tree_after(step - 1, self._plan)) if is_unfinished else None
+        return (step, self._plan) if step > len(self.reports("saved")) else None
 
     def stalled_in_a_set(self, before):
         """A busy machine can put a pause where the trainer meant none."""
@@ -207,14 +206,25 @@ def checkpoints(tree):
 
 
 def judge_held_back(folder, tree, plain, cut_short, outcome):
-    """Each name is on the disk as it was recovered, or else as the last whole save left it. What
-    the unfinished save had written there is then set aside."""
-    step, before = cut_short
+    """Each name is on the disk as it was recovered, or else as the last savepoint left it. What was
+    written there since is set aside. Only with an excuse may that savepoint lie inside a set."""
+    step, plan = cut_short
     aside = [trainer.read_tree(top) for top in folder.glob(".tierfs/held/*")]
-    for name in {name for name in tree | plain if tree.get(name) != plain.get(name)}:
-        is_safe = tree.get(name) != step or any(files.get(name) == step for files in aside)
-        is_earlier = plain.get(name) == before.get(name)
-        outcome.require(is_safe and is_earlier, "lost", f"{tree} became {plain}, beside {aside}")
+    differing = {name for name in tree | plain if tree.get(name) != plain.get(name)}
+
+    def is_back_at(savepoint, later_steps):
+        written = [name for name in differing if tree.get(name) in later_steps]
+        is_safe = all(any(files.get(name) == tree[name] for files in aside) for name in written)
+        return is_safe and all(plain.get(name) == savepoint.get(name) for name in differing)
+
+    if is_back_at(tree_after(step - 1, plan), [step]):
+        return
+    history = itertools.takewhile(lambda at: at[0] <= step, trainer.expected_trees(plan))
+    is_excused = bool(outcome.excuse) and any(
+        is_back_at(had, [at, step]) for at, had in history if at >= step - 1
+    )
+    outcome.excused |= is_excused
+    outcome.require(is_excused, "lost", f"{tree} became {plain}, beside {aside}")
 
 
 def recover_jobs(mount, committed, outcome, options="", expected_error=None, cut_short=None):

@@ -299,6 +299,11 @@ def tier_round(blow, disks, seed):
         judge_removal(folder, ramdir, options, cold, outcome)
         for tier in tiers:
             shutil.rmtree(tier)
+    # The seed does not fix the timing, which tells whether a pause fell inside a set.
+    times = [(kind, round(at - struck, 3)) for kind, _, at in training.marks]
+    outcome.faults = [
+        (kind, f"{details}; the trainer: {times}") for kind, details in outcome.faults
+    ]
     return outcome
 
 
