@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import select
 import shutil
 import sqlite3
 import subprocess
@@ -187,12 +188,18 @@ def test_log_can_be_appended_to_and_tailed_without_a_pause(workspace):
             with open(sys.argv[1], "rb", buffering=0) as tail:
                 tail.seek(count)
                 assert tail.read(1) == b"x"
+            if count % 100 == 0:
+                print(flush=True)
     """)
     (workspace.path / "events").touch()
     workspace.mount()
+    command = [sys.executable, "-c", script, workspace.path / "events"]
     # Nothing but the daemon's end frees a process that waits for a write to be answered.
-    writer = subprocess.Popen([sys.executable, "-c", script, workspace.path / "events"])
+    writer = subprocess.Popen(command, stdout=subprocess.PIPE, bufsize=0)
     try:
+        with writer.stdout as progress:
+            while select.select([progress], [], [], 30)[0] and progress.read(1):
+                pass
         assert writer.wait(30) == 0
     finally:
         if writer.poll() is None:
