@@ -37,7 +37,7 @@ in move, tidy, mirror: inside a demotion or promotion, a tidy of the cold tier, 
 at stake: in a cut of four trainers, `flush` or a flush-now had promised a save to be on disk
 forced: in a round with tiers, status had announced a flush that could not wait for a pause
 excused: a set as it was when the machine stalled its trainer inside it; with tiers, also a mixed
-  set after a forced flush or with RAM full
+  set after a forced flush or with RAM full, or the end of one held back with the next
 untidy: an orphan or a misplaced file was left on the cold tier or the mirror
 failed: a command, a save or the round itself went wrong"""
 ROUNDS_ON_ONE_DISK = 5
