@@ -4,14 +4,13 @@ Each has a folder, a style of saving and a rhythm of its own, and one of them ne
 """
 
 import contextlib
-import itertools
 import random
 import time
 
 from tests.safety import rounds, trainer
 from tests.safety.flush_watch import FlushWatch
 from tests.safety.flusher import Flusher
-from tests.safety.rounds import LONGEST_GAP_IN_A_SET, Outcome, Trainer, fresh_mount
+from tests.safety.rounds import Outcome, Trainer, fresh_mount
 
 PLANS = {
     "in-place": trainer.in_place,
@@ -58,34 +57,18 @@ def train_until_cut(mount, cut_power, chance, outcome):
     return trainers, struck, max(flusher.last_acknowledged(struck), struck - SECONDS_TO_DISK)
 
 
-def gap_after(done, run, struck):
-    """How long the trainer may have seemed idle after that many actions, in the middle of a set.
-    It counts from the last write to a large file, since small ones do not break a pause."""
-    since, count = 0, 0
-    for kind, _, at in run.marks:
-        if count == done and kind in ("writing", "did"):
-            return min(at, struck) - since
-        if kind in ("began", "writing"):
-            since = at
-        count += kind == "did"
-    return struck - since
-
-
 def judge_job(job, tree, run, struck, promised, outcome):
     """The tree must be as the job had it at the end of a step, and no older than was promised.
     A busy machine can stall a trainer inside a set: then the tree may be as it was just there."""
-    history = list(itertools.islice(trainer.expected_trees(PLANS[job]), len(run.marks) + 2))
-    done = next((done for done, (_, had) in enumerate(history) if had == tree), None)
-    if done is None:
+    moment = next((moment for moment in run.history(struck) if moment.tree == tree), None)
+    if moment is None:
         outcome.require(False, "mixed", f"{job} never had {tree}")
         return
-    step = history[done][0]
-    if history[done + 1][0] == step:
-        gap = gap_after(done, run, struck)
-        outcome.excused |= gap > LONGEST_GAP_IN_A_SET
-        details = f"{job}, with pauses of {run.pause} s, stopped for only {gap:.3f} s at {tree}"
-        details += f"; its slowest action took {run.slowest_action(struck):.3f} s"
-        outcome.require(gap > LONGEST_GAP_IN_A_SET, "mixed", details)
+    step = moment.step
+    if not moment.ends_set:
+        outcome.excused |= moment.is_stall
+        details = f"{job}, with pauses of {run.pause} s, stopped for only {moment.lull:.3f} s"
+        outcome.require(moment.is_stall, "mixed", f"{details} at {tree}")
         step -= 1
     safe = max((step for step, _ in run.reports("saved", before=promised)), default=0)
     outcome.at_stake |= safe > 0

@@ -20,11 +20,10 @@ from pathlib import Path
 from tests.safety import trainer
 from tests.safety.flush_watch import FlushWatch
 from tests.safety.flusher import Flusher
+from tests.safety.history import history
 from tests.support.mounts import TIMEOUT, Mount
 from tests.support.watchdog import watchdog
 
-# tierfs takes a pause of about 0.25 s to be the end of a set.
-LONGEST_GAP_IN_A_SET = 0.2
 # About as many as FlushWatch sees of one flush of one set.
 STEPS_IN_A_FLUSH = 12
 
@@ -38,8 +37,9 @@ class Outcome:
     in_mirror: bool = False
     # Whether a save had been promised to be on disk, so that the blow could have lost it.
     at_stake: bool = False
-    # Why a mixture would break no promise, and whether there was one.
-    excuse: str = ""
+    # Whether tierfs announced a flush that could not wait for a pause.
+    forced: bool = False
+    # Whether a savepoint lay inside a set, and broke no promise by it.
     excused: bool = False
     # Each is ("torn" | "mixed" | "lost" | "untidy" | "failed", details).
     faults: list = field(default_factory=list)
@@ -53,7 +53,7 @@ class Trainer:
     """A running trainer.py, and what it has reported."""
 
     def __init__(self, folder, chance, plan, pause=0.3, has_database=True):
-        self.pause = pause
+        self.plan, self.pause = plan, pause
         # Each is (kind, step, time).
         self.marks = []
         self._unfinished_line = b""
@@ -90,13 +90,8 @@ class Trainer:
     def reports(self, *kinds, before=float("inf")):
         return [(step, at) for kind, step, at in self.marks if kind in kinds and at < before]
 
-    def slowest_action(self, before):
-        """In seconds, of those inside a set, and the one that was under way."""
-        marks = self.reports("began", "did", before=before)
-        if len(self.reports("began", before=before)) > len(self.reports("saved", before=before)):
-            marks.append((marks[-1][0], before))
-        pairs = itertools.pairwise(marks)
-        return max((then - at for (step, at), (same, then) in pairs if step == same), default=0)
+    def history(self, before):
+        return history(self.marks, self.plan, before)
 
 
 class Training(Trainer):
@@ -104,7 +99,7 @@ class Training(Trainer):
 
     def __init__(self, mount, chance, plan=trainer.actions):
         super().__init__(mount.path, chance, plan)
-        self._mount, self._plan = mount, plan
+        self._mount = mount
         # In some rounds the schedule is nearly alone.
         self._flusher = Flusher(mount, chance, longest_wait=chance.choice([0.5, 1, 5]))
         self._stop = self._flusher.stop
@@ -119,32 +114,8 @@ class Training(Trainer):
         asked = self._flusher.last_acknowledged(before)
         return max((step for step, _ in self.reports("saved", before=asked)), default=0)
 
-    def cut_short(self):
-        """The step that it was saving at the end, if any, and its plan."""
-        step = len(self.reports("began"))
-        return (step, self._plan) if step > len(self.reports("saved")) else None
-
-    def stalled_in_a_set(self, before):
-        """A busy machine can put a pause where the trainer meant none."""
-        return longest_lull(self.marks, self._plan, before) > LONGEST_GAP_IN_A_SET
-
-
-def longest_lull(marks, plan, before):
-    """The longest time inside a set in which nothing broke a pause. Only a large file or a new
-    folder does, so a lull can span several actions."""
-    actions = (action for step in itertools.count(1) for action in plan(step))
-    longest, since = 0, None
-    for kind, _, at in itertools.takewhile(lambda mark: mark[2] < before, marks):
-        if kind == "began":
-            since = at
-        elif kind == "saved":
-            since = None
-        elif kind == "did":
-            longest = max(longest, at - since)
-            verb, name, *_ = next(actions)
-            if verb == "mkdir" or (verb == "save" and ".json" not in name):
-                since = at
-    return longest if since is None else max(longest, before - since)
+    def is_in_a_set(self):
+        return len(self.reports("began")) > len(self.reports("saved"))
 
 
 def follow_until(sources, reached, seconds):
@@ -205,31 +176,36 @@ def checkpoints(tree):
     ]
 
 
-def judge_held_back(folder, tree, plain, cut_short, outcome):
+def judge_held_back(folder, tree, plain, moments, outcome):
     """Each name is on the disk as it was recovered, or else as the last savepoint left it. What was
     written there since is set aside. Only with an excuse may that savepoint lie inside a set."""
-    step, plan = cut_short
+    step = moments[-1].step
     aside = [trainer.read_tree(top) for top in folder.glob(".tierfs/held/*")]
     differing = {name for name in tree | plain if tree.get(name) != plain.get(name)}
 
-    def is_back_at(savepoint, later_steps):
-        written = [name for name in differing if tree.get(name) in later_steps]
+    def is_back_at(moment):
+        since = range(moment.step + moment.ends_set, step + 1)
+        written = [name for name in differing if tree.get(name) in since]
         is_safe = all(any(files.get(name) == tree[name] for files in aside) for name in written)
-        return is_safe and all(plain.get(name) == savepoint.get(name) for name in differing)
+        return is_safe and all(plain.get(name) == moment.tree.get(name) for name in differing)
 
-    if is_back_at(tree_after(step - 1, plan), [step]):
-        return
-    history = itertools.takewhile(lambda at: at[0] <= step, trainer.expected_trees(plan))
-    is_excused = bool(outcome.excuse) and any(
-        is_back_at(had, [at, step]) for at, had in history if at >= step - 1
-    )
-    outcome.excused |= is_excused
-    outcome.require(is_excused, "lost", f"{tree} became {plain}, beside {aside}")
+    found = [moment for moment in moments if moment.step >= step - 1 and is_back_at(moment)]
+    judge_savepoint(found, outcome, "lost", f"{tree} became {plain}, beside {aside}")
+
+
+def judge_savepoint(moments, outcome, kind, details):
+    """It lies at one of these moments. That must be the end of a set, or have passed for one."""
+    if not any(moment.ends_set for moment in moments):
+        is_excused = any(outcome.forced or moment.may_pass_for_end for moment in moments)
+        outcome.excused |= is_excused
+        lulls = [round(moment.lull, 3) for moment in moments]
+        outcome.require(is_excused, kind, f"{details}, after lulls of {lulls} s")
 
 
 def recover_jobs(mount, committed, outcome, options="", expected_error=None, cut_short=None):
     """Mounts again, and judges what any blow must leave. `committed` has the commits that each
-    job's database had acknowledged, by the job's folder. Returns the trees in the same way."""
+    job's database had acknowledged, by the job's folder. Returns the trees in the same way.
+    `cut_short` is the history of a trainer that was killed inside a set."""
     mount.mount(options)
     trees = {job: trainer.read_tree(mount.path / job) for job in committed}
     commits = {job: trainer.read_commits(mount.path / job) for job in committed}
@@ -262,32 +238,26 @@ def tree_after(step, plan=trainer.actions):
     return [tree for _, tree in trees][-1]
 
 
-def note_forced_flush(mount, outcome):
-    if any("did not pause" in warning for warning in mount.status()["warnings"]):
-        outcome.excuse = "status announced a forced flush"
-
-
 def wipe(ramdir):
     for tier in ramdir.iterdir():
         shutil.rmtree(tier)
 
 
-def judge_cut(tree, flushed, outcome, plan=trainer.actions, where="after recovery"):
-    """The tree must be as it was after one step, and that no earlier than `flushed`."""
+def judge_cut(tree, flushed, moments, plan, outcome, where, view=dict):
+    """The tree must be as it was after one step, and that no earlier than `flushed`. Only what
+    `view` shows of it is compared."""
     first, second = tree_after(0, plan), tree_after(1, plan)
     names = [name for name in first if second.get(name) == 1]
     steps = [tree.get(name) for name in names] + [max(checkpoints(tree), default=0)]
     steps = [step for step in steps if isinstance(step, int)]
     outcome.require(min(steps) >= flushed, "lost", f"{where}: step {flushed} was flushed: {tree}")
-    if tree != tree_after(max(steps), plan):
-        outcome.excused = bool(outcome.excuse)
-        outcome.require(outcome.excused, "mixed", f"{where}: {tree}")
+    found = [moment for moment in moments if view(moment.tree) == view(tree)]
+    judge_savepoint(found, outcome, "mixed", f"{where}: {tree}")
 
 
-def judge_after_kill(tree, training, outcome, plan=trainer.actions):
+def judge_after_kill(tree, moments, outcome):
     # The one action that was under way may or may not have happened.
-    done = len(training.reports("did"))
-    allowed = [tree for _, tree in itertools.islice(trainer.expected_trees(plan), done, done + 2)]
+    allowed = [moment.tree for moment in moments[-2:]]
     outcome.require(tree in allowed, "lost", f"found {tree}, not {allowed[0]}")
 
 
@@ -302,18 +272,17 @@ def train_until_killed(mount, chance, outcome):
         watch.catch_up()
         outcome.in_flush, outcome.in_renames = watch.busy, watch.renaming
     outcome.require(not training.reports("failed", before=struck), "failed", "a save got an error")
-    return training
+    return training, training.history(before=struck)
 
 
 def kill_round(parent, seed):
     chance, outcome = random.Random(seed), Outcome()
     with scratch(parent) as (folder, ramdir), fresh_mount(folder, ramdir) as mount:
         mount.mount(f"flush=1s,ram={chance.choice(['4M', '64M', '64M'])}")
-        training = train_until_killed(mount, chance, outcome)
+        training, moments = train_until_killed(mount, chance, outcome)
         judge_bare_disk(mount.disk, outcome)
-        tree = recover(
-            mount, training.reports("committed"), outcome, cut_short=training.cut_short()
-        )
+        cut_short = moments if training.is_in_a_set() else None
+        tree = recover(mount, training.reports("committed"), outcome, cut_short=cut_short)
 
-    judge_after_kill(tree, training, outcome)
+    judge_after_kill(tree, moments, outcome)
     return outcome

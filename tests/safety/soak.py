@@ -35,9 +35,9 @@ all, main, cold, mirror: which of three disks lost power; daemon: kill -9, with 
 in flush: the blow fell inside a running flush; in renames: while its intent record was in force
 in move, tidy, mirror: inside a demotion or promotion, a tidy of the cold tier, a mirror update
 at stake: in a cut of four trainers, `flush` or a flush-now had promised a save to be on disk
-forced: in a round with tiers, status had announced a flush that could not wait for a pause
-excused: a set as it was when the machine stalled its trainer inside it; with tiers, also a mixed
-  set after a forced flush or with RAM full, or the end of one held back with the next
+forced: in a round with tiers, the log had announced a flush that could not wait for a pause
+excused: a savepoint lay just where the machine had stalled the trainer inside a set; or, under
+  one trainer, inside a set after such a stall or a forced flush
 untidy: an orphan or a misplaced file was left on the cold tier or the mirror
 failed: a command, a save or the round itself went wrong"""
 ROUNDS_ON_ONE_DISK = 5
@@ -93,7 +93,7 @@ def tally(counts, kind, seed, outcome):
     counts.update(places)
     counts["in tier work"] += outcome.in_move or outcome.in_tidy or outcome.in_mirror
     counts["at stake"] += outcome.at_stake
-    counts["forced"] += "forced" in outcome.excuse
+    counts["forced"] += outcome.forced
     counts["excused"] += outcome.excused
     for fault, details in outcome.faults:
         print(f"{fault} (--only {kind} --rounds 1 --seed {seed}): {details}", flush=True)

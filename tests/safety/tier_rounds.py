@@ -213,7 +213,7 @@ def write_config(path, cold, mirror):
 
 
 def train_until_struck(mount, tiers, switches, plan, chance, outcome):
-    """Returns the training, and when the blow began. The daemon is dead by then."""
+    """Returns the training, when the blow began, and its history. The daemon is dead by then."""
     with (
         contextlib.closing(Work(mount.disk, *tiers)) as work,
         contextlib.closing(MovingTraining(mount, chance, plan)) as training,
@@ -231,14 +231,11 @@ def train_until_struck(mount, tiers, switches, plan, chance, outcome):
                 mount.signal(signal.SIGCONT)
                 for _ in range(chance.randint(0, 2)):
                     training.flush_now()
-                rounds.note_forced_flush(mount, outcome)
         finally:
             ended = time.monotonic()
             mount.kill()
     outcome.require(not training.reports("failed", before=struck), "failed", "a save got an error")
-    if training.stalled_in_a_set(before=ended):
-        outcome.excuse = "the trainer stalled inside a set"
-    return training, struck
+    return training, struck, training.history(before=ended)
 
 
 def tier_round(blow, disks, seed):
@@ -250,6 +247,7 @@ def tier_round(blow, disks, seed):
     with (
         rounds.scratch(disks["main"].root, plan) as (folder, ramdir),
         tempfile.NamedTemporaryFile(suffix=".toml") as config,
+        tempfile.NamedTemporaryFile("r") as log,
     ):
         tiers = cold, mirror = [disks[role].root / folder.name for role in ("cold", "mirror")]
         for tier in tiers:
@@ -260,16 +258,18 @@ def tier_round(blow, disks, seed):
 
         with fresh_mount(folder, ramdir) as mount, contextlib.ExitStack() as stack:
             switches = [stack.enter_context(disk.power_switch(seed % 2 == 0)) for disk in victims]
-            mount.mount(f"{options},flush=1s{',ram=4M' * spills}{',demote=1s' * demotes}")
+            policy = f"flush=1s{',ram=4M' * spills}{',demote=1s' * demotes}"
+            mount.mount(f"{options},{policy},log={log.name}")
             run("tierfs", "demote", folder / "archive-0")
             mount.flush()
-            training, struck = train_until_struck(mount, tiers, switches, plan, chance, outcome)
+            training, struck, moments = train_until_struck(
+                mount, tiers, switches, plan, chance, outcome
+            )
+        outcome.forced = "did not pause" in log.read()
         if victims:
             rounds.wipe(ramdir)
         for disk in victims:
             disk.restart()
-        if spills:
-            outcome.excuse = "a full RAM tier does not wait for a pause"
         flushed = training.flushed_step(before=inf)
 
         judge_whole(folder, plan, outcome, "on the bare disk")
@@ -278,19 +278,18 @@ def tier_round(blow, disks, seed):
         # In the other rounds, it is for the workspace's daemon to finish the mirror's renames.
         if seed % 4 != 3:
             on_mirror = mount_in_place(mirror, ramdir, plan, outcome)
-            if is_ahead or blow == "cold":
-                on_mirror = without_old_names(on_mirror, plan)
-            rounds.judge_cut(on_mirror, flushed, outcome, plan, "on the mounted mirror")
+            view = functools.partial(newest_saves, plan) if is_ahead or blow == "cold" else dict
+            rounds.judge_cut(on_mirror, flushed, moments, plan, outcome, "on the mirror", view)
 
         committed = training.reports("committed", before=struck if "main" in BLOWS[blow] else inf)
         with fresh_mount(folder, ramdir) as mount:
             expected_error = MIRROR_WAS_AHEAD if is_ahead else None
-            cut_short = None if victims else training.cut_short()
+            cut_short = moments if training.is_in_a_set() and not victims else None
             tree = rounds.recover(mount, committed, outcome, options, expected_error, cut_short)
         if victims:
-            rounds.judge_cut(tree, flushed, outcome, plan)
+            rounds.judge_cut(tree, flushed, moments, plan, outcome, "after recovery")
         else:
-            rounds.judge_after_kill(tree, training, outcome, plan)
+            rounds.judge_after_kill(tree, moments, outcome)
         judge_whole(folder, plan, outcome, "after recovery")
         judge_cold_tier(folder, cold, outcome, "after recovery")
         judge_caught_up(folder, mirror, outcome)
@@ -307,11 +306,8 @@ def tier_round(blow, disks, seed):
     return outcome
 
 
-def without_old_names(tree, plan):
+def newest_saves(plan, tree):
     """The saves alone, since renames and removals of files on a dead disk miss the mirror."""
     step = tree.get("weights.bin")
-    if not isinstance(step, int):
-        return tree
-    wanted = rounds.tree_after(step, plan)
-    saves = {name for name, saved in wanted.items() if saved == step}
-    return {name: tree.get(name) if name in saves else wanted[name] for name in wanted}
+    wanted = rounds.tree_after(step, plan) if isinstance(step, int) else {}
+    return {name: step for name, saved in wanted.items() if saved == step == tree.get(name)}

@@ -2,7 +2,8 @@
 
 Run: FOLDER SEED JOURNAL_MODE PLAN PAUSE. Each step saves one set of files, commits a row to SQLite
 unless the mode is "none", and pauses for about PAUSE seconds. With a PAUSE of 0 it spends its time
-inside its large files. Once an action has returned, it prints a line: `KIND STEP TIME`.
+inside its large files. It prints a line, `KIND STEP TIME`, inside each file that breaks a pause and
+once an action has returned.
 """
 
 import contextlib
@@ -30,11 +31,17 @@ def stem(name):
     return Path(name).name.partition(".")[0]
 
 
+def large_stems(plan):
+    """Of the files that break a pause, which have at least a sixteenth of the largest's size."""
+    names = [name for verb, name, *_ in plan(1) if verb == "save"]
+    sizes = {stem(name): len(contents(name, 0)) for name in names}
+    return {name for name, size in sizes.items() if size >= max(sizes.values()) // 16}
+
+
 def contents(name, step):
     """JSON, or bytes in no known format, so that no format check hides a torn file."""
     if ".json" in name:
         return json.dumps({"step": step, "sum": hashlib.sha256(b"%d" % step).hexdigest()}).encode()
-    # Under a sixteenth of the largest, a run of them would be a pause that the judges do not see.
     size = SIZES.get(stem(name), 70_000 + 5_000 * (step % 3))
     digest = hashlib.sha256(f"{stem(name)} {step}".encode()).digest()
     return b"step %d\n" % step + digest * (size // len(digest))
@@ -126,15 +133,14 @@ def spilling_actions(step):
 
 
 def perform(folder, step, verb, *names, midway=lambda: None):
-    """Calls `midway` between the two writes of a large file."""
+    """Calls `midway` between the two writes of a file."""
     if verb != "save":
         getattr(os, verb)(*(folder / name for name in names))
         return
     data = contents(names[0], step)
     with open(folder / names[0], "wb") as file:
         file.write(data[: len(data) // 2])
-        if stem(names[0]) in SIZES:
-            midway()
+        midway()
         file.write(data[len(data) // 2 :])
 
 
@@ -207,10 +213,12 @@ def train(folder, seed, journal_mode, plan, pause):
     chance = random.Random(seed)
     database = None if journal_mode == "none" else create_database(folder, journal_mode)
 
+    large = large_stems(plan)
+
     def midway():
-        report("writing", step)
-        if not pause:
+        if not pause and stem(action[1]) in SIZES:
             time.sleep(chance.uniform(0.01, 0.08))
+        if stem(action[1]) in large:
             report("writing", step)
 
     for step in itertools.count(1):
