@@ -182,6 +182,8 @@ def judge_held_back(folder, tree, plain, moments, outcome):
     step = moments[-1].step
     aside = [trainer.read_tree(top) for top in folder.glob(".tierfs/held/*")]
     differing = {name for name in tree | plain if tree.get(name) != plain.get(name)}
+    # A folder must not come without its files.
+    differing |= {str(above) for name in differing for above in Path(name).parents}
 
     def is_back_at(moment):
         since = range(moment.step + moment.ends_set, step + 1)

@@ -83,7 +83,7 @@ bool Selection::IsInTheWay(const Node& moved) const {
 }
 
 std::unordered_set<Node*> Selection::DeferSaves(const std::vector<Node*>& nodes) {
-  std::unordered_set<Node*> held = broken_folders_;
+  std::unordered_set<Node*> held;
   for (Node* node : broken_files_.empty() ? std::span<Node* const>() : nodes) {
     const Version* version =
         layer_ == Layer::kNow ? node->DirtyVersion() : node->SealedVersion().get();
@@ -97,6 +97,14 @@ std::unordered_set<Node*> Selection::DeferSaves(const std::vector<Node*>& nodes)
         !IsInTheWay(*node))
       held.insert(node);
   }
+  // Without them, their own folders are no more whole than that of the file at fault.
+  for (const Node* file : held) {
+    for (const Entry& entry : file->In(layer_)) {
+      NoteBrokenSave(*entry.folder, file->SaveIn(layer_), true);
+      DeferReplacedFolder(entry);
+    }
+  }
+  held.insert(broken_folders_.begin(), broken_folders_.end());
   for (const Node* node : held) {
     for (Entry& entry : node->In(layer_)) Defer(entry);
   }

@@ -38,7 +38,7 @@ class Selection {
 
   // Says that a save in `folder` is not whole. DeferSaves() then takes out what goes with it: the
   // folders that it made, and with `removals` what was removed up to then to make way for it.
-  // `file`, if given, is the one at fault, and adds the other files of its writer.
+  // `file`, if given, is the one at fault, and adds the other files of its writer, in any folder.
   void NoteBrokenSave(Node& folder, uint32_t save, bool removals, const Node* file = nullptr);
   // Returns the nodes that go with those saves. The bytes of such a file must stay behind too.
   std::unordered_set<Node*> DeferSaves(const std::vector<Node*>& nodes);

@@ -9,6 +9,7 @@ add_executable(engine_test
   databases_test.cc
   direct_test.cc
   edits_test.cc
+  failed_folders_test.cc
   failed_saves_test.cc
   full_disk_test.cc
   hazard_test.cc

@@ -1,0 +1,126 @@
+// A save fails in the last of its parts. The folders that it had finished go with it, whole.
+#include "tests/tiering/engine/job_fixture.h"
+
+namespace tierfs {
+namespace {
+
+// Ways to save a set of files.
+enum class Way {
+  kInPlace,
+  kNumbered,
+  kRemovingFirst,
+  kNested,
+  kNamed,
+  kMadeAgain,
+  kRenamed,
+  kSwapped
+};
+enum class Failure { kDeath, kDaemon, kFragment, kLostSpill };
+
+class FailedFolders : public JobTest {
+ protected:
+  FailedFolders() { settings_.ram = Settings::kSmallestRam; }
+
+  // Saves a file, the set "a" and the set "b", whose second file meets the failure.
+  void SaveAll(Way a, Way b, int step, std::optional<Failure> failure = {}) {
+    Save("first.pt", Checkpoint(step));
+    SavePart(a, "a", step, {});
+    SavePart(b, "b", step, failure);
+    Pass(5s);
+  }
+  Snapshot FlushedTree() {
+    FlushNow();
+    return SnapshotOf(*disk_);
+  }
+
+ private:
+  void FailIn(const std::string& path, int step, Failure failure) {
+    if (failure == Failure::kDeath) {
+      DieWriting(path, std::string(100 * kKiB, 'x'));
+    } else if (failure == Failure::kDaemon) {
+      Begin(path, Fragment(step));
+      Remount();
+    } else if (failure == Failure::kFragment) {
+      Save(path, Fragment(step));
+    } else {
+      Save(path, Checkpoint(step, 4 * kMiB));
+      const std::string spill = Must(disk_->List(layout::kSpill)).at(0).name;
+      Must(Must(disk_->Open(JoinPath(layout::kSpill, spill), OpenMode::kReadWrite))->Resize(1));
+      EXPECT_FALSE(mount_->Read(path));
+    }
+  }
+
+  void SavePart(Way way, const std::string& name, int step, std::optional<Failure> failure) {
+    const std::string numbered = name + "-step-" + std::to_string(step);
+    const std::string earlier = name + "-step-" + std::to_string(step - 1);
+    const std::map<Way, std::string> unnumbered = {{Way::kNested, numbered + "/inner"},
+                                                   {Way::kNamed, name + std::to_string(step)},
+                                                   {Way::kMadeAgain, name},
+                                                   {Way::kRenamed, name + ".new"},
+                                                   {Way::kSwapped, name + ".new"}};
+    const std::string folder = unnumbered.contains(way) ? unnumbered.at(way) : numbered;
+    const std::string prefix = way == Way::kInPlace ? name + '.' : folder + '/';
+    const auto remove_if = [&](Way its_way, const std::string& set) {
+      if (way == its_way && step > 0) RemoveSet(set);
+    };
+
+    remove_if(Way::kRemovingFirst, earlier);
+    remove_if(Way::kMadeAgain, name);
+    if (way == Way::kNested) Must(mount_->MakeFolder(numbered));
+    if (way != Way::kInPlace) Must(mount_->MakeFolder(folder));
+    Save(prefix + "model.pt", Checkpoint(step));
+    if (failure) FailIn(prefix + "optimizer.pt", step, *failure);
+    if (failure == Failure::kDeath || failure == Failure::kDaemon) return;
+    if (!failure) Save(prefix + "optimizer.pt", Checkpoint(step));
+    remove_if(Way::kNumbered, earlier);
+    remove_if(Way::kSwapped, name);
+    if (way == Way::kRenamed) Must(mount_->Rename(folder, numbered));
+    if (way == Way::kSwapped) Must(mount_->Rename(folder, name));
+  }
+};
+
+TEST_F(FailedFolders, OneThatIsWrittenToAgainDoesNotDisplaceTheOldOneWithoutItsFiles) {
+  SaveAll(Way::kMadeAgain, Way::kInPlace, 0);
+  FlushNow();
+  SaveAll(Way::kMadeAgain, Way::kInPlace, 1, Failure::kDeath);
+  Save("a/notes", "again");
+  FlushNow();
+  EXPECT_EQ(OnDiskAt("a/"), Set(0));
+  SaveSet("a", 2);
+  FlushNow();
+  EXPECT_EQ(OnDisk("a/model.pt"), Checkpoint(2));
+}
+
+class FailedFoldersEachWay : public FailedFolders,
+                             public testing::WithParamInterface<std::tuple<Way, Way, Failure>> {};
+
+TEST_P(FailedFoldersEachWay, TheDiskStaysAsTheSaveBeforeLeftIt) {
+  const auto [a, b, failure] = GetParam();
+  SaveAll(a, b, 0);
+  const Snapshot before = FlushedTree();
+  SaveAll(a, b, 1, failure);
+  EXPECT_EQ(FlushedTree(), before);
+  Remount();
+  EXPECT_EQ(FlushedTree(), before);
+  if (failure == Failure::kLostSpill) return;  // That save was sealed, and has not failed.
+  Must(engine().history().Restore("", 0, [](auto&&...) {}));
+  EXPECT_EQ(mount_->TakeSnapshot(), before);
+}
+
+auto AllWays() {
+  return testing::Values(Way::kInPlace, Way::kNumbered, Way::kRemovingFirst, Way::kNested,
+                         Way::kNamed, Way::kMadeAgain, Way::kRenamed, Way::kSwapped);
+}
+
+INSTANTIATE_TEST_SUITE_P(Anywhere, FailedFoldersEachWay,
+                         testing::Combine(AllWays(), AllWays(),
+                                          testing::Values(Failure::kDeath, Failure::kDaemon,
+                                                          Failure::kLostSpill)));
+// A fragment fails its save only where it would displace a file.
+INSTANTIATE_TEST_SUITE_P(OverAFile, FailedFoldersEachWay,
+                         testing::Combine(AllWays(),
+                                          testing::Values(Way::kInPlace, Way::kMadeAgain),
+                                          testing::Values(Failure::kFragment)));
+
+}  // namespace
+}  // namespace tierfs
