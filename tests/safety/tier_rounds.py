@@ -278,7 +278,7 @@ def tier_round(blow, disks, seed):
         # In the other rounds, it is for the workspace's daemon to finish the mirror's renames.
         if seed % 4 != 3:
             on_mirror = mount_in_place(mirror, ramdir, plan, outcome)
-            view = functools.partial(newest_saves, plan) if is_ahead or blow == "cold" else dict
+            view = mirror_view(blow, is_ahead, plan)
             rounds.judge_cut(on_mirror, flushed, moments, plan, outcome, "on the mirror", view)
 
         committed = training.reports("committed", before=struck if "main" in BLOWS[blow] else inf)
@@ -304,6 +304,13 @@ def tier_round(blow, disks, seed):
         (kind, f"{details}; the trainer: {times}") for kind, details in outcome.faults
     ]
     return outcome
+
+
+def mirror_view(blow, is_ahead, plan):
+    """What of the mirror's tree must be as the trainer once had it."""
+    if plan is trainer.spilling_actions and blow in ("main", "cold"):
+        return lambda _: {}  # It gets what is left of a save that had spilled to the dead disk.
+    return functools.partial(newest_saves, plan) if is_ahead or blow == "cold" else dict
 
 
 def newest_saves(plan, tree):
