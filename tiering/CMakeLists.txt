@@ -69,6 +69,7 @@ add_library(tierfs_tiering STATIC
   mirror/removals.cc
   mirror/round.cc
   mirror/scanner.cc
+  model/broken_saves.cc
   model/change.cc
   model/checksums.cc
   model/drafts.cc

@@ -49,6 +49,15 @@ for action in trainer.rotating(2):
     last = action[1].endswith("moments.bin")
     trainer.perform(folder, 2, *action, midway=lambda: last and os.kill(os.getpid(), 9))
 """
+# Finishes a numbered folder, makes "best" anew, and is killed inside a file beside them.
+DOOMED_AFTER_FOLDERS = f"""{PRELUDE}
+import shutil
+trainer.save_step(folder, 1, trainer.rotating)
+shutil.rmtree(folder / "best")
+(folder / "best").mkdir()
+trainer.save_step(folder / "best", 1, trainer.in_place)
+trainer.perform(folder, 1, "save", "weights.bin", midway=lambda: os.kill(os.getpid(), 9))
+"""
 
 
 @pytest.mark.parametrize("pause", [PAUSE, 0])
@@ -252,3 +261,14 @@ def test_a_run_that_is_killed_in_mid_save_leaves_no_half_filled_folder(workspace
     killed = run("tierfs", "run", workspace.path, "-o", options, "--", *command, check=False)
     assert killed.returncode == 128 + signal.SIGKILL, killed.stderr
     assert trainer.read_tree(workspace.path) == set_of(1, "checkpoint-1")
+
+
+def test_a_writer_that_is_killed_after_its_folders_leaves_none_of_them_empty(workspace):
+    save_set(workspace.path / "best", 0)
+    save(workspace.path / "weights.bin", 0)
+    before = trainer.read_tree(workspace.path)
+    workspace.mount()
+    run(sys.executable, "-c", DOOMED_AFTER_FOLDERS, workspace.path, check=False)
+    assert "held back best/weights.bin" in workspace.flush(check=False).stderr
+    workspace.unmount(check=False)
+    assert trainer.read_tree(workspace.path) == before

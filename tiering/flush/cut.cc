@@ -1,6 +1,6 @@
 #include "tiering/flush/cut.h"
 
-#include "tiering/model/selection.h"
+#include "tiering/model/broken_saves.h"
 
 namespace tierfs {
 namespace {
@@ -20,7 +20,7 @@ class Chooser {
         LeaveResting(*node, rest->second);
       }
     }
-    held_ = selection_.DeferSaves(nodes_);
+    held_ = broken_.Defer(nodes_);
     for (Entry* entry : selection_.entries()) {
       if (entry->selected) cut_.entries.push_back({entry, entry->sealed});
     }
@@ -56,8 +56,8 @@ class Chooser {
     for (Entry& entry : file.seals) {
       selection_.Defer(entry);
       selection_.DeferReplacedFolder(entry);
-      selection_.NoteBrokenSave(*entry.folder, file.SaveIn(Layer::kSealed), true, &file);
-      if (file.IsDropped()) selection_.NoteBrokenSave(*entry.folder, UINT32_MAX, true);
+      broken_.Note(*entry.folder, file.SaveIn(Layer::kSealed), true, &file);
+      if (file.IsDropped()) broken_.Note(*entry.folder, UINT32_MAX, true);
     }
   }
 
@@ -67,7 +67,7 @@ class Chooser {
       if (!node.OnDisk()) selection_.Defer(entry);
       if (rest == Rest::kForEver) continue;
       selection_.DeferReplacedFolder(entry);
-      selection_.NoteBrokenSave(*entry.folder, UINT32_MAX, true);  // It may be a successor.
+      broken_.Note(*entry.folder, UINT32_MAX, true);  // It may be a successor.
     }
   }
 
@@ -106,6 +106,7 @@ class Chooser {
   const std::vector<Node*>& nodes_;
   const CutRules& rules_;
   Selection selection_;
+  BrokenSaves broken_{selection_};
   std::unordered_set<Node*> held_;
   Cut cut_;
 };

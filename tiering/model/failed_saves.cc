@@ -1,9 +1,9 @@
 #include "tiering/model/failed_saves.h"
 
+#include "tiering/model/broken_saves.h"
 #include "tiering/model/change.h"
 #include "tiering/model/loader.h"
 #include "tiering/model/open_saves.h"
-#include "tiering/model/selection.h"
 #include "tiering/tree/logs.h"
 #include "tiering/tree/vetting.h"
 

@@ -1,9 +1,9 @@
 #include "tiering/model/sealing.h"
 
+#include "tiering/model/broken_saves.h"
 #include "tiering/model/change.h"
 #include "tiering/model/recorder.h"
 #include "tiering/model/saves.h"
-#include "tiering/model/selection.h"
 #include "tiering/model/slips.h"
 #include "tiering/tree/logs.h"
 #include "tiering/tree/treatment.h"
@@ -80,18 +80,17 @@ class Sealer {
       if (!SpoilsItsSave(*node, rhythm) || IsScratch(model_.settings(), *node)) continue;
       spoilers.push_back(node);
       if (!node->HasName()) continue;
-      selection_.NoteBrokenSave(node->IsFolder() ? *node : *Parent(*node), node->save, true,
-                                node->IsFile() ? node : nullptr);
+      broken_.Note(node->IsFolder() ? *node : *Parent(*node), node->save, true,
+                   node->IsFile() ? node : nullptr);
     }
-    held_ = selection_.DeferSaves(nodes_);
+    held_ = broken_.Defer(nodes_);
     // A fragment that was saved alone falls back on its last complete version. A dead writer's
     // file does not, since that version may be from another failed save.
     const auto is_file = [](const Node* node) { return node->IsFile() && node->HasName(); };
     const bool in_a_set =
         std::ranges::any_of(held_, is_file) || std::ranges::count_if(spoilers, is_file) > 1;
     for (Node* node : spoilers) {
-      if (is_file(node) && ((!in_a_set && !node->abandoned) || selection_.IsInTheWay(*node)))
-        continue;
+      if (is_file(node) && ((!in_a_set && !node->abandoned) || broken_.IsInTheWay(*node))) continue;
       held_.insert(node);
       Leave(*node);
     }
@@ -102,8 +101,7 @@ class Sealer {
     bool any = false;
     const auto wait_in = [&](Node& folder) {
       any = true;
-      selection_.NoteBrokenSave(folder, how.keeps_its_folder ? save_ : UINT32_MAX,
-                                how.keeps_removals);
+      broken_.Note(folder, how.keeps_its_folder ? save_ : UINT32_MAX, how.keeps_removals);
     };
     for (Node* node : nodes_) {
       if (HoldsUpRemovals(model_, job, *node)) wait_in(*Parent(*node));
@@ -117,10 +115,10 @@ class Sealer {
     for (Node* node :
          how.is_in_mid_save&& how.keeps_removals ? std::span(nodes_) : std::span<Node*>()) {
       any = true;
-      selection_.NoteBrokenSave(*AnyFolderOf(*node), UINT32_MAX, true);
+      broken_.Note(*AnyFolderOf(*node), UINT32_MAX, true);
     }
     if (!any) return false;
-    for (Node* node : selection_.DeferSaves({})) {
+    for (Node* node : broken_.Defer({})) {
       if (!held_.contains(node) && node->save == save_) node->save = 0;
     }
     return true;
@@ -191,6 +189,7 @@ class Sealer {
   uint32_t save_ = 0;
   std::vector<Node*> nodes_;
   Selection selection_;
+  BrokenSaves broken_{selection_};
   std::unordered_set<Node*> held_;
 };
 

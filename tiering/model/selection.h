@@ -3,16 +3,10 @@
 #pragma once
 
 #include <functional>
-#include <unordered_map>
-#include <unordered_set>
 
 #include "tiering/tree/node.h"
 
 namespace tierfs {
-
-inline bool MayShareWriter(const Node& one, const Node& other) {
-  return one.writer == other.writer || one.writer == 0 || other.writer == 0;
-}
 
 // One at a time, within one hold of the lock.
 class Selection {
@@ -36,26 +30,15 @@ class Selection {
   // A new folder that lacks this file must not take the place of an old one that has it.
   void DeferReplacedFolder(const Entry& missing);
 
-  // Says that a save in `folder` is not whole. DeferSaves() then takes out what goes with it: the
-  // folders that it made, and with `removals` what was removed up to then to make way for it.
-  // `file`, if given, is the one at fault, and adds the other files of its writer, in any folder.
-  void NoteBrokenSave(Node& folder, uint32_t save, bool removals, const Node* file = nullptr);
-  // Returns the nodes that go with those saves. The bytes of such a file must stay behind too.
-  std::unordered_set<Node*> DeferSaves(const std::vector<Node*>& nodes);
-  // Whether it has left a name that a later, whole save needs. Holding it would split that save.
-  bool IsInTheWay(const Node& moved) const;
-
- private:
+  Layer layer() const { return layer_; }
   bool IsNew(const Node& folder) const { return !folder.IsIn(Beneath(layer_)); }
   bool IsGone(const Node& folder) const { return !folder.IsIn(layer_); }
 
+ private:
   const Layer layer_;
   const std::function<bool(const Node&)> can_link_;
   std::vector<Entry*> entries_;
   std::vector<Entry*> folder_moves_;
-  std::unordered_set<Node*> broken_folders_;
-  std::unordered_map<const Node*, uint32_t> removals_until_;  // By folder, the last save.
-  std::unordered_map<uint32_t, std::vector<const Node*>> broken_files_;  // By save.
 };
 
 }  // namespace tierfs

@@ -69,6 +69,7 @@ class Rebuilder {
       NoteChanged(model_, *node);
       pending += node->Pending() ? 1 : 0;
     }
+    JoinFailedSaves(nodes);
     if (resumption_ != nullptr) resumption_->ResumeJobs(journal_);
     if (pending == 0 || resumption_ != nullptr) return has_savepoints;
     LogInfo(fmt::format("recovered {} files and folders from the RAM tier", pending));
@@ -83,6 +84,16 @@ class Rebuilder {
   }
 
  private:
+  // A save that has ended and is not sealed stays one job, whatever had joined its folders.
+  void JoinFailedSaves(const std::vector<Node*>& nodes) {
+    std::unordered_map<uint32_t, const Node*> first_of;
+    for (const Node* node : nodes) {
+      if (node->job == nullptr || node->save == 0 || node->save == kSeveralSaves) continue;
+      const Node* first = first_of.try_emplace(node->save, node).first->second;
+      model_.jobs().Join(*first->job, *node->job);
+    }
+  }
+
   Node& Restore(records::NodeState& stored) {
     const bool is_root = stored.id == kRootId;
     Node& node =

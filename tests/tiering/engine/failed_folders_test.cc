@@ -4,6 +4,94 @@
 namespace tierfs {
 namespace {
 
+// On the disk are two files and the set in "best", of step 0. The next save begins with one file.
+class FailedFolders : public JobTest {
+ protected:
+  void SetUp() override {
+    JobTest::SetUp();
+    SaveSet("", 0);
+    StartJobs({"best"});
+    before_ = SnapshotOf(*disk_);
+    Pass(5s);
+    Save("model.pt", Checkpoint(1));
+  }
+  void RemakeBest() {
+    RemoveSet("best");
+    Must(mount_->MakeFolder("best"));
+  }
+  void DieInTheOtherFile() {
+    DieWriting("optimizer.pt");
+    Pass(5s);
+  }
+  void ExpectTheDiskUnchanged() {
+    FlushNow();
+    EXPECT_EQ(SnapshotOf(*disk_), before_);
+  }
+
+ private:
+  Snapshot before_;
+};
+
+TEST_F(FailedFolders, EmptyOnesWaitWhileTheSaveIsOpenAndAfterItHasFailed) {
+  RemakeBest();
+  Must(mount_->MakeFolder("checkpoint-1"));
+  Handle* open = Begin("optimizer.pt", Fragment(1));
+  Pass(2s);
+  FlushNow();
+  EXPECT_EQ(OnDiskAt("best/"), Set(0));
+  Must(CloseOne<Closing::kDied>(open));
+  mount_->Release(open);
+  FlushNow();
+  EXPECT_EQ(OnDiskAt("best/"), Set(0));
+  EXPECT_FALSE(disk_->GetStat("checkpoint-1"));
+}
+
+TEST_F(FailedFolders, ALogAloneDoesNotMakeOneDisplaceTheOld) {
+  RemakeBest();
+  Must(mount_->Append("best/train.log", "line\n"));
+  DieInTheOtherFile();
+  ExpectTheDiskUnchanged();
+}
+
+TEST_F(FailedFolders, APlainOneGoesForTheSakeOfItsLog) {
+  Must(mount_->MakeFolder("logs"));
+  Save("logs/settings.json", "{}");
+  Must(mount_->Append("logs/train.log", "line\n"));
+  DieInTheOtherFile();
+  FlushNow();
+  EXPECT_EQ(OnDiskAt("logs/"), Strings{"line\n"});
+}
+
+TEST_F(FailedFolders, ALaterSaveInOneTakesItsFinishedFilesAlong) {
+  RemakeBest();
+  Save("best/config.json", "{}");
+  DieInTheOtherFile();
+  ExpectTheDiskUnchanged();
+  SaveSet("best", 2);
+  EXPECT_EQ(PathsOf(FlushNow().held_back), (Strings{"model.pt", "optimizer.pt"}));
+  EXPECT_EQ(OnDiskAt("best/"), (Strings{Checkpoint(2), Checkpoint(2), "{}"}));
+}
+
+TEST_F(FailedFolders, RenamingOneDoesNotPublishItEmpty) {
+  SaveInNewFolder("new", 1);
+  DieInTheOtherFile();
+  Must(mount_->Rename("new", "checkpoint-1"));
+  ExpectTheDiskUnchanged();
+  Must(mount_->Rename("best", "old"));
+  Must(mount_->Rename("checkpoint-1", "best"));
+  ExpectTheDiskUnchanged();
+  RemoveSet("old");
+  ExpectTheDiskUnchanged();
+}
+
+TEST_F(FailedFolders, AFileThatWasMovedToAnOldOneStaysHeldUnderTheNextDaemon) {
+  Save("next.pt", Checkpoint(1));
+  Must(mount_->Rename("next.pt", "best/model.pt"));
+  DieInTheOtherFile();
+  Remount();
+  ExpectTheDiskUnchanged();
+}
+
 // Ways to save a set of files.
 enum class Way {
   kInPlace,
@@ -17,9 +105,10 @@ enum class Way {
 };
 enum class Failure { kDeath, kDaemon, kFragment, kLostSpill };
 
-class FailedFolders : public JobTest {
+class FailedFoldersEachWay : public JobTest,
+                             public testing::WithParamInterface<std::tuple<Way, Way, Failure>> {
  protected:
-  FailedFolders() { settings_.ram = Settings::kSmallestRam; }
+  FailedFoldersEachWay() { settings_.ram = Settings::kSmallestRam; }
 
   // Saves a file, the set "a" and the set "b", whose second file meets the failure.
   void SaveAll(Way a, Way b, int step, std::optional<Failure> failure = {}) {
@@ -78,21 +167,6 @@ class FailedFolders : public JobTest {
     if (way == Way::kSwapped) Must(mount_->Rename(folder, name));
   }
 };
-
-TEST_F(FailedFolders, OneThatIsWrittenToAgainDoesNotDisplaceTheOldOneWithoutItsFiles) {
-  SaveAll(Way::kMadeAgain, Way::kInPlace, 0);
-  FlushNow();
-  SaveAll(Way::kMadeAgain, Way::kInPlace, 1, Failure::kDeath);
-  Save("a/notes", "again");
-  FlushNow();
-  EXPECT_EQ(OnDiskAt("a/"), Set(0));
-  SaveSet("a", 2);
-  FlushNow();
-  EXPECT_EQ(OnDisk("a/model.pt"), Checkpoint(2));
-}
-
-class FailedFoldersEachWay : public FailedFolders,
-                             public testing::WithParamInterface<std::tuple<Way, Way, Failure>> {};
 
 TEST_P(FailedFoldersEachWay, TheDiskStaysAsTheSaveBeforeLeftIt) {
   const auto [a, b, failure] = GetParam();
