@@ -87,15 +87,15 @@ BrokenSaves::Contents BrokenSaves::Survey(const Nodes& files) const {
 // outside it, and another writer or a later save has finished a file in it.
 bool BrokenSaves::GoesWithItsFolder(const Node& file, const Contents& contents) const {
   for (const Entry& entry : file.In(layer_)) {
-    for (Node* at = entry.folder; IsNewFolder(at) && !contents.with_fault.contains(at);
-         at = ParentIn(layer_, *at)) {
-      if (contents.with_whole.contains(at) && StandsForASave(*at)) return true;
-    }
+    Node* at = entry.folder;
+    while (IsNewFolder(at) && !StandsForASave(*at)) at = ParentIn(layer_, *at);
+    if (!contents.with_whole.contains(at) || contents.with_fault.contains(at)) return false;
   }
-  return false;
+  return true;
 }
 
-// Those that would come without their files. A plain one comes all the same for a log's sake.
+// Those that would come empty. A log is reason enough for one to come, unless it stands for a save
+// and would lack files.
 void BrokenSaves::DeferHollowFolders(const Contents& contents, Nodes& held) {
   Nodes lacking;
   for (const Node* node : held) {
@@ -104,10 +104,11 @@ void BrokenSaves::DeferHollowFolders(const Contents& contents, Nodes& held) {
   for (Entry* entry : selection_.entries()) {
     Node* folder = entry->In(layer_);
     if (!entry->selected || !IsNewFolder(folder)) continue;
-    const bool is_hollow = StandsForASave(*folder)
-                               ? !contents.with_whole.contains(folder) &&
-                                     (lacking.contains(folder) || IsAmongRemovals(*entry, *folder))
-                               : !contents.with_other.contains(folder) && lacking.contains(folder);
+    const bool is_empty = !contents.with_other.contains(folder);
+    const bool stands = StandsForASave(*folder);
+    const bool is_hollow = lacking.contains(folder)
+                               ? is_empty || (stands && !contents.with_whole.contains(folder))
+                               : is_empty && stands && IsAmongRemovals(*entry, *folder);
     if (!is_hollow) continue;
     held.insert(folder);
     selection_.Defer(*entry);

@@ -46,11 +46,20 @@ TEST_F(FailedFolders, EmptyOnesWaitWhileTheSaveIsOpenAndAfterItHasFailed) {
   EXPECT_FALSE(disk_->GetStat("checkpoint-1"));
 }
 
-TEST_F(FailedFolders, ALogAloneDoesNotMakeOneDisplaceTheOld) {
+TEST_F(FailedFolders, ALogDoesNotTakeOneThatStandsForASaveToTheDiskWithoutItsFiles) {
   RemakeBest();
+  SaveSet("best", 1);
   Must(mount_->Append("best/train.log", "line\n"));
   DieInTheOtherFile();
   ExpectTheDiskUnchanged();
+}
+
+TEST_F(FailedFolders, OneThatHasOnlyALogIsNoPartOfTheSave) {
+  Must(mount_->MakeFolder("eval-step-1"));
+  Must(mount_->Append("eval-step-1/eval.log", "line\n"));
+  DieInTheOtherFile();
+  FlushNow();
+  EXPECT_EQ(OnDisk("eval-step-1/eval.log"), "line\n");
 }
 
 TEST_F(FailedFolders, APlainOneGoesForTheSakeOfItsLog) {
@@ -70,6 +79,17 @@ TEST_F(FailedFolders, ALaterSaveInOneTakesItsFinishedFilesAlong) {
   SaveSet("best", 2);
   EXPECT_EQ(PathsOf(FlushNow().held_back), (Strings{"model.pt", "optimizer.pt"}));
   EXPECT_EQ(OnDiskAt("best/"), (Strings{Checkpoint(2), Checkpoint(2), "{}"}));
+}
+
+TEST_F(FailedFolders, ItTakesAlongNeitherACheckpointInItNorAFileWithANameOutside) {
+  RemakeBest();
+  Must(mount_->Link("model.pt", "best/model.pt"));
+  SaveInNewFolder("best/checkpoint-1", 1);
+  DieInTheOtherFile();
+  Save("best/optimizer.pt", Checkpoint(2));
+  FlushNow();
+  EXPECT_EQ(OnDisk("model.pt"), Checkpoint(0));
+  EXPECT_FALSE(disk_->GetStat("best/checkpoint-1"));
 }
 
 TEST_F(FailedFolders, RenamingOneDoesNotPublishItEmpty) {
