@@ -23,6 +23,8 @@ TORN = "torn"
 # Large and small files take different ways to the disk.
 SIZES = {"weights": 1_100_000, "moments": 1_100_000, "average": 1_100_000, "huge": 4_500_000}
 SET = ("weights.bin", "moments.bin", "state.json")
+# Seconds. Until tierfs knows a job's rhythm, it takes one second for a pause.
+FIRST_PAUSE = 1.1
 COLD_RULES = ("*.cold", "snapshot-*/")
 
 
@@ -206,6 +208,9 @@ def create_database(folder, journal_mode):
     database.execute("PRAGMA synchronous = EXTRA")
     database.execute(f"PRAGMA journal_mode = {journal_mode}")
     database.execute("CREATE TABLE trials (step, notes)")
+    # On a busy machine this takes as long as the rounds' `flush`. Without a pause here, it and the
+    # first set would be a job that never pauses.
+    time.sleep(FIRST_PAUSE)
     return database
 
 
