@@ -48,6 +48,11 @@ class Outcome:
         if not condition:
             self.faults.append((kind, details))
 
+    def add_timing(self, run, struck):
+        """The seed does not fix it, and it tells whether the trainer had stalled."""
+        times = [(kind, round(at - struck, 3)) for kind, _, at in run.marks]
+        self.faults = [(kind, f"{details}; the trainer: {times}") for kind, details in self.faults]
+
 
 class Trainer:
     """A running trainer.py, and what it has reported."""
@@ -274,17 +279,19 @@ def train_until_killed(mount, chance, outcome):
         watch.catch_up()
         outcome.in_flush, outcome.in_renames = watch.busy, watch.renaming
     outcome.require(not training.reports("failed", before=struck), "failed", "a save got an error")
-    return training, training.history(before=struck)
+    return training, struck
 
 
 def kill_round(parent, seed):
     chance, outcome = random.Random(seed), Outcome()
     with scratch(parent) as (folder, ramdir), fresh_mount(folder, ramdir) as mount:
         mount.mount(f"flush=1s,ram={chance.choice(['4M', '64M', '64M'])}")
-        training, moments = train_until_killed(mount, chance, outcome)
+        training, struck = train_until_killed(mount, chance, outcome)
+        moments = training.history(before=struck)
         judge_bare_disk(mount.disk, outcome)
         cut_short = moments if training.is_in_a_set() else None
         tree = recover(mount, training.reports("committed"), outcome, cut_short=cut_short)
 
     judge_after_kill(tree, moments, outcome)
+    outcome.add_timing(training, struck)
     return outcome

@@ -298,11 +298,7 @@ def tier_round(blow, disks, seed):
         judge_removal(folder, ramdir, options, cold, outcome)
         for tier in tiers:
             shutil.rmtree(tier)
-    # The seed does not fix the timing, which tells whether a pause fell inside a set.
-    times = [(kind, round(at - struck, 3)) for kind, _, at in training.marks]
-    outcome.faults = [
-        (kind, f"{details}; the trainer: {times}") for kind, details in outcome.faults
-    ]
+    outcome.add_timing(training, struck)
     return outcome
 
 
