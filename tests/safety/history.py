@@ -25,7 +25,7 @@ class Moment(NamedTuple):
 
     @property
     def may_pass_for_end(self):
-        return self.ends_set or self.is_stall or self.follows_stall
+        return self.is_stall or self.follows_stall
 
 
 def lulls(marks, before):
