@@ -38,6 +38,7 @@ at stake: in a cut of four trainers, `flush` or a flush-now had promised a save 
 forced: in a round with tiers, the log had announced a flush that could not wait for a pause
 excused: a savepoint lay just where the machine had stalled the trainer inside a set; or, under
   one trainer, inside a set after such a stall or a forced flush
+mixed: not judged on the mirror if saves spill and the main or the cold disk dies alone
 untidy: an orphan or a misplaced file was left on the cold tier or the mirror
 failed: a command, a save or the round itself went wrong"""
 ROUNDS_ON_ONE_DISK = 5
