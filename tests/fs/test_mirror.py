@@ -5,7 +5,9 @@ import os
 import shutil
 import sqlite3
 import subprocess
+import tempfile
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -128,6 +130,55 @@ def test_scratch_and_unfinished_saves_are_left_out(mirrored):
         assert files(mirrored.mirror) == {"run/a": A, "run/b": C}
 
 
+def files_at_rest(mirror):
+    """It catches up by itself, one rename at a time, and has an intent until the last of them."""
+
+    def look():
+        with contextlib.suppress(FileNotFoundError):
+            seen = files(mirror)
+            return not (mirror / ".tierfs/intent").exists() and files(mirror) == seen and seen
+
+    return wait_until(look, "the mirror is at rest")
+
+
+def sum_of_balances(mirrored_files, scratch):
+    """Opening a database may write to it, so this opens a copy."""
+    copy = Path(tempfile.mkdtemp(dir=scratch))
+    for name, data in mirrored_files.items():
+        (copy / name).write_bytes(data)
+    with contextlib.closing(sqlite3.connect(copy / "study.db")) as database:
+        assert database.execute("pragma integrity_check").fetchall() == [("ok",)]
+        return database.execute("select sum(balance) from accounts").fetchone()[0]
+
+
+@contextlib.contextmanager
+def accounts(folder, pragmas):
+    """A database of 200 accounts, all empty."""
+    with contextlib.closing(sqlite3.connect(folder / "study.db")) as database:
+        database.executescript(f"{pragmas}; create table accounts(balance, padding);")
+        with database:
+            database.executemany("insert into accounts values(0, ?)", [(A[:3000],)] * 200)
+        yield database
+
+
+def test_a_database_in_mid_transaction_is_mirrored_with_its_journal(tiers, tmp_path):
+    tiers.start(mirror=True)
+    # With so small a cache, SQLite writes to the database before it commits.
+    with accounts(tiers.path, "pragma cache_size=10") as database:
+        with database:
+            database.execute("update accounts set balance = 1")
+            tiers.mount.flush()
+            during = files_at_rest(tiers.mirror)
+        tiers.mount.flush()
+        after = files_at_rest(tiers.mirror)
+
+    assert sum_of_balances(during, tmp_path) == 0
+    del during["study.db-journal"]
+    assert 0 < sum_of_balances(during, tmp_path) < 200
+    assert list(after) == ["study.db"]
+    assert sum_of_balances(after, tmp_path) == 200
+
+
 @pytest.mark.parametrize("journal", ["wal", "delete"])
 def test_a_busy_database_is_mirrored_as_it_was_at_one_instant(tiers, tmp_path, journal):
     tiers.start(mirror=True)
@@ -135,26 +186,13 @@ def test_a_busy_database_is_mirrored_as_it_was_at_one_instant(tiers, tmp_path, j
     pause = 0.02
 
     def transfer():
-        with contextlib.closing(sqlite3.connect(tiers.path / "study.db")) as database:
-            database.executescript(
-                f"pragma journal_mode={journal}; pragma wal_autocheckpoint=20;"
-                "create table accounts(balance, padding);"
-            )
-            with database:
-                database.executemany("insert into accounts values(0, ?)", [(A[:3000],)] * 200)
+        pragmas = f"pragma journal_mode={journal}; pragma wal_autocheckpoint=20"
+        with accounts(tiers.path, pragmas) as database:
             ready.set()
             while not done.wait(pause):
                 with database:
                     database.execute("update accounts set balance = balance + 1 where rowid = 1")
                     database.execute("update accounts set balance = balance - 1 where rowid = 200")
-
-    def check_the_mirror():
-        copy = tmp_path / "copy"
-        shutil.rmtree(copy, ignore_errors=True)
-        shutil.copytree(tiers.mirror, copy, ignore=shutil.ignore_patterns(".tierfs"))
-        with contextlib.closing(sqlite3.connect(copy / "study.db")) as database:
-            assert database.execute("pragma integrity_check").fetchall() == [("ok",)]
-            assert database.execute("select sum(balance) from accounts").fetchone() == (0,)
 
     writer = threading.Thread(target=transfer)
     writer.start()
@@ -169,7 +207,7 @@ def test_a_busy_database_is_mirrored_as_it_was_at_one_instant(tiers, tmp_path, j
             else:
                 copies += 1
             if copies:
-                check_the_mirror()
+                assert sum_of_balances(files_at_rest(tiers.mirror), tmp_path) == 0
     finally:
         done.set()
         writer.join()
