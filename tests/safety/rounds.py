@@ -26,6 +26,7 @@ from tests.support.watchdog import watchdog
 
 # About as many as FlushWatch sees of one flush of one set.
 STEPS_IN_A_FLUSH = 12
+HELD_REMOVAL = "its removal waits, since the save that follows it is held back"
 
 
 @dataclass
@@ -218,8 +219,10 @@ def recover_jobs(mount, committed, outcome, options="", expected_error=None, cut
     commits = {job: trainer.read_commits(mount.path / job) for job in committed}
     errors = mount.status()["errors"]
     errors = [error for error in errors if not (expected_error and expected_error in error)]
-    is_held_back = cut_short and mount.status()["held_back"]
-    mount.unmount(check=not is_held_back)
+    holds_files = cut_short and mount.status()["held_back"]
+    unmounted = mount.unmount(check=not holds_files)
+    # The status does not list removals.
+    is_held_back = holds_files or (cut_short and HELD_REMOVAL in unmounted.stderr)
     outcome.require(not errors, "failed", f"recovery reported {errors}")
     for job, tree in trees.items():
         outcome.require(trainer.TORN not in tree.values(), "torn", f"after recovery: {tree}")

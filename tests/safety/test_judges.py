@@ -75,3 +75,12 @@ def test_only_a_stall_excuses_setting_aside_the_end_of_the_save_before(
     moments = train(SPILLING, {(2, "history.0.cold"): stall})
     judge_held_back(tmp_path, recovered, whole | {"huge.cold": on_disk}, moments, outcome)
     assert (not outcome.faults) == is_sound
+
+
+@pytest.mark.parametrize(("stall", "is_sound"), [(0, False), (0.25, True)])
+def test_only_a_stall_excuses_holding_back_what_the_save_before_removed(tmp_path, stall, is_sound):
+    plan, outcome = trainer.actions, Outcome()
+    recovered = tree_after(2, plan)
+    on_disk = tree_after(1, plan) | recovered
+    judge_held_back(tmp_path, recovered, on_disk, train(plan, {(2, LARGE): stall}), outcome)
+    assert (not outcome.faults) == is_sound
